@@ -1,0 +1,48 @@
+"""Audit clinical classifiers that fuse images with tabular inputs."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# These libraries send usage data unless told otherwise before they are imported.
+for _switch in ("KEDRO_DISABLE_TELEMETRY", "MLFLOW_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY"):
+    os.environ.setdefault(_switch, "true")
+
+if TYPE_CHECKING:
+    from fusionlens import sources as sources
+    from fusionlens.attribution import importance as importance
+    from fusionlens.attribution import shapley as shapley
+    from fusionlens.head import FusionHead as FusionHead
+    from fusionlens.head import Sample as Sample
+    from fusionlens.head import split_model as split_model
+    from fusionlens.influence import Influence as Influence
+    from fusionlens.missing import missing_inputs as missing_inputs
+    from fusionlens.reliability import Reliability as Reliability
+    from fusionlens.workflows.auditing import audit as audit
+
+# Names load on first use, so that `import fusionlens` does not wait for PyTorch.
+_HOMES = {
+    "FusionHead": "head",
+    "Influence": "influence",
+    "Reliability": "reliability",
+    "Sample": "head",
+    "audit": "workflows.auditing",
+    "importance": "attribution",
+    "missing_inputs": "missing",
+    "shapley": "attribution",
+    "split_model": "head",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "sources":
+        return import_module("fusionlens.sources")
+    if name in _HOMES:
+        return getattr(import_module(f"fusionlens.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'fusionlens' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, "sources"]

@@ -1,0 +1,39 @@
+"""Splits by patient, in a table that only grows."""
+
+import numpy as np
+import pandas as pd
+
+from fusionlens.cohort.types import SPLITS
+from fusionlens.errors import InputError
+from fusionlens.study.schema import Split
+
+
+def assign_splits(table: pd.DataFrame, shares: Split, seed: int, known: pd.Series | None = None) -> pd.Series:
+    """Each patient's split. Those in `known` keep theirs; new ones are stratified by their highest label."""
+    known = pd.Series(dtype="str") if known is None else known
+    if "split" in table:
+        return _dictated(table)
+    strata = table.groupby("patient")["label"].max()
+    wanted = np.array([1 - shares.validation - shares.test, shares.validation, shares.test])
+    rng = np.random.default_rng(seed)
+    assigned = [known]
+    for _, members in strata.groupby(strata):
+        new = rng.permutation(members.index.difference(known.index))
+        held = known.reindex(members.index).value_counts().reindex(SPLITS, fill_value=0).to_numpy()
+        short = np.maximum(wanted * len(members) - held, 1e-9)
+        ends = np.rint(np.cumsum(short) / short.sum() * len(new)).astype(int)
+        assigned.append(pd.Series(np.repeat(SPLITS, np.diff(ends, prepend=0)), index=new, dtype="str"))
+    return pd.concat(assigned).sort_index().rename_axis("patient").rename("split")
+
+
+def _dictated(table: pd.DataFrame) -> pd.Series:
+    unnamed = table.loc[~table["split"].isin(SPLITS), ["id", "split"]]
+    if len(unnamed):
+        raise InputError(f"{len(unnamed)} rows have a split that is none of {', '.join(SPLITS)}.", unnamed)
+    pairs = table[["patient", "split"]].drop_duplicates()
+    twice = pairs[pairs["patient"].duplicated(keep=False)]
+    if len(twice):
+        raise InputError(
+            f"{twice['patient'].nunique()} patients are in more than one split, which would leak their labels.", twice
+        )
+    return pairs.set_index("patient")["split"].sort_index()

@@ -1,0 +1,20 @@
+"""The one error that stands for bad input."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class InputError(ValueError):
+    """Something that the user can mend. A run prints the message alone, with no traceback.
+
+    The message reaches logs, so it holds no patient id, row or path of a patient's file. Those go in `rows`,
+    which a run writes to a file under `data/` and points to.
+    """
+
+    def __init__(self, message: str, rows: pd.DataFrame | None = None) -> None:
+        super().__init__(message)
+        self.rows = rows

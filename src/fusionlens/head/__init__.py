@@ -1,0 +1,8 @@
+"""The small network behind the fusion layer, and its evaluation."""
+
+from fusionlens.head.fusion_head import FusionHead
+from fusionlens.head.layout import Layout
+from fusionlens.head.moments import Moments
+from fusionlens.head.rows import Rows, Sample
+
+__all__ = ["FusionHead", "Layout", "Moments", "Rows", "Sample"]

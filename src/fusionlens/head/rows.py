@@ -1,0 +1,107 @@
+"""Rows as users pass them, and as the questions read them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from fusionlens.errors import InputError
+from fusionlens.head.layout import Layout
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Fusion features with what is known of their rows. Arrays may be tensors, NumPy arrays or data frames."""
+
+    z: Any
+    y: Any = None
+    patients: Any = None
+    missing: Any = None
+    groups: pd.DataFrame | None = None  # a column for each subgroup to report on
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Checked rows. Inputs that a row lacks already hold the model's value for absence."""
+
+    z: np.ndarray  # (rows, columns)
+    y: np.ndarray | None  # (rows,), classes from 0
+    patients: np.ndarray  # (rows,), codes from 0
+    missing: np.ndarray  # (rows, inputs), bool
+
+    def __len__(self) -> int:
+        return len(self.z)
+
+    @property
+    def labels(self) -> np.ndarray:
+        if self.y is None:
+            raise InputError("This needs the rows' labels: pass `y`.")
+        return self.y
+
+
+def as_array(values: Any) -> np.ndarray:
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    return np.asarray(values)
+
+
+def as_features(z: Any, layout: Layout) -> np.ndarray:
+    features = as_array(z)
+    if features.ndim != 2 or features.shape[1] != layout.width or not len(features):
+        raise InputError(
+            f"The features have shape {features.shape}, but the inputs' widths add up to {layout.width}: "
+            f"expected (rows, {layout.width})."
+        )
+    return features if features.dtype in (np.float32, np.float64) else features.astype(np.float32)
+
+
+def require_finite(z: np.ndarray, layout: Layout) -> None:
+    finite = np.isfinite(z).all(0)
+    if not finite.all():
+        name = layout.names[layout.owner[finite.argmin()]]
+        raise InputError(f"Input {name!r} holds NaN or infinite features. Name absent inputs with `missing=`.")
+
+
+def as_labels(y: Any, count: int, classes: int) -> np.ndarray:
+    labels = _one_a_row(y, count, "labels")
+    if not np.isin(labels, np.arange(classes)).all():
+        raise InputError(f"Labels must be whole numbers from 0 to {classes - 1}, as the head has {classes} classes.")
+    return labels.astype(np.int64)
+
+
+def as_patients(patients: Any, count: int) -> np.ndarray:
+    if patients is None:
+        return np.arange(count)
+    codes = pd.factorize(_one_a_row(patients, count, "patient ids"))[0]
+    if codes.min() < 0:
+        raise InputError("`patients` has empty ids.")
+    return codes
+
+
+def as_missing(missing: Any, count: int, layout: Layout) -> np.ndarray:
+    """Accept names for all rows, names for each row, or a boolean array or frame of rows by inputs."""
+    shape = (count, len(layout.names))
+    if missing is None:
+        return np.zeros(shape, bool)
+    if isinstance(missing, pd.DataFrame):
+        layout.mask(missing.columns)
+        mask = missing.reindex(columns=list(layout.names), fill_value=False).to_numpy(bool)
+    elif isinstance(missing, np.ndarray | torch.Tensor) and missing.ndim == 2:
+        mask = as_array(missing).astype(bool)
+    elif all(isinstance(name, str) for name in missing):
+        mask = np.tile(layout.mask(missing), (count, 1))
+    else:
+        mask = np.array([layout.mask(names) for names in missing])
+    if mask.shape != shape:
+        raise InputError(f"`missing` has shape {mask.shape}: expected {shape}, rows by inputs.")
+    return mask
+
+
+def _one_a_row(values: Any, count: int, what: str) -> np.ndarray:
+    array = as_array(values)
+    if array.shape not in ((count,), (count, 1)):
+        raise InputError(f"There are {count} rows, but the {what} have shape {array.shape}.")
+    return array.reshape(count)

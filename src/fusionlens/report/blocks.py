@@ -1,0 +1,87 @@
+"""What a page is made of. All text is escaped when the page is written."""
+
+from __future__ import annotations
+
+from base64 import b64encode
+from dataclasses import dataclass, field
+from io import BytesIO
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True)
+class Note:
+    """A warning that the reader must not miss."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """The index is not shown. Floats get three decimals; format other cells as text beforehand."""
+
+    frame: pd.DataFrame
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Picture:
+    uri: str
+    caption: str  # what it shows and how to read it
+    narrow: bool = False  # two narrow pictures stand side by side
+
+    @classmethod
+    def of(cls, figure: Figure, caption: str) -> Picture:
+        from fusionlens.plotting import svg
+
+        uri = "data:image/svg+xml;base64," + b64encode(svg(figure).encode()).decode()
+        return cls(uri, caption, narrow=figure.get_figwidth() <= 4.8)
+
+    @classmethod
+    def of_pixels(cls, pixels: np.ndarray, caption: str) -> Picture:
+        """A patient's image (channels, height, width), for patient-level pages only."""
+        from PIL import Image
+
+        grey = (pixels * (255 / np.iinfo(pixels.dtype).max)).astype(np.uint8)
+        Image.fromarray(np.moveaxis(grey, 0, -1).squeeze()).save(file := BytesIO(), "PNG")
+        return cls("data:image/png;base64," + b64encode(file.getvalue()).decode(), caption, narrow=True)
+
+
+@dataclass(frozen=True)
+class Details:
+    """Blocks that stay folded until the reader asks. They are open in print."""
+
+    title: str
+    blocks: list[Block]
+
+
+Block = Text | Note | Table | Picture | Details
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One or two plain sentences for the first screen, under a topic of a few words."""
+
+    topic: str
+    text: str
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """One subject's share of a report: its part of the page, of the first screen and of `summary.json`."""
+
+    title: str
+    blocks: list[Block]
+    findings: list[Finding] = field(default_factory=list)
+    summary: dict[str, Any] = field(default_factory=dict)

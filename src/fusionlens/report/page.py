@@ -1,0 +1,79 @@
+"""A whole page, and its summary."""
+
+import json
+import math
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from markupsafe import escape
+
+from fusionlens import __version__
+from fusionlens.report.blocks import Chapter, Finding
+from fusionlens.storage.atomic import write_text
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    chapters: list[Chapter]
+    subtitle: str = ""
+    simulated: bool = False
+    patient_level: bool = False  # such a page says so, and never goes to MLflow
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for chapter in self.chapters for finding in chapter.findings]
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The chapters' summaries as plain JSON values. A number that could not be measured is None."""
+        merged = {key: value for chapter in self.chapters for key, value in chapter.summary.items()}
+        findings = [f"{finding.topic}: {finding.text}" for finding in self.findings]
+        return _plain({"title": self.title, "simulated": self.simulated, "findings": findings, **merged})
+
+    def html(self) -> str:
+        return _template().render(report=self, version=__version__)
+
+    def save(self, path: str | Path) -> Path:
+        """Write the page as one file that opens offline."""
+        write_text(Path(path), self.html())
+        return Path(path)
+
+    def save_summary(self, path: str | Path) -> None:
+        write_text(Path(path), json.dumps(self.summary, indent=2) + "\n")
+
+    def _repr_html_(self) -> str:
+        return f'<iframe srcdoc="{escape(self.html())}" style="width:100%;height:700px;border:0"></iframe>'
+
+
+@cache
+def _template() -> Template:
+    pages = Environment(loader=PackageLoader("fusionlens.report"), autoescape=True, undefined=StrictUndefined)
+    pages.filters |= {"cell": _cell, "kind": lambda block: type(block).__name__}
+    return pages.get_template("page.html")
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(map(str, value)) or "none"
+    if pd.isna(value):
+        return "\N{EN DASH}"
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, int | np.integer):
+        return f"{value:,}"
+    return f"{value:z.3f}" if isinstance(value, float | np.floating) else str(value)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_plain(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,20 @@
+"""Numbers and lists as a report spells them."""
+
+from collections.abc import Iterable
+from math import isnan
+
+
+def estimate(value: float, low: float, high: float, digits: int = 2) -> str:
+    """0.81 (0.76 to 0.85)"""
+    return "too few rows" if isnan(value) else f"{value:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+
+
+def percent(value: float, low: float, high: float) -> str:
+    """81% (76 to 85%)"""
+    return "too few rows" if isnan(value) else f"{value:.0%} ({100 * low:.0f} to {high:.0%})"
+
+
+def listed(names: Iterable[str], nothing: str = "nothing") -> str:
+    """age, sex and view"""
+    *first, last = list(names) or [nothing]
+    return f"{', '.join(first)} and {last}" if first else last

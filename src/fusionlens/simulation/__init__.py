@@ -1,0 +1,1 @@
+"""Simulated data: problems with known answers, and stand-ins for raw files."""

@@ -1,0 +1,1 @@
+"""Metrics and resampling by patient, which every question shares."""

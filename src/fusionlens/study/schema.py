@@ -1,0 +1,82 @@
+"""A study: the data, the model and the audit's settings."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from fusionlens.study.inputs import Input
+from fusionlens.study.own_model import OwnModel
+from fusionlens.study.section import Section
+
+RESERVED_COLUMNS = ("id", "patient", "label", "split", "problem")
+MAX_INPUTS = 256
+
+
+class Data(Section):
+    """The kind of source. The other keys are that source's own settings, which it checks."""
+
+    model_config = ConfigDict(extra="allow")
+    kind: str
+
+
+class Split(Section):
+    validation: float = Field(0.2, gt=0, lt=1)
+    test: float = Field(0.2, gt=0, lt=1)
+
+    @model_validator(mode="after")
+    def _leave_training_rows(self) -> Self:
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test must add up to less than 1")
+        return self
+
+
+class Network(Section):
+    hidden: tuple[PositiveInt, ...] = (64, 32)
+    activation: Literal["relu", "sigmoid"] = "relu"
+    dropout: float = Field(0, ge=0, lt=1)
+
+
+class Training(Section):
+    learning_rate: PositiveFloat = 1e-3
+    weight_decay: NonNegativeFloat = 0
+    batch_size: int = Field(128, ge=2)
+    max_epochs: PositiveInt = 100
+    patience: PositiveInt = 10
+    monitor: Literal["loss", "auroc"] = "loss"
+    accelerator: Literal["auto", "cpu", "cuda"] = "auto"
+    devices: PositiveInt = 1
+    nodes: PositiveInt = 1
+
+
+class Audit(Section):
+    importance: str | None = None  # a method's name; the library's default if empty
+    reliability: str | None = None  # a score's name; the library's default if empty
+    metric: str = "auroc"
+    costs: dict[str, NonNegativeFloat] = Field(default_factory=dict)  # by input, in any one unit
+    patterns: tuple[tuple[str, ...], ...] = ()  # patterns of absence to measure, past a dozen inputs
+
+
+class Study(Section):
+    name: str
+    title: str = ""
+    source: Path | None = None
+    seed: NonNegativeInt = 0
+    data: Data
+    inputs: dict[str, Input] = Field(min_length=1, max_length=MAX_INPUTS)
+    subgroups: tuple[str, ...] = ()  # inputs, or other columns of the source
+    split: Split = Split()
+    network: Network = Network()
+    training: Training = Training()
+    model: OwnModel | None = None
+    audit: Audit = Audit()
+    pipelines: dict[str, dict[str, Any]] = Field(default_factory=dict)  # by pipeline, which checks its own
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        if taken := [name for name in (*self.inputs, *self.subgroups) if name in RESERVED_COLUMNS]:
+            raise ValueError(f"{taken[0]!r} cannot name an input or a subgroup; choose another name")
+        named = [*self.audit.costs, *(name for pattern in self.audit.patterns for name in pattern)]
+        if unknown := [name for name in named if name not in self.inputs]:
+            raise ValueError(f"audit names {unknown[0]!r}, which is not an input")
+        return self

@@ -1,0 +1,1 @@
+"""Work that spans sources, models, questions and reports."""
