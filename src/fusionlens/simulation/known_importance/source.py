@@ -1,0 +1,131 @@
+"""From a study to the rows of its known-importance problem."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+from pydantic import Field, NonNegativeInt
+
+from fusionlens.cohort import FlowStep, Index
+from fusionlens.errors import InputError
+from fusionlens.simulation.known_importance.problems import PROBLEMS
+from fusionlens.simulation.known_importance.simulation import Rows, Simulation
+from fusionlens.simulation.known_importance.teacher import FEATURES
+from fusionlens.sources import medmnist
+from fusionlens.study import ImageInput, NumberInput, Section, Study
+from fusionlens.study.loading import source_settings
+
+INPUTS = ("image_1", "image_2", "independent", "correlated")
+CLASSES = ("low", "high")
+MAX_ROWS = 500_000
+MAX_IMAGE_BYTES = 4e9
+
+
+class Settings(Section):
+    problem: int = Field(7, ge=1, le=len(PROBLEMS))
+    rows: int = Field(10_000, ge=1, le=MAX_ROWS)
+    first_row: NonNegativeInt = 0  # start later for a fresh sample of the same problem
+    seed: int = Field(0, ge=0, lt=2**31)  # apart from the study's, so that retraining does not change the labels
+    download: bool = False
+    url: str = medmnist.URL
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Images and teacher features, from which every one of the ten problems is cheap to make."""
+
+    study: Study
+    simulation: Simulation
+    rows: Rows
+    origin: str
+
+    def index(self, problem: int) -> Index:
+        inputs, rows = self.study.inputs, self.rows
+        ids = [f"sim{number:07d}" for number in rows.numbers]
+        columns = {"id": ids, "patient": ids, "label": self.simulation.labels(rows, problem)}
+        arrays = {}
+        for name, spec in inputs.items():
+            place = INPUTS.index(name)
+            if isinstance(spec, ImageInput):
+                columns[name], arrays[name] = np.arange(len(ids)), _laid_out(rows.images[place], spec)
+            else:
+                columns |= dict(zip(spec.fields(name), rows.z[:, place].T, strict=True))
+        accuracy = " and ".join(f"{share:.0%}" for share in self.simulation.teacher_accuracy)
+        notes = (
+            f"The labels are simulated: problem {problem}, {PROBLEMS[problem].formula}, plus a little noise, cut at "
+            "its median. Z1 to Z4 are the teacher features of the four inputs, and |Z| sums their absolute values.",
+            f"{self.origin} The two teachers name the organ in {accuracy} of images that they did not learn from.",
+        )
+        shares = dict(zip(INPUTS, PROBLEMS[problem].importance(rows.z).tolist(), strict=True))
+        # The shares describe a model that sees all four inputs.
+        truth = shares if len(inputs) == len(INPUTS) else {}
+        flow = (FlowStep("Simulated rows", 0, len(ids)),)
+        return Index(pd.DataFrame(columns), inputs, CLASSES, flow, notes, simulated=True, arrays=arrays, truth=truth)
+
+    def risk(self, problem: int) -> np.ndarray:
+        """Each row's true probability of the class "high"."""
+        return self.simulation.risk(self.rows, problem)
+
+    def fresh(self, rows: int) -> "Draw":
+        """The next `rows` rows: new images and values, the same teachers and cuts."""
+        following = self.simulation.rows(rows, first=int(self.rows.numbers[-1]) + 1)
+        return Draw(self.study, self.simulation, following, self.origin)
+
+
+def draw(study: Study, work: Path) -> Draw:
+    settings = source_settings(Settings, study)
+    _check_inputs(study, settings.rows)
+    found = medmnist.organ_files(study.source)
+    if settings.download:
+        for name in sorted(medmnist.CHECKSUMS.keys() - found.keys()):
+            found[name] = medmnist.download(name, work / "medmnist", settings.url)
+    if study.source is not None and not found:
+        raise InputError(f"{study.source} holds neither {medmnist.AXIAL} nor {medmnist.CORONAL}.")
+    names = sorted(found)
+    scans = medmnist.read_two_sets([found[name] for name in names]) if names else []
+    simulation = Simulation(scans, seed=settings.seed)
+    return Draw(study, simulation, simulation.rows(settings.rows, settings.first_row), _origin(names))
+
+
+def files(study: Study) -> Iterable[Path]:
+    return list(medmnist.organ_files(study.source).values()) or ([study.source] if study.source else [])
+
+
+def index(study: Study, work: Path, *, labelled: bool = True) -> Index:
+    return draw(study, work).index(source_settings(Settings, study).problem)
+
+
+def _origin(names: list[str]) -> str:
+    if not names:
+        return "The images are drawn phantoms, not scans."
+    if len(names) == 1:
+        return f"The two images are real CT crops from two disjoint halves of {names[0]}, the only MedMNIST file found."
+    return f"The two images are real CT crops from {names[0]} and {names[1]}."
+
+
+def _check_inputs(study: Study, rows: int) -> None:
+    if study.subgroups:
+        raise InputError("The synthetic source has no subgroups: remove `subgroups` from the study.")
+    for name, spec in study.inputs.items():
+        if name not in INPUTS:
+            raise InputError(f"The synthetic source has no input {name!r}. Its inputs are: {', '.join(INPUTS)}.")
+        if name in INPUTS[2:]:
+            if not isinstance(spec, NumberInput) or len(spec.columns) != FEATURES:
+                raise InputError(f"Input {name!r} of the synthetic source must be a number with {FEATURES} `columns`.")
+        elif not isinstance(spec, ImageInput):
+            raise InputError(f"Input {name!r} of the synthetic source must be an image.")
+        elif rows * spec.channels * spec.size**2 > MAX_IMAGE_BYTES:
+            raise InputError(
+                f"Input {name!r} would take over {MAX_IMAGE_BYTES / 1e9:g} GB. Lower its `size` or `data.rows`."
+            )
+
+
+def _laid_out(images: np.ndarray, spec: ImageInput) -> np.ndarray:
+    """(rows, channels, size, size), enlarged for a backbone that asks for it."""
+    if spec.size != images.shape[-1]:
+        shape = (spec.size, spec.size)
+        images = np.stack([np.asarray(Image.fromarray(one).resize(shape, Image.Resampling.BILINEAR)) for one in images])
+    return np.repeat(images[:, None], spec.channels, axis=1)
