@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 import torch
 
 from fusionlens.errors import InputError
+from fusionlens.head.dense import product
 
 # Rounding moves a solution by about trace(H) / damping times the machine epsilon, at worst. Up to this ratio single
 # precision, which is twice as fast, keeps four digits in practice.
@@ -48,6 +49,7 @@ def _gram(blocks: Iterable[torch.Tensor], trace_limit: float = float("inf")) -> 
             return None
         if matrix is None:
             matrix = block.new_zeros(block.shape[1], block.shape[1])
+        columns = block.mT.contiguous()
         for start in range(0, len(matrix), BLOCK):
-            matrix[start : start + BLOCK, start:].addmm_(block[:, start : start + BLOCK].mT, block[:, start:])
+            matrix[start : start + BLOCK, start:] += product(columns[start:], columns[start : start + BLOCK]).mT
     return matrix

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from fusionlens.errors import InputError
 from fusionlens.head import FusionHead
+from fusionlens.head.dense import product
 from fusionlens.head.rows import as_labels
 from fusionlens.influence.anchors import Anchors
 from fusionlens.influence.curvature import Curvature
@@ -178,7 +179,7 @@ class Influence:
             raise InputError(f'Unknown kind of influence {kind!r}. Choose "raw" or "relative".')
         weights = (self._margins.sigmoid() if kind == "raw" else self._relative_weights).to(solved.dtype)
         for span, block in self._kept or self._training_blocks():
-            yield span, (solved @ block.to(solved.dtype).mT).mul_(weights[span])
+            yield span, product(solved, block.to(solved.dtype)).mul_(weights[span])
 
     def _best(self, solved: Tensor, k: int, kind: Kind) -> tuple[Tensor, Tensor]:
         best, rows = solved[:, :0], solved[:, :0].long()

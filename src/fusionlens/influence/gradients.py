@@ -19,7 +19,7 @@ from fusionlens.head.network import Network, as_logits, log_of_probabilities
 from fusionlens.head.rows import as_array
 from fusionlens.influence.parameters import LastLayers, choose_parameters
 
-CHUNK_VALUES = 2**22
+CHUNK_VALUES = 2**21
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,8 @@ class Gradients:
         self.classes = max(2, logits.shape[1])
         self.size = sum(self.state[name].numel() for name in self.names)
         widest = self.size + 8 * sum(values[0].numel() for values in self.train.arguments.values())
-        self.chunk = max(8, CHUNK_VALUES // widest)
+        # A chunk that fits the cache is quickest, but products with the curvature need a few hundred rows to pay.
+        self.chunk = max(8, CHUNK_VALUES // widest, min(512, 4 * CHUNK_VALUES // widest))
 
     def batch(self, x: Any) -> Batch:
         """One array, a tuple of positional arguments or a mapping of named ones. Integers stay integers."""
