@@ -10,8 +10,8 @@ data:
 inputs:
   image_1: {kind: image, size: 28, encoder: small_cnn}
   image_2: {kind: image, size: 28, encoder: small_cnn}
-  independent: {kind: number, columns: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]}
-  correlated: {kind: number, columns: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]}
+  independent: {kind: number, columns: [a1, a2, a3, a4, a5, a6, a7, a8, a9, a10]}
+  correlated: {kind: number, columns: [b1, b2, b3, b4, b5, b6, b7, b8, b9, b10]}
 
 training:
   learning_rate: 0.001

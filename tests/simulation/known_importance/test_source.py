@@ -91,3 +91,14 @@ def test_real_scans_are_used_once_and_run_out_clearly(real_data, tmp_path):
     assert "two disjoint halves" in drawn.index(1).notes[1]
     with pytest.raises(InputError, match="distinct images"):
         drawn.fresh(1_000)
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_a_table_of_patients_is_read_in_place_of_the_simulation(drawn, tmp_path, labelled):
+    study = amended(study_with(tmp_path), {"inputs": {"image_1": None, "image_2": None}})
+    rows = replace(drawn, study=study).fresh(20).index(7).table
+    rows.rename(columns=lambda name: name.split(".")[-1]).to_csv(tmp_path / "today.csv", index=False)
+    index = known_importance.index(study, tmp_path, labelled=labelled)
+    np.testing.assert_allclose(index.table["correlated.b3"], rows["correlated.b3"])
+    assert index.classes == ("low", "high")
+    assert list(known_importance.files(study)) == [tmp_path / "today.csv"]

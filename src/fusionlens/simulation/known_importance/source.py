@@ -14,7 +14,9 @@ from fusionlens.errors import InputError
 from fusionlens.simulation.known_importance.problems import PROBLEMS
 from fusionlens.simulation.known_importance.simulation import Rows, Simulation
 from fusionlens.simulation.known_importance.teacher import FEATURES
-from fusionlens.sources import medmnist
+from fusionlens.simulation.tabled import read_rows, table_study
+from fusionlens.sources import medmnist, table
+from fusionlens.sources.tables import find_table
 from fusionlens.study import ImageInput, NumberInput, Section, Study
 from fusionlens.study.loading import source_settings
 
@@ -83,7 +85,7 @@ def draw(study: Study, work: Path) -> Draw:
         for name in sorted(medmnist.CHECKSUMS.keys() - found.keys()):
             found[name] = medmnist.download(name, work / "medmnist", settings.url)
     if study.source is not None and not found:
-        raise InputError(f"{study.source} holds neither {medmnist.AXIAL} nor {medmnist.CORONAL}.")
+        raise InputError(f"{study.source} holds no {medmnist.AXIAL}, no {medmnist.CORONAL} and no single table.")
     names = sorted(found)
     scans = medmnist.read_two_sets([found[name] for name in names]) if names else []
     simulation = Simulation(scans, seed=settings.seed)
@@ -91,11 +93,24 @@ def draw(study: Study, work: Path) -> Draw:
 
 
 def files(study: Study) -> Iterable[Path]:
-    return list(medmnist.organ_files(study.source).values()) or ([study.source] if study.source else [])
+    if _names_a_table(study):
+        return table.files(table_study(study, CLASSES))
+    return medmnist.organ_files(study.source).values()
 
 
 def index(study: Study, work: Path, *, labelled: bool = True) -> Index:
+    if not labelled or _names_a_table(study):
+        return read_rows(study, CLASSES, work, labelled=labelled)
     return draw(study, work).index(source_settings(Settings, study).problem)
+
+
+def _names_a_table(study: Study) -> bool:
+    if study.source is None or medmnist.organ_files(study.source):
+        return False
+    try:
+        return find_table(study.source).suffix.lower() != ".npz"
+    except InputError:  # `draw` says what the folder lacks
+        return False
 
 
 def _origin(names: list[str]) -> str:

@@ -1,0 +1,18 @@
+"""Rows that a user brings to a simulated study, to be scored, evaluated or trained on."""
+
+from pathlib import Path
+
+from fusionlens.cohort import Index
+from fusionlens.sources import table
+from fusionlens.study import Study
+from fusionlens.study.schema import Data
+
+
+def table_study(study: Study, classes: tuple[str, str]) -> Study:
+    """`study`, read from a table with a column for each input. Its `label` is 0 or 1, or the name of a class."""
+    label = {"negative": ["0", classes[0]], "positive": ["1", classes[1]], "names": classes}
+    return study.model_copy(update={"data": Data.model_validate({"kind": "table", "label": label})})
+
+
+def read_rows(study: Study, classes: tuple[str, str], work: Path, *, labelled: bool) -> Index:
+    return table.index(table_study(study, classes), work, labelled=labelled)
