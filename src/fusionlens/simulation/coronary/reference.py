@@ -1,0 +1,67 @@
+"""The reference patients, whose FFR is known: from the solver, or from a user's CFD or catheter results.
+
+Either way they are a table with the columns `patient`, those of `MEASURES`, and `ffr`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import astuple
+from pathlib import Path
+
+import pandas as pd
+
+from fusionlens.cohort import FlowStep
+from fusionlens.simulation.coronary.cfd import Flow
+from fusionlens.simulation.coronary.settings import Settings
+from fusionlens.sources.tables import Table, read_table
+from fusionlens.study import Study
+
+# Wide enough for any coronary artery, and narrow enough to catch most wrong units.
+MEASURES = {
+    "flow": (0.001, 3, "m/s"),
+    "stenosis_diameter": (0.05, 10, "mm"),
+    "artery_diameter": (1, 10, "mm"),
+    "stenosis_length": (0.2, 200, "mm"),
+}
+_HIGHEST_FFR = 1.1  # a pressure wire that drifts can read a little over 1
+
+
+def solved_references(flows: Sequence[Flow]) -> pd.DataFrame:
+    table = pd.DataFrame([astuple(flow.case) for flow in flows], columns=list(MEASURES))
+    # Named by what they are, so that a case keeps its split when others are added.
+    names = ["U{:g}-D{:g}-of-{:g}-L{:g}".format(*astuple(flow.case)) for flow in flows]
+    return table.assign(patient=names, ffr=[flow.ffr for flow in flows])
+
+
+def read_references(file: Path, study: Study, settings: Settings) -> tuple[pd.DataFrame, tuple[FlowStep, ...]]:
+    """A row a lesion. Without a patient column, each row is a patient."""
+    columns = {name: getattr(study.inputs.get(name), "column", None) or name for name in MEASURES}
+    # A patient column that was named and is not there would let one patient's lesions into two splits.
+    named = [settings.patient] if "patient" in settings.model_fields_set else []
+    table = read_table(
+        file,
+        [*columns.values(), settings.ffr, *named],
+        optional=[settings.patient],
+        sheet=settings.sheet,
+        decimal=settings.decimal,
+    )
+    lesions = pd.DataFrame({name: table.numbers(column) for name, column in columns.items()})
+    lesions["ffr"] = table.numbers(settings.ffr)
+    for name, (low, high, unit) in MEASURES.items():
+        outside = (lesions[name] < low) | (lesions[name] > high)
+        table.reject(outside, f"a {columns[name]!r} outside {low:g} to {high:g}; it must be in {unit}")
+    table.reject(lesions["stenosis_diameter"] > lesions["artery_diameter"], "a stenosis wider than its artery")
+    impossible = (lesions["ffr"] <= 0) | (lesions["ffr"] > _HIGHEST_FFR)
+    table.reject(impossible, f"a value in {settings.ffr!r} that is not a fraction between 0 and 1")
+    complete = lesions.assign(patient=_patients(table, settings.patient)).dropna().reset_index(drop=True)
+    return complete, (
+        FlowStep("Lesions in the table", 0, len(lesions)),
+        FlowStep("A measurement or the FFR is empty", len(lesions) - len(complete), len(complete)),
+    )
+
+
+def _patients(table: Table, column: str) -> pd.Series:
+    if column not in table:
+        return "lesion " + pd.Series(range(1, len(table.cells) + 1), table.cells.index).astype("str")
+    patients = table.ids(column)
+    table.reject(patients.isna(), f"no patient in {column!r}")
+    return patients.str.lower()  # "p01" and "P01" are one patient
