@@ -1,22 +1,31 @@
 """`FusionHead`: everything that the questions know about a model."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
-import torch
+import pandas as pd
 
+from fusionlens.errors import InputError
+from fusionlens.head.dense import dense_layers
+from fusionlens.head.evaluation import DenseEvaluator, Evaluator
 from fusionlens.head.layout import Layout
 from fusionlens.head.moments import Moments
+from fusionlens.head.network import Network, Output
 from fusionlens.head.rows import Rows, as_array, as_features, as_labels, as_missing, as_patients, require_finite
 from fusionlens.stats.metrics import balanced_threshold
+
+_PROBE_ROWS = 32
 
 
 class FusionHead:
     """The part of a classifier behind its fusion layer.
 
     Args:
-        module: maps fusion features (rows, columns) to the model's output.
+        module: maps fusion features (rows, columns) to the model's output. A PyTorch module, which is run on its
+            own device and left unchanged, or any function, such as a scikit-learn `predict_proba`.
         inputs: each input's width, in column order.
         train: the training rows' fusion features, or their `Moments`.
         categorical: the inputs that are categories.
@@ -33,23 +42,47 @@ class FusionHead:
         train: Any,
         *,
         categorical: Iterable[str] = (),
-        output: Literal["logits", "probabilities"] = "logits",
+        output: Output = "logits",
         threshold: float | Literal["balanced"] = 0.5,
         absent: Any = None,
     ) -> None:
+        if threshold != "balanced" and not (isinstance(threshold, Real) and 0 <= float(threshold) <= 1):
+            raise InputError(f"`threshold` must be a probability or 'balanced', not {threshold!r}.")
+        if not isinstance(inputs, Mapping):
+            raise InputError("`inputs` must map each input's name to its width, such as {'xray': 10, 'age': 1}.")
         self.module, self.output, self.threshold = module, output, threshold
-        self.layout = Layout(tuple(inputs), tuple(inputs.values()), tuple(categorical))
+        categorical = (categorical,) if isinstance(categorical, str) else tuple(categorical)
+        self.layout = Layout(tuple(inputs), tuple(inputs.values()), categorical)
+        self.columns = list(train.columns) if isinstance(train, pd.DataFrame) else None
         self.train: np.ndarray | None = None
         if isinstance(train, Moments):
+            as_features(train.mean[None], self.layout)
             self.moments = train
         else:
             self.train = as_features(train, self.layout)
             require_finite(self.train, self.layout)
-            self.moments = Moments.of(self.train, self.layout, None if absent is None else as_array(absent))
-        self.classes = max(2, self.logits(self.moments.absent[None]).shape[-1])
+            self.moments = Moments.of(self.train, self.layout)
+        if absent is not None:
+            absent = as_features(as_array(absent).reshape(1, -1), self.layout)
+            require_finite(absent, self.layout)
+            self.moments = replace(self.moments, absent=absent[0].astype(np.float64))
+        self._probe = self.moments.examples(_PROBE_ROWS) if self.train is None else self.train[:_PROBE_ROWS]
+        self.network = Network(module, output, self._probe, self.columns)
+        self.classes = max(2, self.network.outputs)
+
+    def __repr__(self) -> str:
+        inputs = dict(zip(self.layout.names, self.layout.widths, strict=True))
+        return f"FusionHead(inputs={inputs}, classes={self.classes}, threshold={self.threshold!r})"
+
+    def evaluator(self) -> Evaluator:
+        """The quickest evaluation that is right for the module as it is now. Take a new one for each question."""
+        layers = dense_layers(self.network, self.network.tensor(self._probe))
+        return Evaluator(self.network, self.layout.width) if layers is None else DenseEvaluator(self.network, layers)
 
     def rows(self, z: Any, y: Any = None, *, patients: Any = None, missing: Any = None) -> Rows:
         """Check a caller's rows, and give the inputs that they lack the model's value for absence."""
+        if isinstance(z, pd.DataFrame) and self.columns and z.columns.is_unique and set(z.columns) == set(self.columns):
+            z = z[self.columns]
         features = as_features(z, self.layout)
         lacking = as_missing(missing, len(features), self.layout)
         if lacking.any():
@@ -60,13 +93,18 @@ class FusionHead:
 
     def logits(self, z: np.ndarray) -> np.ndarray:
         """Log-odds (rows, 1) for two classes, logits (rows, classes) for more."""
-        with torch.no_grad():
-            out = self.module(torch.tensor(z, dtype=torch.float32)).reshape(len(z), -1)
-        return (out[:, 1:] - out[:, :1] if out.shape[1] == 2 else out).numpy()
+        evaluate = self.evaluator()
+        return evaluate.plain(evaluate.tensor(z)).cpu().numpy()
 
     def logits_without(self, z: np.ndarray, patterns: np.ndarray) -> np.ndarray:
         """`logits` with each pattern (patterns, inputs; True is absent) taken away: (patterns, rows, 1 or classes)."""
-        return np.stack([self.logits(np.where(p[self.layout.owner], self.moments.absent, z)) for p in patterns])
+        evaluate = self.evaluator()
+        rows, absent = evaluate.tensor(z), evaluate.tensor(self.moments.absent)
+        keep = evaluate.tensor(patterns[:, self.layout.owner]) == 0
+        logits = evaluate.masked(rows, absent, keep).transpose(0, 1).contiguous()
+        # With nothing left, all rows tie. Rounding, which depends on a row's place in its tile, must not rank them.
+        logits[~keep.any(1)] = logits[~keep.any(1), :1]
+        return logits.cpu().numpy()
 
     def threshold_for(self, logits: np.ndarray, y: np.ndarray) -> float:
         """The fixed threshold, or the balanced one for these held-out logits."""

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
 
 from fusionlens.errors import InputError
+
+MAX_COLUMNS = 8192
 
 
 @dataclass(frozen=True)
@@ -15,8 +18,14 @@ class Layout:
     categorical: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if not self.names or min(self.widths) < 1:
-            raise InputError("`inputs` must map each input's name to a width of at least 1.")
+        if not self.names or not all(isinstance(width, Integral) and width >= 1 for width in self.widths):
+            raise InputError("`inputs` must map each input's name to a whole width of at least 1.")
+        if not all(isinstance(name, str) for name in self.names):
+            raise InputError("The names of `inputs` must be text.")
+        if self.width > MAX_COLUMNS:
+            raise InputError(
+                f"The fusion layer has {self.width:,} columns; the limit is {MAX_COLUMNS:,}. Cut the model later."
+            )
         self.mask(self.categorical)
 
     @property
@@ -32,6 +41,12 @@ class Layout:
     def slices(self) -> dict[str, slice]:
         ends = np.cumsum(self.widths).tolist()
         return {name: slice(end - width, end) for name, width, end in zip(self.names, self.widths, ends, strict=True)}
+
+    @property
+    def columns(self) -> list[str]:
+        """A name for each column: "age", "xray[0]", "xray[1]"."""
+        pairs = zip(self.names, self.widths, strict=True)
+        return [f"{name}[{j}]" if width > 1 else name for name, width in pairs for j in range(width)]
 
     def mask(self, names: Iterable[str]) -> np.ndarray:
         """True for each named input: (inputs,)."""

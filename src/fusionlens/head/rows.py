@@ -55,7 +55,13 @@ def as_features(z: Any, layout: Layout) -> np.ndarray:
             f"The features have shape {features.shape}, but the inputs' widths add up to {layout.width}: "
             f"expected (rows, {layout.width})."
         )
-    return features if features.dtype in (np.float32, np.float64) else features.astype(np.float32)
+    if features.dtype in (np.float32, np.float64):
+        return features
+    try:
+        return features.astype(np.float32 if features.itemsize <= 2 else np.float64)
+    except (TypeError, ValueError):
+        # NumPy's own message would quote a patient's value.
+        raise InputError("The features must be numbers, but hold text or empty cells. Encode them first.") from None
 
 
 def require_finite(z: np.ndarray, layout: Layout) -> None:

@@ -1,0 +1,99 @@
+"""What the attribution methods return."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_BARS = 20
+
+
+@dataclass(frozen=True)
+class Importance:
+    """Each input's share of what the model relies on.
+
+    Attributes:
+        table: a row an input, with its `share` and a 95% interval (`low`, `high`). The shares add up to 1, or are
+            all 0 if no input has any effect.
+        note: why the shares should not be taken at face value; empty if they can be.
+    """
+
+    table: pd.DataFrame
+    method: str
+    by: str
+    note: str = ""
+
+    def plot(self, truth: dict[str, float] | None = None) -> Figure:
+        """Bars for the largest shares, with their intervals and, if it is known, the truth."""
+        from matplotlib.ticker import PercentFormatter
+
+        from fusionlens.plotting import BLUE, ORANGE, figure
+
+        shown = self.table.nlargest(_MOST_BARS, "share")[::-1]
+        with figure(size=(6.4, 1.1 + 0.3 * len(shown))) as (fig, ax):
+            ax.barh(shown.index, shown["share"], color=BLUE, height=0.65)
+            ax.hlines(shown.index, shown["low"], shown["high"], color="black", label="95% interval")
+            if truth:
+                ax.plot(shown.index.map(truth), shown.index, "D", color=ORANGE, clip_on=False, zorder=3, label="truth")
+            ax.set(xlabel="Share of importance" + _left_out(len(self.table)), xlim=(0, None))
+            ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+            ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2)
+        return fig
+
+    def _repr_html_(self) -> str:
+        styled = self.table.style.format("{:.3f}").format_index(escape="html")
+        return styled.set_caption(f"Importance: {self.method}, by {self.by}. {self.note}").to_html()
+
+
+@dataclass(frozen=True)
+class Contributions:
+    """What each player adds to each row's probability. A row's `values` add up to `prediction - baseline`.
+
+    Attributes:
+        values: rows by players.
+        prediction, baseline: (rows,), the probability of the `explained` class at the row and at the training mean.
+        explained: (rows,), 1 for two classes, and the predicted class for more.
+        error: the estimated relative L2 error of sampled values, and 0 for exact ones. For integrated gradients, the
+            relative amount by which the rows' values fail to add up.
+        interactions: rows by pairs of players, if they were asked for.
+    """
+
+    values: pd.DataFrame
+    prediction: np.ndarray
+    baseline: np.ndarray
+    explained: np.ndarray
+    error: float
+    interactions: pd.DataFrame | None = None
+
+    def plot(self, row: int | None = None) -> Figure:
+        """The contributions to the row at this position, or without one their spread over all rows."""
+        from fusionlens.plotting import BLUE, GREY, RED, figure
+
+        values = self.values if row is None else self.values.iloc[[row]]
+        shown = values[values.abs().mean().nlargest(_MOST_BARS).index[::-1]]
+        with figure(size=(6.4, 1.2 + 0.3 * shown.shape[1])) as (fig, ax):
+            if len(shown) == 1:
+                ax.barh(shown.columns, shown.iloc[0], color=np.where(shown.iloc[0] > 0, RED, BLUE), height=0.65)
+                ax.set_title(f"From {self.baseline[row or 0]:.2f} at the mean to {self.prediction[row or 0]:.2f}")
+            else:
+                low, lower, median, upper, high = shown.quantile([0.025, 0.25, 0.5, 0.75, 0.975]).to_numpy()
+                ax.hlines(shown.columns, low, high, color=BLUE, linewidth=1, label="95% of rows")
+                ax.hlines(shown.columns, lower, upper, color=BLUE, linewidth=6, label="half of rows")
+                ax.plot(median, shown.columns, "|", color="black", markersize=10, label="median")
+                ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3)
+            ax.axvline(0, color=GREY, linewidth=0.8)
+            ax.set_xlabel("Contribution to the probability" + _left_out(values.shape[1]))
+        return fig
+
+    def _repr_html_(self) -> str:
+        return self.values.assign(**{"(prediction)": self.prediction}).to_html(max_rows=12, float_format="%.3f")
+
+
+def _left_out(count: int) -> str:
+    return f" (the largest {_MOST_BARS} of {count})" if count > _MOST_BARS else ""

@@ -1,0 +1,159 @@
+"""Each input's share of importance over a set of rows, by any method."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from fusionlens.attribution.contributions import integrated_gradients, shapley
+from fusionlens.attribution.game import By, Game, by_input, games, owners
+from fusionlens.attribution.gradients import LocalFit, block_spread, gradients
+from fusionlens.attribution.permutation import shuffled_metric
+from fusionlens.attribution.results import Importance
+from fusionlens.errors import InputError
+from fusionlens.head import FusionHead, Rows
+from fusionlens.stats.resampling import interval, patient_weights
+
+DEFAULT = "reliance"
+PUBLISHED = ("gradient", "permutation", "lime", "shap")
+METHODS = (DEFAULT, *PUBLISHED, "average", "ig")
+
+_FEW_PATIENTS = 10  # of a class
+
+
+def importance(
+    head: FusionHead,
+    z: Any,
+    y: Any = None,
+    *,
+    method: str | None = None,
+    by: By | None = None,
+    metric: str = "auroc",
+    repeats: int | None = None,
+    draws: int | None = None,
+    tolerance: float = 0.05,
+    patients: Any = None,
+    missing: Any = None,
+    seed: int = 0,
+) -> Importance:
+    """Which inputs does the model rely on? Shares that add up to 1, with intervals from resampling patients.
+
+    Args:
+        z, y: held-out fusion features (rows, columns) and their classes. Only methods that shuffle need `y`.
+        method: by default "reliance", the rise in the model's error when a whole input is shuffled. Or one of the
+            published "gradient", "permutation", "lime", "shap" and their "average", or "ig".
+        by: whether whole inputs are scored, or columns that are then summed. By default "input" for "reliance",
+            and for the others "column", as published.
+        metric: what the methods that shuffle measure.
+        repeats: the number of shuffles; by default from 5 for many rows to 50 for few.
+        draws: LIME's draws around each row; by default 500, or four for each column if that is more.
+        tolerance: the relative error of sampled Shapley values.
+        patients: each row's patient, if patients have several rows.
+        missing: the inputs that the rows lack.
+    """
+    rows = head.rows(z, y, patients=patients, missing=missing)
+    return Scorer(head, rows, metric, repeats, draws, tolerance, seed).importance(method, by)
+
+
+@dataclass
+class Scorer:
+    """Scores rows by several methods on the same resamples, and computes each method once."""
+
+    head: FusionHead
+    rows: Rows
+    metric: str = "auroc"
+    repeats: int | None = None
+    draws: int | None = None
+    tolerance: float = 0.05
+    seed: int = 0
+    _shares: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
+    _shuffled: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.repeats is not None and self.repeats < 1:
+            raise InputError(f"`repeats` must be at least 1, not {self.repeats}.")
+        if self.draws is not None and self.draws < (least := 2 * self.head.layout.width + 2):
+            raise InputError(f"LIME needs at least {least} draws for this many columns, not {self.draws}.")
+        self.weights = patient_weights(self.rows.patients, seed=self.seed)
+
+    def importance(self, method: str | None = None, by: By | None = None) -> Importance:
+        method = method or DEFAULT
+        by = by or ("input" if method == DEFAULT else "column")
+        owners(self.head.layout, by)
+        if method not in METHODS:
+            raise InputError(f"Unknown importance method {method!r}. Choose one of: {', '.join(METHODS)}.")
+        share, low, high = interval(self.shares(method, by))
+        if note := self._doubt(method, by):
+            low, high = np.zeros_like(low), np.ones_like(high)
+        table = {"share": share, "low": np.minimum(low, share), "high": np.maximum(high, share)}
+        return Importance(pd.DataFrame(table, pd.Index(self.head.layout.names, name="input")), method, by, note)
+
+    def shares(self, method: str, by: By) -> np.ndarray:
+        """(1 + resamples, inputs)"""
+        if (method, by) not in self._shares:
+            scores = self._scores(method, by)
+            total = scores.sum(1, keepdims=True)
+            self._shares[method, by] = np.divide(scores, total, out=np.zeros_like(scores), where=total > 0)
+        return self._shares[method, by]
+
+    def shuffled(self, by: By) -> tuple[np.ndarray, np.ndarray]:
+        """The metric as it is, and with each player shuffled."""
+        if by not in self._shuffled:
+            repeats = self.repeats or int(np.clip(20_000 // len(self.rows), 5, 50))
+            self._shuffled[by] = shuffled_metric(
+                self.head, self.rows, self.weights, by=by, metric=self.metric, repeats=repeats, seed=self.seed
+            )
+        return self._shuffled[by]
+
+    def _scores(self, method: str, by: By) -> np.ndarray:
+        if method == "average":
+            return np.mean([self.shares(name, by) for name in PUBLISHED], axis=0)
+        if method in (DEFAULT, "permutation"):
+            intact, shuffled = self.shuffled(by)
+            if method == DEFAULT:
+                power = 0.5 if self.metric == "auroc" else 1
+                scores = np.maximum((1 - shuffled) ** power - (1 - intact) ** power, 0)
+            else:
+                scores = np.abs(intact - shuffled)
+            scores[:, np.abs(intact[0] - shuffled[0]) < 1e-9] = 0
+            return self._summed(scores, by)
+        scores = self._row_scores(method, by)
+        scores = (scores / (scores.max() or 1)).astype(
+            np.float32
+        )  # a saturated head's scores are too small for 32 bits
+        return (self.weights @ scores).astype(np.float64)
+
+    def _row_scores(self, method: str, by: By) -> np.ndarray:
+        head, z = self.head, self.rows.z
+        if method == "shap":
+            values = shapley(head, z, by=by, tolerance=self.tolerance, seed=self.seed).values
+        elif method == "ig":
+            values = integrated_gradients(head, z, by=by).values
+        elif method == "gradient":
+            return self._slope_scores(lambda game: gradients(game, head.moments), by)
+        else:
+            draws = self.draws or max(500, 4 * head.layout.width)
+            fit = LocalFit(head.moments, draws, self.seed, head.layout if by == "input" else None)
+            return self._slope_scores(fit.slopes, by)
+        return self._summed(np.abs(values.to_numpy()), by)
+
+    def _slope_scores(self, slopes_of: Callable[[Game], Tensor], by: By) -> np.ndarray:
+        layout = self.head.layout
+        blocks = (slopes_of(game).cpu().numpy() for game in games(self.head, self.rows.z))
+        if by == "input":
+            return np.concatenate([block_spread(slopes, self.head.moments, layout) for slopes in blocks])
+        return np.concatenate([by_input(np.abs(slopes), layout) for slopes in blocks])
+
+    def _summed(self, scores: np.ndarray, by: By) -> np.ndarray:
+        return scores if by == "input" else by_input(scores, self.head.layout)
+
+    def _doubt(self, method: str, by: By) -> str:
+        """Why the resamples understate the uncertainty, if they do."""
+        if not self.shares(method, by)[0].any():
+            return "No input has a measurable effect."
+        if self.rows.patients.max() + 1 < _FEW_PATIENTS:
+            return "There are too few patients to tell."
+        return ""

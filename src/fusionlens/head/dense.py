@@ -1,0 +1,154 @@
+"""Recognise a head that is a plain chain of dense layers, whatever Python code it is written in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from fusionlens.head.network import Network, as_logits
+
+Activation = Callable[[Tensor], Tensor]
+
+_ELEMENTWISE = {"relu", "relu6", "leaky_relu", "elu", "selu", "celu", "gelu", "silu", "mish", "softplus", "tanh"}
+_ELEMENTWISE |= {"sigmoid", "hardtanh", "hardswish"}
+_RESHAPES = {"view", "reshape", "flatten", "squeeze", "unsqueeze", "contiguous", "clone", "float", "to"}
+_QUESTIONS = {"size", "dim", "__len__", "shape", "ndim", "dtype", "device", "is_floating_point"}
+
+
+@dataclass(frozen=True)
+class Layer:
+    weight: Tensor  # (out, in)
+    bias: Tensor
+    activation: Activation | None = None
+
+    def activate(self, values: Tensor) -> Tensor:
+        """May overwrite `values`."""
+        if self.activation is torch.relu:
+            return values.relu_()
+        return self.activation(values) if self.activation else values
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        if not _suits_onednn(rows, self.weight):
+            return self.activate(torch.addmm(self.bias, rows, self.weight.T))
+        fused = "relu" if self.activation is torch.relu else "none"
+        values = torch.ops.mkldnn._linear_pointwise(rows, self.weight, self.bias, fused, [], "")
+        return values if fused == "relu" else self.activate(values)
+
+
+def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
+    """oneDNN fuses the bias and the ReLU, and on AMD processors has twice the speed of PyTorch's default product."""
+    large = len(weight) >= 8 and len(rows) * weight.numel() >= 1 << 21
+    return large and rows.is_cpu and rows.dtype == torch.float32 and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def product(rows: Tensor, weight: Tensor) -> Tensor:
+    """`rows @ weight.T` by the quickest kernel."""
+    if _suits_onednn(rows, weight):
+        return torch.ops.mkldnn._linear_pointwise(rows.contiguous(), weight.contiguous(), None, "none", [], "")
+    return rows @ weight.T
+
+
+def dense_layers(network: Network, probe: Tensor) -> list[Layer] | None:
+    """Layers that lead from fusion features to logits as `network` does, or None if it is any other kind of head.
+
+    The network runs once on `probe` while every tensor operation is watched. Anything but a single chain of known
+    operations, such as a skip connection or a branch on a value, leaves it to the general path.
+    """
+    if network.takes != "tensor" or network.own_dtype != probe.dtype:
+        return None
+    with torch.no_grad(), _Recorder(probe) as chain:
+        out = network.raw(probe)
+    if not chain.plain or chain.pending or out is not chain.current or not chain.layers:
+        return None
+    *hidden, last = chain.layers
+    squashed = chain.softmax or (last.activation is torch.sigmoid and len(last.weight) == 1)
+    if squashed != (network.output == "probabilities") or (last.activation and (chain.softmax or not squashed)):
+        return None
+    weight, bias = last.weight, last.bias
+    if len(weight) == 2:
+        weight, bias = weight[1:] - weight[:1], bias[1:] - bias[:1]
+    layers = [*hidden, Layer(weight, bias)]
+    return layers if _agree(layers, probe, out.reshape(len(probe), -1), squashed) else None
+
+
+def _agree(layers: list[Layer], values: Tensor, out: Tensor, squashed: bool) -> bool:
+    for layer in layers:
+        values = layer(values)
+    if squashed:
+        values, out = (values.sigmoid(), out[:, -1:]) if values.shape[1] == 1 else (values.softmax(1), out)
+    else:
+        out = as_logits(out)
+    return torch.allclose(values, out, rtol=1e-3, atol=1e-4)
+
+
+class _Recorder(TorchFunctionMode):
+    def __init__(self, start: Tensor) -> None:
+        super().__init__()
+        self.current, self.seen = start, [start]
+        self.layers: list[Layer] = []
+        self.plain, self.softmax = True, False
+        # Batch normalisation after an activation waits here, to be folded into the next layer.
+        self.pending: tuple[Tensor, Tensor] | None = None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        out = func(*args, **kwargs)
+        name = getattr(func.__self__ if getattr(func, "__name__", "") == "__get__" else func, "__name__", "")
+        touched = self._among([*args, *kwargs.values()]) if self.plain and name not in _QUESTIONS else []
+        if touched:
+            alone = len(touched) == 1 and bool(args) and args[0] is self.current and isinstance(out, Tensor)
+            self.plain = alone and self._follow(name.removesuffix("_"), func, args[1:], kwargs, out)
+            self.current = out
+            self.seen.append(out)
+        return out
+
+    def _among(self, values: Any) -> list[Tensor]:
+        if isinstance(values, list | tuple):
+            return [tensor for value in values for tensor in self._among(value)]
+        return [values] if any(values is tensor for tensor in self.seen) else []
+
+    def _follow(self, name: str, func: Any, args: Any, kwargs: dict[str, Any], out: Tensor) -> bool:
+        """Add one operation to the chain, or return False."""
+        if out.dtype != self.current.dtype or out.shape[:1] != self.current.shape[:1] or out.ndim > 2:
+            return False
+        if name in _RESHAPES or (name == "dropout" and kwargs.get("training") is False):
+            return True
+        if self.softmax or self.current.ndim + (name in _ELEMENTWISE) < 2:
+            return False
+        if name == "linear" and not kwargs and args[0].ndim == 2:
+            self._linear(*args)
+            return True
+        if name == "batch_norm" and kwargs.get("training") is False and len(args) == 2 and args[0] is not None:
+            self._normalise(args[0], args[1], kwargs["weight"], kwargs["bias"], kwargs["eps"])
+            return True
+        if not self.layers or self.layers[-1].activation or self.pending:
+            return False
+        if name == "softmax":
+            self.softmax = kwargs.get("dim", args[0] if args else None) in (1, -1) and out.shape[1] > 1
+            return self.softmax
+        if name in _ELEMENTWISE:
+            known = {"relu": torch.relu, "sigmoid": torch.sigmoid}
+            activation = known.get(name, lambda values: func(values, *args, **kwargs))
+            self.layers[-1] = replace(self.layers[-1], activation=activation)
+        return name in _ELEMENTWISE
+
+    def _linear(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        weight = weight.detach()
+        bias = weight.new_zeros(len(weight)) if bias is None else bias.detach()
+        if self.pending:
+            scale, shift = self.pending
+            weight, bias, self.pending = weight * scale, bias + weight @ shift, None
+        self.layers.append(Layer(weight.contiguous(), bias))
+
+    def _normalise(self, mean: Tensor, variance: Tensor, gain: Tensor | None, bias: Tensor | None, eps: float) -> None:
+        scale = (variance + eps).rsqrt() * (1 if gain is None else gain.detach())
+        shift = (0 if bias is None else bias.detach()) - mean * scale
+        if self.pending:
+            self.pending = self.pending[0] * scale, self.pending[1] * scale + shift
+        elif self.layers and not self.layers[-1].activation:
+            self.layers[-1] = Layer(self.layers[-1].weight * scale[:, None], self.layers[-1].bias * scale + shift)
+        else:
+            self.pending = scale, shift
