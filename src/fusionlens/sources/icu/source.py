@@ -1,0 +1,49 @@
+"""Recognise the kind of ICU source from its files."""
+
+from pathlib import Path
+
+from fusionlens.cohort import Index
+from fusionlens.errors import InputError
+from fusionlens.sources.icu import mimic, physionet, psv, saps
+from fusionlens.sources.icu.ready_table import read_ready_table
+from fusionlens.sources.icu.stays import IcuSettings
+from fusionlens.sources.marker import is_stand_in
+from fusionlens.sources.mimic_tables import find_tables
+from fusionlens.sources.tables import find_table
+from fusionlens.study import Study
+
+
+def files(source: Path, settings: IcuSettings) -> list[Path]:
+    if _is_mimic(source):
+        return mimic.files(source, settings)
+    return psv.containers(source) or [_ready_table(source)]
+
+
+def index(source: Path, study: Study, settings: IcuSettings, *, labelled: bool = True) -> Index:
+    found, is_mimic = files(source, settings), _is_mimic(source)
+    if labelled and not is_mimic and settings.label != "explicit":
+        raise InputError(f"`data.label: {settings.label}` is for MIMIC; {source} brings its own label.")
+    if not is_mimic and not psv.containers(found[0]):
+        return read_ready_table(found[0], study, labelled=labelled).index(study)
+    if unknown := [name for name in study.inputs if name not in (*saps.FEATURES, *physionet.FEATURES, "sex", "race")]:
+        raise InputError(f"No ICU source has an input {unknown[0]!r}. The shipped study `sepsis` lists them all.")
+    if is_mimic:
+        stays = mimic.read_mimic(source, settings, labelled=labelled)
+    else:
+        stays = physionet.read_physionet(found, settings, labelled=labelled)
+    return stays.index(study, simulated=is_stand_in(source))
+
+
+def _is_mimic(source: Path) -> bool:
+    """A ready table may well be called patients.csv, so that name is no sign."""
+    return any(find_tables(source, name) for name in ("icustays", "chartevents", "labevents"))
+
+
+def _ready_table(source: Path) -> Path:
+    try:
+        return find_table(source)
+    except InputError as error:
+        raise InputError(
+            f"{source} is not MIMIC-III or MIMIC-IV (no icustays.csv), PhysioNet 2019 (no .psv files or archive) "
+            f"or one table of stays. {error}"
+        ) from None
