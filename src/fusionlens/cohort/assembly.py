@@ -39,13 +39,11 @@ def assemble(index: Index, images: Images | None = None, splits: pd.Series | Non
     table = check_index(index).table.reset_index(drop=True)
     if images is not None:
         table = table.assign(**{name: images.positions[name].to_numpy() for name in images.pixels})
-        if any(images.problems):
-            earlier = table.get("problem", pd.Series("", table.index)).fillna("")
-            table["problem"] = (earlier + " " + pd.Series(images.problems)).str.strip()
     if splits is not None:
         table["split"] = table["patient"].map(splits)
     pixels = {} if images is None else images.pixels
-    return Cohort(table, index.inputs, index.classes, pixels, index.flow, index.notes, index.simulated, index.truth)
+    cohort = Cohort(table, index.inputs, index.classes, pixels, index.flow, index.notes, index.simulated, index.truth)
+    return cohort.with_problems(images.problems) if images is not None and any(images.problems) else cohort
 
 
 def require_every_class(cohort: Cohort, splits: tuple[str, ...] = SPLITS) -> None:

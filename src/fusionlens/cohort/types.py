@@ -1,5 +1,6 @@
 """A source's rows (`Index`), their decoded images (`Images`), and the two together with splits (`Cohort`)."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -84,3 +85,19 @@ class Cohort:
     def take(self, rows: np.ndarray) -> "Cohort":
         """The cohort of the rows at these positions. Images are shared, not copied."""
         return replace(self, table=self.table.iloc[rows].reset_index(drop=True))
+
+    def with_problems(self, problems: Iterable[str]) -> "Cohort":
+        """The cohort with each row's text, where it has one, added to its `problem`."""
+        earlier = self.table["problem"].fillna("") if "problem" in self.table else [""] * len(self)
+        joined = [f"{old} {new}".strip() for old, new in zip(earlier, problems, strict=True)]
+        return replace(self, table=self.table.assign(problem=joined))
+
+    def with_inputs(self, inputs: dict[str, Input]) -> "Cohort":
+        """The cohort as a model with these inputs sees it: those that the source lacks are absent in every row."""
+        table, pixels = self.table.copy(deep=False), dict(self.pixels)
+        for name, spec in inputs.items():
+            if name not in self.inputs and isinstance(spec, ImageInput):
+                table[name], pixels[name] = -1, np.empty((0, spec.channels, spec.size, spec.size), np.uint8)
+            elif name not in self.inputs:
+                table[spec.fields(name)] = np.nan
+        return replace(self, table=table, inputs=inputs, pixels=pixels)

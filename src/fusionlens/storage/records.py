@@ -1,7 +1,8 @@
-"""Store a dataclass as JSON, Parquet and NumPy files, and read it back by its type annotations.
+"""Store a dataclass as JSON, Parquet, NumPy and safetensors files, and read it back by its type annotations.
 
-Fields may be data frames, arrays, pydantic models, paths, JSON scalars, other such dataclasses, and tuples, lists,
-dictionaries or optionals of these. No class name is stored, so code can move without breaking what users stored.
+Fields may be data frames, arrays, `Weights`, pydantic models, paths, JSON scalars, other such dataclasses, and
+tuples, lists, dictionaries or unions of these. No class name is stored, so code can move without breaking what
+users stored.
 """
 
 import dataclasses
@@ -15,6 +16,7 @@ from typing import Any, TypeVar, Union
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel, TypeAdapter
+from safetensors import SafetensorError
 
 from fusionlens.errors import InputError
 
@@ -22,6 +24,10 @@ T = TypeVar("T")
 
 FORMAT = 1
 RECORD = "record.json"
+
+
+class Weights(dict[str, Any]):
+    """A PyTorch state dict, stored as one safetensors file."""
 
 
 def save(value: Any, folder: Path) -> None:
@@ -42,7 +48,7 @@ def load(kind: type[T], folder: Path) -> T:
         return _decode(record["value"], kind, folder)
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, EOFError) as error:
+    except (OSError, ValueError, KeyError, EOFError, SafetensorError) as error:
         raise InputError(f"{folder} is damaged ({type(error).__name__}). Restore it, or delete it.") from error
 
 
@@ -56,6 +62,14 @@ class _Writer:
             return file.name
         if isinstance(value, np.ndarray):
             return self._array(value, self._file(field, "npy"))
+        if isinstance(value, Weights):
+            from safetensors.torch import save_file
+
+            save_file(
+                {key: t.cpu().contiguous().clone() for key, t in value.items()},
+                file := self._file(field, "safetensors"),
+            )
+            return file.name
         if isinstance(value, BaseModel):
             return value.model_dump(mode="json")
         if dataclasses.is_dataclass(value):
@@ -90,8 +104,14 @@ def _decode(body: Any, kind: Any, folder: Path) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if body is None or kind is Any:
         return body
-    if origin in (Union, types.UnionType) and len(options := [a for a in arguments if a is not type(None)]) == 1:
-        return _decode(body, options[0], folder)
+    if origin in (Union, types.UnionType):
+        options = [option for option in arguments if option is not type(None) and _could_be(body, option)]
+        if len(options) == 1:
+            return _decode(body, options[0], folder)
+    if kind is Weights:
+        from safetensors.torch import load_file
+
+        return Weights(load_file(folder / body))
     if kind is pd.DataFrame:
         return _frame(folder / body)
     if np.ndarray in (kind, origin):
@@ -106,6 +126,13 @@ def _decode(body: Any, kind: Any, folder: Path) -> Any:
         kinds = arguments if origin is tuple and ... not in arguments else arguments[:1] * len(body)
         return origin(_decode(item, of, folder) for item, of in zip(body, kinds, strict=True))
     return kind(body) if kind in (str, int, float, bool) else TypeAdapter(kind).validate_python(body)
+
+
+def _could_be(body: Any, kind: Any) -> bool:
+    """The dataclasses of a union are told apart by their fields."""
+    if not dataclasses.is_dataclass(kind):
+        return True
+    return isinstance(body, dict) and set(body) <= {field.name for field in dataclasses.fields(kind)}
 
 
 def _frame(file: Path) -> pd.DataFrame:

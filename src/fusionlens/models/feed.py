@@ -1,0 +1,68 @@
+"""A cohort as batches for the fusion network."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fusionlens.cohort import Cohort
+from fusionlens.models.frozen import FrozenFeatures
+from fusionlens.models.preprocessing import Tabular
+
+
+class Batch(NamedTuple):
+    tabular: Tensor  # (rows, tabular columns)
+    images: list[Tensor]  # for each image input, the pixels or frozen features of the rows that have it
+    holders: list[Tensor]  # for each image input, which rows those are
+    labels: Tensor
+
+    def to(self, device: torch.device) -> "Batch":
+        images, holders = ([tensor.to(device) for tensor in tensors] for tensors in (self.images, self.holders))
+        return Batch(self.tabular.to(device), images, holders, self.labels.to(device))
+
+
+@dataclass
+class Feed:
+    """Images stay on disk, and only a batch of them is in memory."""
+
+    tabular: np.ndarray
+    stores: list[np.ndarray]
+    positions: list[np.ndarray]
+    labels: np.ndarray
+
+    @classmethod
+    def of(cls, cohort: Cohort, tabular: Tabular, frozen: FrozenFeatures) -> "Feed":
+        images = [name for name in cohort.inputs if name not in tabular.blocks]
+        return cls(
+            np.hstack([np.empty((len(cohort), 0), np.float32), *tabular.blocks.values()]),
+            [frozen.values.get(name, cohort.pixels[name]) for name in images],
+            [cohort.table[name].to_numpy(np.int64) for name in images],
+            cohort.table["label"].to_numpy(np.int64) if "label" in cohort.table else np.zeros(len(cohort), np.int64),
+        )
+
+    def batch(self, rows: np.ndarray) -> Batch:
+        holders = [np.flatnonzero(positions[rows] >= 0) for positions in self.positions]
+        images = [store[at[rows[held]]] for store, at, held in zip(self.stores, self.positions, holders, strict=True)]
+        return Batch(
+            torch.from_numpy(self.tabular[rows]),
+            [torch.from_numpy(array) for array in images],
+            [torch.from_numpy(array) for array in holders],
+            torch.from_numpy(self.labels[rows]),
+        )
+
+    def batches(self, rows: np.ndarray, size: int) -> Iterator[Batch]:
+        return (self.batch(rows[start : start + size]) for start in range(0, len(rows), size))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Send other training processes the image cache's path, not its contents."""
+        return vars(self) | {"stores": [getattr(store, "filename", None) or store for store in self.stores]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        stores = [
+            np.load(store, mmap_mode="r") if isinstance(store, str | Path) else store for store in state["stores"]
+        ]
+        vars(self).update(state, stores=stores)

@@ -1,0 +1,66 @@
+"""Train the fusion network that a study describes."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+import torch
+
+from fusionlens.cohort import Cohort
+from fusionlens.cohort.assembly import require_every_class
+from fusionlens.models.devices import device_for, seeded
+from fusionlens.models.feed import Feed
+from fusionlens.models.fitted import FittedModel
+from fusionlens.models.frozen import FrozenFeatures, encode_frozen
+from fusionlens.models.network import FusionNetwork
+from fusionlens.models.preprocessing import Preprocessing
+from fusionlens.storage.records import Weights
+from fusionlens.study import Study
+
+
+def train(
+    cohort: Cohort, study: Study, *, frozen: FrozenFeatures | None = None, checkpoints: Path | None = None
+) -> FittedModel:
+    """Fit on the `train` rows, stop on the `validation` rows, and keep the best epoch's weights.
+
+    Args:
+        frozen: the frozen backbones' features, if they are at hand.
+        checkpoints: a folder for this training alone. If it is interrupted, the same call resumes from there.
+    """
+    from fusionlens.models.lightning import fit
+
+    require_every_class(cohort, ("train", "validation"))
+    device = device_for(study.training.accelerator)
+    frozen = frozen or encode_frozen(cohort.pixels, cohort.inputs, accelerator=device.type)
+    model = untrained(cohort, study, frozen)
+    feed = Feed.of(cohort, model.preprocessing.transform(cohort.table, cohort.inputs), frozen)
+    rows = cohort.rows_of("train")
+    with seeded(study.seed), TemporaryDirectory() as scratch:
+        network = model.build(pretrained=True)
+        _start_at_prevalence(network, feed.labels[rows])
+        history = fit(network, feed, rows, cohort.rows_of("validation"), study, checkpoints or Path(scratch))
+        network.to(device).eval().centre(batch.to(device) for batch in feed.batches(rows, model.rows_at_once))
+    return model.trained(network, history)
+
+
+def untrained(cohort: Cohort, study: Study, frozen: FrozenFeatures) -> FittedModel:
+    """The model's shape and preprocessing, without weights."""
+    return FittedModel(
+        cohort.inputs,
+        cohort.classes,
+        study.network,
+        Preprocessing.fit(cohort.table.iloc[cohort.rows_of("train")], cohort.inputs),
+        {name: values.shape[1] for name, values in frozen.values.items()},
+        frozen.weights,
+        Weights(),
+        pd.DataFrame(),
+        study.training.accelerator,
+    )
+
+
+@torch.no_grad()
+def _start_at_prevalence(network: FusionNetwork, labels: np.ndarray) -> None:
+    """Otherwise a rare class spends the first epochs, and the early-stopping patience, on the bias alone."""
+    shares = torch.from_numpy(np.log(np.bincount(labels) / len(labels)))
+    network.head[-1].get_parameter("bias").copy_(shares if len(shares) > 2 else shares.diff())
