@@ -11,7 +11,8 @@ from fusionlens.study.schema import Data
 def table_study(study: Study, classes: tuple[str, str]) -> Study:
     """`study`, read from a table with a column for each input. Its `label` is 0 or 1, or the name of a class."""
     label = {"negative": ["0", classes[0]], "positive": ["1", classes[1]], "names": classes}
-    return study.model_copy(update={"data": Data.model_validate({"kind": "table", "label": label})})
+    reading = study.data.model_dump(include={"table", "sheet", "decimal"})
+    return study.model_copy(update={"data": Data.model_validate({"kind": "table", "label": label, **reading})})
 
 
 def read_rows(study: Study, classes: tuple[str, str], work: Path, *, labelled: bool) -> Index:

@@ -23,7 +23,7 @@ _RECOVERY = 0.06  # artery diameters of run-out for each unit of throat Reynolds
 
 
 @dataclass(frozen=True)
-class Flow:
+class SolvedCase:
     """A solved case in physical units. The plug starts at z = 0, and velocities are NaN inside it."""
 
     case: Case
@@ -36,7 +36,7 @@ class Flow:
     mass_error: float  # the largest relative error of the flux through any cross-section
 
 
-def simulate(case: Case, physiology: Physiology, resolution: float = 1, cache: Path | None = None) -> Flow:
+def simulate(case: Case, physiology: Physiology, resolution: float = 1, cache: Path | None = None) -> SolvedCase:
     artery, reynolds = _scaled(case, physiology)
     file = None if cache is None else cache / _file_name(artery, reynolds, resolution)
     solution = None if file is None else _stored(file)
@@ -51,7 +51,7 @@ def simulate(case: Case, physiology: Physiology, resolution: float = 1, cache: P
     return _in_units(solution, case, physiology)
 
 
-def simulate_all(cases: Sequence[Case], physiology: Physiology, resolution: float, cache: Path) -> list[Flow]:
+def simulate_all(cases: Sequence[Case], physiology: Physiology, resolution: float, cache: Path) -> list[SolvedCase]:
     """Solve in parallel those that `cache` lacks."""
     names = {case: _file_name(*_scaled(case, physiology), resolution) for case in cases}
     # The hardest first: they fail soonest, and no worker is left alone with one at the end.
@@ -96,7 +96,7 @@ def _stored(file: Path) -> Solution | None:
         return None
 
 
-def _in_units(solution: Solution, case: Case, physiology: Physiology) -> Flow:
+def _in_units(solution: Solution, case: Case, physiology: Physiology) -> SolvedCase:
     speed, diameter = case.flow_m_s, case.artery_diameter_mm
     z_mm = solution.z * diameter
     fall = (solution.mean_pressure[0] - solution.mean_pressure) * physiology.density_kg_m3 * speed**2
@@ -110,4 +110,4 @@ def _in_units(solution: Solution, case: Case, physiology: Physiology) -> Flow:
             "Lower the flow or widen the stenosis."
         )
     pressure, mass_error = physiology.aortic_pressure_pa - fall, float(np.abs(solution.flux - 1).max())
-    return Flow(case, z_mm, solution.r * diameter, solution.axial * speed, pressure, loss, ffr, mass_error)
+    return SolvedCase(case, z_mm, solution.r * diameter, solution.axial * speed, pressure, loss, ffr, mass_error)

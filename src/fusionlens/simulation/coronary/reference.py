@@ -10,8 +10,9 @@ from pathlib import Path
 import pandas as pd
 
 from fusionlens.cohort import FlowStep
-from fusionlens.simulation.coronary.cfd import Flow
+from fusionlens.simulation.coronary.cfd import SolvedCase
 from fusionlens.simulation.coronary.settings import Settings
+from fusionlens.sources.flow import Flow
 from fusionlens.sources.tables import Table, read_table
 from fusionlens.study import Study
 
@@ -25,7 +26,7 @@ MEASURES = {
 _HIGHEST_FFR = 1.1  # a pressure wire that drifts can read a little over 1
 
 
-def solved_references(flows: Sequence[Flow]) -> pd.DataFrame:
+def solved_references(flows: Sequence[SolvedCase]) -> pd.DataFrame:
     table = pd.DataFrame([astuple(flow.case) for flow in flows], columns=list(MEASURES))
     # Named by what they are, so that a case keeps its split when others are added.
     names = ["U{:g}-D{:g}-of-{:g}-L{:g}".format(*astuple(flow.case)) for flow in flows]
@@ -52,11 +53,9 @@ def read_references(file: Path, study: Study, settings: Settings) -> tuple[pd.Da
     table.reject(lesions["stenosis_diameter"] > lesions["artery_diameter"], "a stenosis wider than its artery")
     impossible = (lesions["ffr"] <= 0) | (lesions["ffr"] > _HIGHEST_FFR)
     table.reject(impossible, f"a value in {settings.ffr!r} that is not a fraction between 0 and 1")
-    complete = lesions.assign(patient=_patients(table, settings.patient)).dropna().reset_index(drop=True)
-    return complete, (
-        FlowStep("Lesions in the table", 0, len(lesions)),
-        FlowStep("A measurement or the FFR is empty", len(lesions) - len(complete), len(complete)),
-    )
+    kept = Flow("Lesions in the table", lesions.assign(patient=_patients(table, settings.patient)))
+    kept.keep(lesions.notna().all(axis=1), "A measurement or the FFR is empty")
+    return kept.rows.reset_index(drop=True), tuple(kept.steps)
 
 
 def _patients(table: Table, column: str) -> pd.Series:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fusionlens.cohort import FlowStep, Index
 from fusionlens.errors import InputError
-from fusionlens.simulation.coronary.cfd import Flow, simulate_all
+from fusionlens.simulation.coronary.cfd import SolvedCase, simulate_all
 from fusionlens.simulation.coronary.physiology import HIGH_RISK_FFR
 from fusionlens.simulation.coronary.population import CLASSES, draw_population, percent_stenosis
 from fusionlens.simulation.coronary.reference import MEASURES, read_references, solved_references
@@ -25,7 +25,7 @@ INPUTS = (*MEASURES, "percent_stenosis")
 class References:
     table: pd.DataFrame
     steps: tuple[FlowStep, ...]
-    flows: tuple[Flow, ...] = ()  # one for each row, unless the results are the user's
+    flows: tuple[SolvedCase, ...] = ()  # one for each row, unless the results are the user's
 
 
 def references(study: Study, work: Path) -> References:

@@ -1,0 +1,100 @@
+"""The trial's results beside those of Azmat's dissertation (2023, chapter 3)."""
+
+import pandas as pd
+
+from fusionlens.attribution import ImportanceAssessment
+from fusionlens.missing import MissingAssessment
+from fusionlens.report import Block, Chapter, Picture, Table, Text
+from fusionlens.report.importance import METHOD_NAMES
+from fusionlens.report.wording import estimate
+from fusionlens.workflows.coronary.figures import published_figure
+from fusionlens.workflows.coronary.trial import Trial
+
+AUROC = 0.98
+ORDER = ("patient flow", "normal flow", "geometry")
+IMPORTANCE = {
+    "flow": 0.451,
+    "percent_stenosis": 0.291,
+    "stenosis_length": 0.159,
+    "stenosis_diameter": 0.065,
+    "artery_diameter": 0.034,
+}
+# Cosine similarity and RMSE, from table 3.6.
+AGREEMENT = {
+    ("gradient", "permutation"): (0.99, 0.03),
+    ("gradient", "lime"): (0.97, 0.07),
+    ("gradient", "shap"): (1.00, 0.02),
+    ("gradient", "average"): (1.00, 0.02),
+    ("permutation", "lime"): (0.98, 0.06),
+    ("permutation", "shap"): (1.00, 0.02),
+    ("permutation", "average"): (1.00, 0.02),
+    ("lime", "shap"): (0.98, 0.05),
+    ("lime", "average"): (0.99, 0.04),
+    ("shap", "average"): (1.00, 0.01),
+}
+
+
+def published_chapter(trial: Trial, importance: ImportanceAssessment, missing: MissingAssessment) -> Chapter:
+    frames = {"share": importance.shares, "low": importance.low, "high": importance.high}
+    ours = pd.DataFrame({name: frame["average"] for name, frame in frames.items()}).sort_values("share")[::-1]
+    published = pd.Series(IMPORTANCE)
+    constant = (
+        " Every simulated artery has the same diameter, so its measurement is pure noise. At best it "
+        "helps the network to undo that noise in percent stenosis."
+    )
+    blocks: list[Block] = [
+        Text(
+            "This trial repeats chapter 3 of Azmat's 2023 dissertation, which does not give its stenoses or the noise "
+            "that its network saw. Both decide the results, so they need not match. Here all copies of a reference "
+            "patient stay in one split, so the network is judged only on stenoses and flows in new combinations."
+        ),
+        Table(_headlines(trial, missing, ours), f"At {100 * trial.settings.noise:g}% measurement noise."),
+        Picture.of(
+            published_figure(ours, published),
+            "Bars are the published method run on our network, with 95% intervals. Diamonds are the dissertation's "
+            "shares." + constant * (trial.solved is not None and "artery_diameter" in ours.index),
+        ),
+        Table(
+            pd.DataFrame(
+                {
+                    "Input": ours.index,
+                    "Here": [estimate(share, low, high, 3) for share, low, high in ours.to_numpy()],
+                    "Published": published[ours.index].to_numpy(),
+                }
+            ),
+            "Share of importance: the average of permutation, gradient, LIME and SHAP.",
+        ),
+        Table(_agreement(importance), "Agreement between methods: full agreement is a cosine of 1 and an RMSE of 0."),
+    ]
+    summary = {"importance_here": ours["share"].to_dict(), "importance": IMPORTANCE, "auroc": AUROC}
+    return Chapter("Beside the published trial", blocks, summary={"published": summary})
+
+
+def _headlines(trial: Trial, missing: MissingAssessment, shares: pd.DataFrame) -> pd.DataFrame:
+    estimators = trial.performance[trial.performance["noise"] == trial.settings.noise]
+    order = estimators.sort_values("auroc", ascending=False)["estimator"]
+    test = missing.test.table
+    areas = {
+        lacking: estimate(*values)
+        for lacking, values in zip(test["missing"], test[["auroc", "auroc_low", "auroc_high"]].to_numpy(), strict=True)
+    }
+    lines = [
+        ("Estimates of FFR, best first", ", ".join(order), ", ".join(ORDER)),
+        ("AUROC of the network on test patients", areas[()], f"{AUROC}"),
+        ("The same without the flow", areas.get(("flow",)), None),
+        ("Most important input", shares.index[0], next(iter(IMPORTANCE))),
+    ]
+    return pd.DataFrame(lines, columns=["Result", "Here", "Published"])
+
+
+def _agreement(importance: ImportanceAssessment) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "Methods": " and ".join(METHOD_NAMES[method] for method in pair),
+            "Cosine here": f"{importance.cosine.at[pair]:.2f}",
+            "Cosine published": f"{cosine:.2f}",
+            "RMSE here": f"{importance.rmse.at[pair]:.2f}",
+            "RMSE published": f"{rmse:.2f}",
+        }
+        for pair, (cosine, rmse) in AGREEMENT.items()
+    )
