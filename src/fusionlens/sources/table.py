@@ -1,6 +1,6 @@
 """The `table` source: any table with a row a case, and image files that its cells point to."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +10,7 @@ import pandas as pd
 from fusionlens.cohort import FlowStep, Index
 from fusionlens.errors import InputError
 from fusionlens.sources.labels import Label
+from fusionlens.sources.marker import is_stand_in
 from fusionlens.sources.paths import fill_template, template_columns
 from fusionlens.sources.tables import Table, find_table, fold, read_table
 from fusionlens.study import ImageInput, Input, NumberInput, Section, Study
@@ -46,7 +47,7 @@ def index(study: Study, work: Path, *, labelled: bool = True) -> Index:
     found = read_cases(study, _settings(study), study.inputs, labelled=labelled)
     for name, spec in study.inputs.items():
         if labelled and isinstance(spec, ImageInput):
-            _refuse_shared_images(found.table, name)
+            refuse_shared_images(found.table, name)
     return found
 
 
@@ -62,41 +63,33 @@ def read_cases(
     inputs: Mapping[str, Input],
     *,
     labelled: bool,
-    carried: Iterable[str] = (),
+    may_lack: Collection[str] = (),
 ) -> Index:
-    """The table's ids, labels, splits, subgroups and `inputs`, and as text any `carried` columns that it has."""
-    file, carried = locate(study, settings), list(carried)
+    """The table's ids, labels, splits, subgroups and `inputs`. Those in `may_lack` need no column."""
+    file = locate(study, settings)
     columns = {name: _columns(name, spec) for name, spec in inputs.items()}
-    groups = [name for name in study.subgroups if name not in study.inputs]
-    named = [settings.patient, *(column for some in columns.values() for column in some), *groups]
-    required = [settings.id] if settings.id else []
-    if labelled:
-        required += [*named, settings.label.column, *([settings.split] if settings.split else [])]
-    aliases = {
-        column: field
-        for name, spec in inputs.items()
-        if not isinstance(spec, ImageInput)
-        for column, field in zip(columns[name], spec.fields(name), strict=True)
-    }
+    groups = [name for name in study.subgroups if name not in study.inputs and name not in inputs]
+    needed = [column for name, some in columns.items() if name not in may_lack for column in some]
+    read = [*(column for some in columns.values() for column in some), *groups]
+    required = [settings.id, settings.patient, *needed, *groups, settings.label.column, settings.split]
+    aliases = {settings.patient: "patient", settings.id or "id": "id"}
+    for name, spec in inputs.items():
+        if not (isinstance(spec, ImageInput) and spec.path):
+            aliases |= dict(zip(columns[name], spec.fields(name), strict=True))
     table = read_table(
         file,
-        required,
-        optional=[*named, settings.id or "id", *carried],
-        aliases={settings.patient: "patient", settings.id or "id": "id", **aliases} if not labelled else None,
+        filter(None, required if labelled else []),
+        optional=[*read, settings.id or "id", settings.patient],
+        aliases=None if labelled else aliases,
         sheet=settings.sheet,
         decimal=settings.decimal,
         strict=labelled,
     )
-    lacking = {name: [column for column in some if column not in table] for name, some in columns.items()}
-    if inputs and all(lacking[name] == some for name, some in columns.items()):
-        wanted = ", ".join(repr(column) for some in columns.values() for column in some)
-        raise InputError(f"{file} has a column for none of the inputs. The study reads {wanted}.")
-    notes = [
-        f"The table has no column {column!r}, which input {name!r} reads."
-        for name in inputs
-        for column in lacking[name]
-    ]
-    for column in set(named) - set(table.cells) - {settings.patient}:
+    lacking = [column for column in dict.fromkeys(needed) if column not in table]
+    if set(lacking) == set(needed):
+        raise InputError(f"{file} has a column for none of the inputs: {', '.join(map(repr, lacking))}.")
+    notes = tuple(f"The table has no column {column!r}, so every patient lacks it." for column in lacking)
+    for column in set(read) - set(table.cells):
         table.cells[column] = pd.Series(np.nan, table.cells.index, dtype="str")
 
     rows = _identities(table, settings)
@@ -104,7 +97,6 @@ def read_cases(
     for name, spec in inputs.items():
         rows |= _values(name, spec, table, folder)
     rows |= {name: table.categories(name) for name in groups}
-    rows |= {name: table.ids(name) for name in carried if name in table}
     flow = [FlowStep("Rows in the table", 0, len(table.cells))]
     if not labelled:
         frame = pd.DataFrame({**rows, "problem": table.problems})
@@ -116,7 +108,9 @@ def read_cases(
             pd.DataFrame({**rows, "label": settings.label.read(table)}).dropna(subset="label").astype({"label": int})
         )
         flow.append(FlowStep("No label, or an excluded one", len(table.cells) - len(frame), len(frame)))
-    return Index(frame.reset_index(drop=True), dict(inputs), settings.label.class_names, tuple(flow), tuple(notes))
+    return Index(
+        frame.reset_index(drop=True), dict(inputs), settings.label.class_names, tuple(flow), notes, is_stand_in(file)
+    )
 
 
 def _settings(study: Study) -> TableSettings:
@@ -133,12 +127,12 @@ def _columns(name: str, spec: Input) -> list[str]:
 
 def _identities(table: Table, settings: TableSettings) -> dict[str, pd.Series]:
     column = settings.id or "id"
-    numbered = pd.Series(np.arange(len(table.cells)) + 1, table.cells.index).astype("str")
+    numbered = "row " + pd.Series(np.arange(len(table.cells)) + 1, table.cells.index).astype("str")
     ids = table.ids(column) if column in table else numbered
     table.reject(ids.isna(), f"no id in {column!r}")
-    ids = ids.fillna("row " + numbered)
+    ids = ids.fillna(numbered)
     table.reject(twice := ids.duplicated(keep=False), f"a duplicate id in {column!r}")
-    ids = ids.mask(twice, ids + " (row " + numbered + ")")
+    ids = ids.mask(twice, ids + " (" + numbered + ")")
     if settings.patient not in table:
         return {"id": ids, "patient": ids}
     patients = table.ids(settings.patient)
@@ -157,7 +151,7 @@ def _values(name: str, spec: Input, table: Table, folder: Path) -> dict[str, pd.
     return {field: parse(column) for field, column in zip(spec.fields(name), columns, strict=True)}
 
 
-def _refuse_shared_images(rows: pd.DataFrame, name: str) -> None:
+def refuse_shared_images(rows: pd.DataFrame, name: str) -> None:
     shared = rows.loc[rows.groupby(name)["patient"].transform("nunique") > 1, ["id", "patient", name]]
     if len(shared):
         raise InputError(

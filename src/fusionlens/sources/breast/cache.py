@@ -1,0 +1,87 @@
+"""Keep each exam's MIPs as it is finished, so that an interrupted run resumes and a grown cohort redoes nothing."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from fusionlens.progress import progress
+from fusionlens.sources.breast.exam import breast_mips, exam_files
+from fusionlens.sources.breast.projection import model_input
+from fusionlens.sources.breast.slices import read_slices
+from fusionlens.sources.breast.subtraction import UnusableExamError
+from fusionlens.sources.images import IMAGE_SUFFIXES, UnreadableImageError, decode
+from fusionlens.storage.atomic import whole, write_text
+
+READY_MADE = "ready-made"  # in place of a side
+
+
+class Stored(NamedTuple):
+    path: str
+    max_intensity: float
+
+
+Outcome = dict[str, Stored] | str  # by side, or why the exam is set aside
+
+
+def stored_mips(exams: Sequence[str], folder: Path, options: dict[str, Any]) -> dict[str, Outcome]:
+    """The MIPs of each exam, as .npy files below `folder`. `options` are those of `breast_mips`."""
+    places = {exam: folder.absolute() / _fingerprint(Path(exam), options) for exam in exams}
+    outcomes = {exam: _load(place) for exam, place in places.items() if _finished(place)}
+    waiting = [exam for exam in exams if exam not in outcomes]
+    # Starting the workers takes about as long as reading a thousand files.
+    jobs = -1 if sum(len(exam_files(Path(exam))) for exam in waiting[:1000]) >= 1000 or len(waiting) > 50 else 1
+    made = Parallel(jobs, return_as="generator")(delayed(_make)(Path(e), places[e], options) for e in waiting)
+    return outcomes | dict(zip(waiting, progress(made, "Making MIPs", len(waiting)), strict=True))
+
+
+def _make(exam: Path, place: Path, options: dict[str, Any]) -> Outcome:
+    try:
+        if _is_picture(exam):
+            values = decode(exam, grey=True).values.astype(np.float32)
+            projection = values if values.ndim == 2 else values.mean(axis=2)
+            mips = {READY_MADE: (model_input(projection, options["size"]), float(projection.max()))}
+        else:
+            mips = {mip.side: (mip.image, mip.max_intensity) for mip in breast_mips(exam, **options)}
+    except (UnusableExamError, UnreadableImageError) as error:
+        return str(error)
+    for side, (image, _) in mips.items():
+        with whole(place / f"{side}.npy") as partial:
+            np.save(partial, image)
+    write_text(place / "maxima.json", json.dumps({side: maximum for side, (_, maximum) in mips.items()}))
+    return _load(place)
+
+
+def _is_picture(exam: Path) -> bool:
+    if not exam.is_file() or exam.suffix.lower() not in IMAGE_SUFFIXES:
+        return False
+    return exam.suffix.lower() not in (".dcm", ".dicom") or len(read_slices([exam])) < 2
+
+
+def _finished(place: Path) -> bool:
+    return (place / "maxima.json").is_file() and all(Path(mip.path).is_file() for mip in _load(place).values())
+
+
+def _load(place: Path) -> dict[str, Stored]:
+    maxima = json.loads((place / "maxima.json").read_bytes())
+    return {side: Stored(str(place / f"{side}.npy"), maximum) for side, maximum in maxima.items()}
+
+
+def _fingerprint(exam: Path, options: dict[str, Any]) -> str:
+    listing = [
+        (str(file), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in exam_files(exam) if file.exists()
+    ]
+    return hashlib.sha256(json.dumps([str(exam), listing, options, _code()]).encode()).hexdigest()[:24]
+
+
+@cache
+def _code() -> str:
+    """MIPs made by other code are not reused."""
+    here = Path(__file__).parent
+    files = [*sorted(here.glob("*.py")), here.parent / "images.py"]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -1,0 +1,41 @@
+"""What the name of a series or a file says of its place in a dynamic acquisition."""
+
+import re
+
+PRE, SOME_POST = 0, -1
+
+_DYNAMIC = re.compile(r"dyn|vibrant|multiphase|\bdce\b|twist|thrive|disco|\bpass\b")
+_OTHER = re.compile(
+    r"\b(t 2|t 2 w|stir|tirm|dwi|dti|adc|diff\w*|loc|locali[sz]er|locator|scout|survey|sub|subtract\w*|mip|seg\w*|mask)\b"
+)
+_FAT_SUPPRESSED = re.compile(r"(?<!non )(?<!no )\b(fs|fat ?sat\w*|spair|spir)\b")
+_NUMBERED = re.compile(r"\b(?:ph|post|post contrast|pass) (\d)\b(?! d\b)|\b(\d) (?:st|nd|rd|th)\b")
+
+
+def _words(name: str) -> str:
+    """Lower case, with digits apart from letters: "Ph1/ax_dyn" becomes "ph 1 ax dyn"."""
+    return " ".join(re.findall(r"[a-z]+|\d+", name.lower()))
+
+
+def named_phase(name: str) -> int | None:
+    """`PRE`, the number of a post-contrast phase, `SOME_POST`, or None if the name does not say."""
+    words = _words(name)
+    pre, post = bool(re.search(r"\bpre(contrast|gad)?\b", words)), bool(re.search(r"\bpost(contrast|gad)?\b", words))
+    if pre:
+        return None if post else PRE
+    if number := _NUMBERED.search(words):
+        return int(number[1] or number[2])
+    return SOME_POST if post else None
+
+
+def is_dynamic(name: str) -> bool:
+    return named_phase(name) is not None or bool(_DYNAMIC.search(_words(name)))
+
+
+def is_other_kind(name: str) -> bool:
+    """A T2, diffusion or planning series, or one that was computed from others."""
+    return bool(_OTHER.search(_words(name)))
+
+
+def is_fat_suppressed(name: str) -> bool:
+    return bool(_FAT_SUPPRESSED.search(_words(name)))

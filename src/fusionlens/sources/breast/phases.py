@@ -1,0 +1,146 @@
+"""Find the dynamic acquisition among a DICOM exam's series, and subtract two of its phases."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fusionlens.sources.breast import names
+from fusionlens.sources.breast.slices import Slice, read_slices, seconds, slice_values
+from fusionlens.sources.breast.stacks import Stack, find_stacks, since_first, strict_order
+from fusionlens.sources.breast.subtraction import Subtraction, UnusableExamError, check_size
+
+_FEWEST_SLICES = 3
+_ALIGNED = 0.5  # mm between the same slice of two phases
+
+
+def dicom_subtractions(files: Sequence[Path], post: int, series: str | None) -> list[Subtraction]:
+    """One for each dynamic acquisition: sagittal exams may have one for each breast."""
+    slices = read_slices(files)
+    if not slices:
+        raise UnusableExamError("the exam has no MR images")
+    stacks = [stack for stack in find_stacks(slices) if not series or re.search(series, stack.name, re.IGNORECASE)]
+    found = [family for family in map(_without_bystanders, _families(stacks)) if _is_repeated_volume(family)]
+    found = [family for family in found if any(names.is_dynamic(stack.name) for stack in family)] or found
+    if not found:
+        raise UnusableExamError("no dynamic series with a pre- and a post-contrast phase was found")
+    if len({family[0].first.text("StudyInstanceUID") for family in found}) > 1:
+        raise UnusableExamError("the folder holds more than one exam")
+    return [_subtract(*_pre_and_post(family, post)) for family in found]
+
+
+def _families(stacks: list[Stack]) -> list[list[Stack]]:
+    families: list[list[Stack]] = []
+    for stack in stacks:
+        family = next((family for family in families if any(_alike(stack, other) for other in family)), None)
+        if family is None:
+            families.append([stack])
+        else:
+            family.append(stack)
+    return families
+
+
+def _alike(a: Stack, b: Stack) -> bool:
+    """The same part of the patient, imaged in the same way.
+
+    Positions need only overlap: a phase that lacks slices must stay in its family, or the next would take its place.
+    """
+    one, other = a.first, b.first
+    if any(one.text(keyword) != other.text(keyword) for keyword in ("StudyInstanceUID", "Rows", "Columns")):
+        return False
+    for keyword, tolerance in (("ImageOrientationPatient", 0.01), ("PixelSpacing", 0.001)):
+        if not np.allclose(one.numbers(keyword), other.numbers(keyword), atol=tolerance):
+            return False
+    for keyword in ("RepetitionTime", "EchoTime", "FlipAngle"):
+        if (x := one.number(keyword)) and (y := other.number(keyword)) and not math.isclose(x, y, rel_tol=0.05):
+            return False
+    return _fat_suppressed(one) == _fat_suppressed(other) and bool(
+        a.depths.min() <= b.depths.max() and b.depths.min() <= a.depths.max()
+    )
+
+
+def _fat_suppressed(one: Slice) -> bool:
+    return "FS" in one.text("ScanOptions").split("\\")
+
+
+def _without_bystanders(family: list[Stack]) -> list[Stack]:
+    """Beside series that are named as dynamic, one such as "ax t1" is no phase, though its geometry is the same."""
+    named = [stack for stack in family if names.is_dynamic(stack.name) or stack.repeats > 1]
+    others = [stack for stack in family if stack not in named]
+    phases = {names.named_phase(stack.name) for stack in named}
+    if not named or not others or names.PRE in phases or (None in phases and len(phases) > 1):
+        return named or family
+    doubles = [stack for stack in others if names.is_fat_suppressed(stack.name) or _fat_suppressed(stack.first)]
+    if None not in phases:  # all are named as post-contrast
+        return named + doubles
+    if doubles:
+        raise UnusableExamError("the phases are ambiguous: another series may be the pre-contrast one; set `series`")
+    return named
+
+
+def _is_repeated_volume(family: list[Stack]) -> bool:
+    deep = max(len(stack.by_position) for stack in family) >= _FEWEST_SLICES
+    return deep and sum(stack.repeats for stack in family) > 1
+
+
+def _pre_and_post(family: list[Stack], post: int) -> tuple[list[Slice], list[Slice]]:
+    phases = [(stack, phase) for stack in _in_order(family) for phase in stack.phases()]
+    said = [names.named_phase(stack.name) for stack, _ in phases]
+    if said[0] not in (names.PRE, None):
+        raise UnusableExamError("the pre-contrast phase is missing, or does not match the others")
+    if said[-1] != names.PRE or len(family) > 1:  # of repeated pre-contrast phases, the last is the one to subtract
+        start = max((at for at, phase in enumerate(said) if phase == names.PRE), default=0)
+        phases, said = phases[start:], said[start:]
+    if post >= len(phases) or (phases[post][0].repeats == 1 and said[post] not in (post, names.SOME_POST, None)):
+        raise UnusableExamError(f"post-contrast phase {post} is missing, or does not match the others")
+    numbered = [phase[0].number("TemporalPositionIdentifier") for _, phase in phases[: post + 1]]
+    if len(family) == 1 and len(set(numbered)) > 1 and numbered not in ([*range(post + 1)], [*range(1, post + 2)]):
+        raise UnusableExamError("an early phase of the dynamic series is missing")
+    return phases[0][1], phases[post][1]
+
+
+def _in_order(family: list[Stack]) -> list[Stack]:
+    """By time, by name, or both. Series numbers are no evidence: scanners also give them to later reconstructions."""
+    if len(family) == 1:
+        return family
+    acquired = [since_first([family[0].first.acquired, *(one.acquired for one in s.slices)])[1:] for s in family]
+    clocks = (
+        [min((time for time in times if time is not None), default=None) for times in acquired],
+        since_first([seconds(stack.first.text("SeriesTime")) for stack in family]),
+        [stack.first.number("TemporalPositionIdentifier") for stack in family],
+    )
+    by_time = next(filter(None, map(strict_order, clocks)), None)
+    said = [names.named_phase(stack.name) for stack in family]
+    # Beside "Ph1/dyn" and "Ph2/dyn", a plain "dyn" comes first; beside "pre", it comes after.
+    ranks = {None: 0.5 if names.PRE in said else 0, names.SOME_POST: 0.5}
+    ranked = [ranks.get(phase, phase) for phase in said]
+    if by_time is None:
+        if by_name := strict_order(ranked):
+            return [family[at] for at in by_name]
+        raise UnusableExamError("the phases are ambiguous: neither times nor names tell the order of the series")
+    in_time = [said[at] for at in by_time if said[at] is not None]
+    numbered, after = [phase for phase in in_time if phase != names.SOME_POST], [bool(phase) for phase in in_time]
+    if numbered != sorted(numbered) or after != sorted(after):
+        raise UnusableExamError("the phases are ambiguous: the names of the series contradict their times")
+    return [family[at] for at in by_time]
+
+
+def _subtract(pre: list[Slice], post: list[Slice]) -> Subtraction:
+    corners, later = (np.array([one.numbers("ImagePositionPatient") for one in phase]) for phase in (pre, post))
+    if corners.shape != later.shape or not np.allclose(corners, later, rtol=0, atol=_ALIGNED):
+        raise UnusableExamError("the phases do not have the same slices")
+    first = pre[0]
+    shape = (len(pre), int(first.text("Rows")), int(first.text("Columns")))
+    check_size(shape)
+    values = np.empty(shape, np.float32)
+    for at, after in enumerate(slice_values(post)):
+        factor = first.display_scale / post[at].display_scale
+        values[at] = after if factor == 1 else after * factor
+    for at, before in enumerate(slice_values(pre)):
+        factor = first.display_scale / pre[at].display_scale
+        values[at] -= before if factor == 1 else before * factor
+    orientation, spacing = np.array(first.numbers("ImageOrientationPatient")), first.numbers("PixelSpacing")
+    side = {"L": "left", "R": "right"}.get(first.text("ImageLaterality") or first.text("Laterality"))
+    return Subtraction(values, corners, orientation[3:] * spacing[0], orientation[:3] * spacing[1], side)

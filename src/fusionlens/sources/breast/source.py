@@ -1,0 +1,135 @@
+"""Join a clinical table, with a row a breast, to the MIPs of the exams that it names."""
+
+import logging
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, PositiveInt
+
+from fusionlens.cohort import Index
+from fusionlens.errors import InputError
+from fusionlens.sources.breast.cache import READY_MADE, Outcome, Stored, stored_mips
+from fusionlens.sources.breast.contact_sheet import write_contact_sheet
+from fusionlens.sources.flow import Flow
+from fusionlens.sources.table import TableSettings, locate, read_cases, refuse_shared_images
+from fusionlens.sources.tables import fold
+from fusionlens.storage.atomic import write_text
+from fusionlens.study import CategoryInput, ImageInput, Study
+from fusionlens.study.loading import source_settings
+
+logger = logging.getLogger(__name__)
+
+MAXIMUM = "max_intensity"
+_SIDES = {"l": "left", "left": "left", "r": "right", "right": "right"}
+_NOT_THERE = "the exam's folder or file does not exist"
+
+
+class BreastSettings(TableSettings):
+    side: str = "side"  # needed where an exam shows both breasts
+    post: PositiveInt = 1  # this and the next two are options of `breast_mips`
+    series: re.Pattern[str] | None = None
+    front: float = Field(1, gt=0, le=1)
+    balance: bool = False  # keep as many benign breasts as malignant ones, as published
+
+
+def files(study: Study) -> Iterable[Path]:
+    settings = source_settings(BreastSettings, study)
+    exams = _read(study, settings, labelled=False).table[_image_input(study)[0]].dropna().unique()
+    return [locate(study, settings), *(exam for exam in map(Path, exams) if exam.exists())]
+
+
+def index(study: Study, work: Path, *, labelled: bool = True) -> Index:
+    settings, (name, spec) = source_settings(BreastSettings, study), _image_input(study)
+    found = _read(study, settings, labelled=labelled)
+    rows = _with_ids(found.table, settings, labelled)
+    exams = [exam for exam in rows[name].dropna().unique() if Path(exam).exists()]
+    if labelled:
+        refuse_shared_images(rows, name)
+        if not exams:
+            message = f"None of the exams that the table names exists: the join is empty. Check `inputs.{name}`."
+            raise InputError(message, rows[["id", name]])
+    series = settings.series.pattern if settings.series else None
+    options = {"size": spec.size, "post": settings.post, "series": series, "front": settings.front}
+    outcomes = stored_mips(exams, work / "mips", options)
+    chosen = [
+        _breast(outcomes.get(exam, _NOT_THERE), side) for exam, side in zip(rows[name], rows["side"], strict=True)
+    ]
+    reasons = pd.Series([one if isinstance(one, str) else None for one in chosen], dtype="str").mask(rows[name].isna())
+    mips = pd.DataFrame([one if isinstance(one, Stored) else (None, np.nan) for one in chosen], columns=Stored._fields)
+    set_aside = rows[["id", name]].assign(reason=reasons).dropna()
+    rows[name] = mips["path"].astype("str")
+    if labelled and (twice := rows[name].notna() & rows[name].duplicated(keep=False)).any():
+        raise InputError(f"{twice.sum():,} rows are duplicates: they name the same breast.", rows.loc[twice, ["id"]])
+    if MAXIMUM in study.inputs:  # a ready-made MIP may have been scaled since, so the table knows better
+        stated = rows[MAXIMUM].where(rows[name].isna() | rows[name].str.endswith(f"{READY_MADE}.npy"))
+        rows[MAXIMUM] = stated.fillna(mips["max_intensity"])
+    _write_for_checking(rows, name, set_aside, found.classes, work / ("check" if labelled else "check-new"))
+    if not labelled:
+        rows["problem"] = (rows["problem"] + (" There is no MIP: " + reasons + ".").fillna("")).str.strip()
+        return replace(found, table=rows, inputs=study.inputs)
+
+    if rows[name].isna().all():
+        raise InputError(f"No exam can be used. The commonest reason: {reasons.mode()[0]}.", set_aside)
+    flow = Flow("Breasts", rows)
+    for reason in reasons.value_counts().index:
+        flow.keep(reasons[flow.rows.index] != reason, f"Set aside: {reason}")
+    if settings.balance:
+        fewest = flow.rows["label"].value_counts().min()
+        drawn = flow.rows.groupby("label").sample(fewest, random_state=study.seed).index
+        flow.keep(flow.rows.index.isin(drawn), "Left out at random to balance the classes")
+    return replace(
+        found, table=flow.rows.reset_index(drop=True), inputs=study.inputs, flow=(*found.flow, *flow.steps[1:])
+    )
+
+
+def _image_input(study: Study) -> tuple[str, ImageInput]:
+    images = [(name, spec) for name, spec in study.inputs.items() if isinstance(spec, ImageInput)]
+    if len(images) != 1:
+        raise InputError(f"A breast study has one image input, the MIP; study {study.name!r} has {len(images)}.")
+    return images[0]
+
+
+def _read(study: Study, settings: BreastSettings, *, labelled: bool) -> Index:
+    inputs = {**study.inputs, "side": CategoryInput(kind="category", column=settings.side)}
+    return read_cases(study, settings, inputs, labelled=labelled, may_lack=("side", MAXIMUM))
+
+
+def _with_ids(rows: pd.DataFrame, settings: BreastSettings, labelled: bool) -> pd.DataFrame:
+    """Sides in one spelling and, where the table has no ids, ones that name the patient and the side."""
+    sides = rows["side"].map(fold, na_action="ignore").map(_SIDES).astype("str")
+    if labelled and (odd := rows["side"].notna() & sides.isna()).any():
+        message = f"{odd.sum():,} rows have a value in {settings.side!r} that is not left, right, L or R."
+        raise InputError(message, rows.loc[odd, ["patient", "side"]])
+    rows = rows.assign(side=sides.fillna(rows["side"]))
+    if rows["id"].str.fullmatch(r"row \d+").all():
+        ids = rows["patient"] + (" " + rows["side"]).fillna("")
+        rows["id"] = ids.mask(ids.duplicated(keep=False), ids + " (" + rows["id"] + ")")
+    return rows
+
+
+def _breast(outcome: Outcome, side: object) -> Stored | str:
+    if isinstance(outcome, str):
+        return outcome
+    if READY_MADE in outcome or (not isinstance(side, str) and len(outcome) == 1):
+        return next(iter(outcome.values()))
+    if side not in _SIDES:
+        return "the table does not say whether the row is of the left or the right breast"
+    return outcome.get(str(side), "the exam does not show the breast that the table names")
+
+
+def _write_for_checking(
+    rows: pd.DataFrame, name: str, set_aside: pd.DataFrame, classes: tuple[str, ...], folder: Path
+) -> None:
+    shown = rows.dropna(subset=name)
+    labels = shown["label"].map(dict(enumerate(classes))).astype("str") if "label" in shown else ""
+    write_contact_sheet(shown[name], shown["id"].str[-24:] + "\n" + labels, folder)
+    write_text(
+        folder / "set-aside.txt", "".join(f"{id_}: {reason} ({exam})\n" for id_, exam, reason in set_aside.values)
+    )
+    logger.info(
+        "The contact sheet of %d MIPs, and the list of %d set aside, are in %s", len(shown), len(set_aside), folder
+    )

@@ -1,0 +1,29 @@
+"""What DICOM and NIfTI exams are both reduced to: the enhancement of each voxel, placed in the patient."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fusionlens.errors import InputError
+
+MAX_VOXELS = 500_000_000  # of one phase
+
+
+class UnusableExamError(InputError):
+    """Why an exam is set aside. The reason is counted in the report, so it quotes nothing from the files."""
+
+
+@dataclass(frozen=True)
+class Subtraction:
+    """Post-contrast minus pre-contrast. Positions are in mm; x grows to the patient's left, y backward, z headward."""
+
+    values: np.ndarray  # (slices, rows, columns), float32
+    corners: np.ndarray  # (slices, 3): the first voxel of each slice
+    down: np.ndarray  # from one row to the next
+    across: np.ndarray  # from one column to the next
+    laterality: str | None = None  # the side that the files name, if any
+
+
+def check_size(shape: tuple[int, ...]) -> None:
+    if np.prod(shape, dtype=float) > MAX_VOXELS:
+        raise UnusableExamError(f"a phase has more than {MAX_VOXELS:,} voxels, which is the limit")

@@ -1,0 +1,5 @@
+"""The `mimic_cxr` source: radiographs and findings of MIMIC-CXR-JPG, with demographics from MIMIC-IV."""
+
+from fusionlens.sources.mimic_cxr.source import files, index
+
+__all__ = ["files", "index"]
