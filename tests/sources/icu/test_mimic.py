@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from fusionlens.errors import InputError
+from fusionlens.sources.icu import scan
 from fusionlens.sources.icu.mimic import read_mimic
 from fusionlens.sources.icu.saps import saps_ii
 from fusionlens.sources.icu.stays import IcuSettings
@@ -66,7 +67,7 @@ CASES = {
     "zero is no heart rate": (4, {"chart": [(1, 220045, 0), (2, 220045, 90)]}, "heart_rate.min", 90),
     "the window": (4, {"chart": [(-1, 220045, 200), (24, 220045, 90), (24.1, 220045, 200)]}, "heart_rate.max", 90),
     "errors go, blanks stay": (3, {"chart": [(1, 211, 150, {"error": 1}), (2, 211, 90)]}, "heart_rate.max", 90),
-    "quoted commas": (3, {"chart": [(1, 212, 'a, "b"'), (2, 211, 90)]}, "heart_rate.max", 90),
+    "quoted commas and line breaks": (3, {"chart": [(1, 212, 'a, "b"\n' * 9), (2, 211, 90)]}, "heart_rate.max", 90),
     "the arterial line of IV": (4, {"chart": [(1, 225309, 80)]}, "systolic_pressure.min", 80),
     "Fahrenheit is converted": (3, {"chart": [(1, 678, 104), (2, 676, 37)]}, "temperature.max", 40),
     "Fahrenheit under Celsius": (4, {"chart": [(1, 223762, 98.6), (2, 223762, 37)]}, "temperature.max", 37),
@@ -202,3 +203,36 @@ def test_saps_ii_takes_the_end_with_the_most_points(read_cases):
     row = {"heart_rate.min": 65, "heart_rate.max": 120, "systolic_pressure.min": 69, "systolic_pressure.max": 210}
     row |= {"age": 75, "aids": "yes", "metastatic_cancer": "yes", "glasgow_coma_scale": 8}
     assert saps_ii(pd.DataFrame([read_cases["race"] | row]))[0] == 4 + 13 + 16 + 17 + 13 + 6
+
+
+def test_the_size_of_blocks_changes_nothing(tmp_path, monkeypatch):
+    write(tmp_path, 3, [case[1] for case in CASES.values() if case[0] == 3])
+    expected = read_mimic(tmp_path, IcuSettings()).table
+    monkeypatch.setattr(scan, "BLOCK_BYTES", 7)
+    monkeypatch.setattr(scan, "BATCH_ROWS", 1)
+    pd.testing.assert_frame_equal(read_mimic(tmp_path, IcuSettings()).table, expected)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("777,999,2150", "does not fit its header"),
+        ('777,999,2150-01-01,"open,1', "never closed"),
+        ("777,220045,01/02/2150,1,1", "Column 'charttime'"),
+    ],
+)
+def test_a_bad_chart_row_is_never_skipped_or_quoted(tmp_path, row, cause):
+    write(tmp_path, 4, [{}])
+    with (tmp_path / "chartevents.csv").open("a") as file:
+        file.write(row)
+    with pytest.raises(InputError, match=cause) as raised:
+        read_mimic(tmp_path, IcuSettings())
+    assert "777," not in str(raised.value)
+
+
+def test_a_download_that_was_cut_short_is_refused(tmp_path):
+    write(tmp_path, 3, [{"chart": [(hour / 100, 211, hour) for hour in range(2000)]}])
+    file = tmp_path / "CHARTEVENTS.csv.gz"
+    file.write_bytes(file.read_bytes()[:-50])
+    with pytest.raises(InputError, match="cut short"):
+        read_mimic(tmp_path, IcuSettings())

@@ -3,28 +3,25 @@
 Each table is streamed once, and only what falls in a stay's window is kept, so memory does not follow the file's size.
 """
 
-import logging
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from fusionlens.sources.icu import items
-from fusionlens.sources.mimic_tables import open_table
+from fusionlens.sources.icu.scan import rows_of_items
 
-log = logging.getLogger(__name__)
-
-_EVENT = {"itemid": "INTEGER", "charttime": "TIMESTAMP"}
-_MEASURED = {**_EVENT, "value": "VARCHAR", "valuenum": "DOUBLE"}
+_EVENT = {"itemid": pa.int32(), "charttime": pa.timestamp("us")}
+_MEASURED = {**_EVENT, "value": pa.string(), "valuenum": pa.float64()}
 _NUMBER = 'CASE WHEN valuenum > above AND valuenum < below THEN (valuenum - "offset") / divisor END'
 # A fraction or a percentage. What lies between is litres of flow.
 _FIO2 = "CASE WHEN number BETWEEN 0.2 AND 1 THEN 100 * number WHEN number BETWEEN 20 AND 100 THEN number END"
 
 _CHART = f"""
-CREATE TEMP TABLE chart AS
 WITH found AS (
-    SELECT stay, feature, charttime, intime, value, {_NUMBER} AS number, feature IN (SELECT unnest($ranged)) AS ranged
-    FROM chart_rows JOIN chart_items USING (itemid) JOIN windows USING (stay)
+    SELECT stay, feature, charttime, intime, value, {_NUMBER} AS number, ranged
+    FROM batch JOIN items USING (itemid) JOIN windows USING (stay)
     WHERE error IS DISTINCT FROM 1 AND charttime BETWEEN intime - INTERVAL 8 HOUR AND until
 )
 SELECT stay, feature, CASE WHEN NOT ranged THEN charttime END AS time, min(coded) AS low, max(coded) AS high
@@ -45,15 +42,14 @@ WHERE coded IS NOT NULL GROUP BY ALL
 
 # Laboratory rows have no stay, and often no admission.
 _LAB = f"""
-CREATE TEMP TABLE lab AS
 SELECT stay, feature, min(coded) AS low, max(coded) AS high,
     CASE WHEN NOT ranged THEN charttime END AS time, CASE WHEN NOT ranged THEN specimen_id END AS specimen
 FROM (
-    SELECT stay, feature, charttime, specimen_id, feature IN (SELECT unnest($ranged)) AS ranged, {_NUMBER} AS number,
+    SELECT stay, feature, charttime, specimen_id, ranged, {_NUMBER} AS number,
         CASE feature WHEN 'fio2' THEN {_FIO2} WHEN 'specimen' THEN (value IN ('ART', 'ART.'))::INT ELSE number END
         AS coded
-    FROM lab_rows JOIN lab_items USING (itemid) JOIN windows USING (subject_id)
-    WHERE charttime BETWEEN intime - to_hours($lead) AND until
+    FROM batch JOIN items USING (itemid) JOIN windows USING (subject_id)
+    WHERE charttime BETWEEN labs_from AND until
 )
 WHERE coded IS NOT NULL GROUP BY ALL
 """
@@ -81,7 +77,7 @@ WITH gases AS (
     SELECT stay, time, min(low) FILTER (feature = 'pao2') AS pao2, max(high) FILTER (feature = 'fio2') AS fio2
     FROM lab WHERE time IS NOT NULL GROUP BY stay, time, specimen HAVING min(low) FILTER (feature = 'specimen') = 1
 ), inspired AS (
-    SELECT stay, time, high FROM chart WHERE feature = 'fio2'
+    SELECT stay, time, max(high) AS high FROM chart WHERE feature = 'fio2' GROUP BY ALL
 ), support AS (
     SELECT stay, time, max(high) AS ventilated FROM chart
     WHERE feature IN ('ventilator_mode', 'ventilator_setting', 'oxygen_device') GROUP BY ALL
@@ -96,11 +92,12 @@ WHERE ventilated = 1 AND support.time >= gases.time - INTERVAL 8 HOUR GROUP BY g
 """
 
 # What was flushed into the bladder comes out with the urine.
-_URINE = """
-SELECT stay, sum(CASE WHEN feature = 'irrigant' THEN -abs(value) ELSE value END) AS urine_output
-FROM output_rows JOIN output_items USING (itemid) JOIN windows USING (stay)
-WHERE iserror IS DISTINCT FROM 1 AND charttime BETWEEN intime AND until GROUP BY stay HAVING urine_output >= 0
+_OUTPUT = """
+SELECT stay, sum(CASE WHEN feature = 'irrigant' THEN -abs(value) ELSE value END) AS volume
+FROM batch JOIN items USING (itemid) JOIN windows USING (stay)
+WHERE iserror IS DISTINCT FROM 1 AND charttime BETWEEN intime AND until GROUP BY stay
 """
+_URINE = "SELECT stay, sum(volume) AS urine_output FROM output GROUP BY stay HAVING urine_output >= 0"
 
 
 class Events:
@@ -109,20 +106,20 @@ class Events:
     def __init__(self, connection: DuckDBPyConnection, stays: pd.DataFrame, release: str, hours: int) -> None:
         self.connection, self.release, self.stays = connection, release, pd.Index(stays["stay"])
         self.stay_column = "icustay_id" if release == "MIMIC-III" else "stay_id"
-        windows = stays[["stay", "subject_id", "intime"]].assign(until=stays["intime"] + pd.Timedelta(hours=hours))
+        windows = stays[["stay", "subject_id", "intime"]].assign(
+            until=stays["intime"] + pd.Timedelta(hours=hours),
+            labs_from=stays["intime"] - pd.Timedelta(hours=6 if release == "MIMIC-III" else 0),  # as the references do
+        )
         connection.from_df(windows).create("windows")
 
     def chart(self, file: Path) -> pd.DataFrame:
-        columns = {self.stay_column: "BIGINT", **_MEASURED, "error": "INTEGER"}
-        self._open("chart", file, columns, (*items.CHART, *items.CHART_PARTS))
-        self.connection.execute(_CHART, {"ranged": list(items.RANGED)})
+        columns = {self.stay_column: pa.int64(), **_MEASURED, "error": pa.int32()}
+        self._collect("chart", _CHART, file, columns, (*items.CHART, *items.CHART_PARTS))
         return self._ranges("chart", items.CHART).join(self._by_stay(_COMA))
 
     def lab(self, file: Path) -> pd.DataFrame:
-        columns = {"subject_id": "BIGINT", "specimen_id": "BIGINT", **_MEASURED}
-        self._open("lab", file, columns, (*items.LAB, *items.LAB_PARTS))
-        lead = 6 if self.release == "MIMIC-III" else 0  # as each release's reference code does
-        self.connection.execute(_LAB, {"ranged": list(items.RANGED), "lead": lead})
+        columns = {"subject_id": pa.int64(), "specimen_id": pa.int64(), **_MEASURED}
+        self._collect("lab", _LAB, file, columns, (*items.LAB, *items.LAB_PARTS))
         return self._ranges("lab", items.LAB)
 
     def oxygenation(self) -> pd.DataFrame:
@@ -130,19 +127,21 @@ class Events:
         return self._by_stay(_OXYGENATION)
 
     def urine(self, file: Path) -> pd.DataFrame:
-        columns = {self.stay_column: "BIGINT", **_EVENT, "value": "DOUBLE", "iserror": "INTEGER"}
-        self._open("output", file, columns, items.OUTPUT)
+        columns = {self.stay_column: pa.int64(), **_EVENT, "value": pa.float64(), "iserror": pa.int32()}
+        self._collect("output", _OUTPUT, file, columns, items.OUTPUT)
         return self._by_stay(_URINE)
 
-    def _open(self, name: str, file: Path, columns: dict[str, str], wanted: tuple[items.Item, ...]) -> None:
-        if (size := file.stat().st_size) > 2e8:
-            log.info("Reading %s (%.1f GB)", file.name, size / 1e9)
-        rows = open_table(self.connection, file, columns, optional=("error", "iserror", "specimen_id"))
-        stay = f", {self.stay_column} AS stay" if self.stay_column in columns else ""
-        rows.project(f"*{stay}").create_view(f"{name}_rows")
-        self.connection.from_df(items.item_table(wanted, self.release)).create(f"{name}_items")
-        # The size of a gzipped table is unknown to the planner, which must never choose to hold that side in memory.
-        self.connection.execute("SET disabled_optimizers = 'join_order, build_side_probe_side'")
+    def _collect(
+        self, name: str, query: str, file: Path, columns: dict[str, pa.DataType], wanted: tuple[items.Item, ...]
+    ) -> None:
+        """Fill the table `name` with `query` of each batch. A stay's rows may lie in several batches."""
+        table = items.item_table(wanted, self.release)
+        self.connection.register("items", pa.table(table.assign(ranged=table["feature"].isin(items.RANGED))))
+        batches = rows_of_items(file, columns, table["itemid"].tolist(), ("error", "iserror", "specimen_id"))
+        names = ["stay" if column == self.stay_column else column for column in columns]
+        for number, batch in enumerate(batches):
+            self.connection.register("batch", batch.rename_columns(names))
+            self.connection.execute(f"INSERT INTO {name} {query}" if number else f"CREATE TABLE {name} AS {query}")
 
     def _ranges(self, name: str, wanted: tuple[items.Item, ...]) -> pd.DataFrame:
         ends = ", ".join(
