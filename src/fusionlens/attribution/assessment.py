@@ -25,6 +25,8 @@ class ImportanceAssessment:
         shares, low, high: inputs by methods: that method first, then the published four and their "average".
         cosine, rmse: methods by methods, the agreement of their shares.
         falls: by input, the `fall` in the metric when it is shuffled, with `low` and `high`.
+        moves: by input, how far it moves a row's probability on average (`move`, the mean absolute Shapley
+            value), with `low` and `high`. An input can move predictions without improving them.
         compared_rows, compared_by: how many of the rows the other methods were run on, and on which players.
     """
 
@@ -35,6 +37,7 @@ class ImportanceAssessment:
     cosine: pd.DataFrame
     rmse: pd.DataFrame
     falls: pd.DataFrame
+    moves: pd.DataFrame
     metric: str
     rows: int
     compared_rows: int
@@ -60,10 +63,11 @@ def assess_importance(
     shares, low, high = (
         pd.DataFrame({name: table[column] for name, table in tables.items()}) for column in ("share", "low", "high")
     )
-    intact, shuffled = scorer.shuffled("input")
-    falls = pd.DataFrame(np.column_stack(interval(intact - shuffled)), shares.index, ["fall", "low", "high"])
+    falls = pd.DataFrame(np.column_stack(interval(scorer.falls("input"))), shares.index, ["fall", "low", "high"])
+    sizes = others.weights @ others.row_scores("shap", "input") / others.weights.sum(1, keepdims=True)
+    moves = pd.DataFrame(np.column_stack(interval(sizes)), shares.index, ["move", "low", "high"])
     return ImportanceAssessment(
-        chosen, shares, low, high, *agreement(shares), falls, metric, len(rows), len(others.rows), by
+        chosen, shares, low, high, *agreement(shares), falls, moves, metric, len(rows), len(others.rows), by
     )
 
 

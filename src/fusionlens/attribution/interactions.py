@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from fusionlens.attribution.game import Game, sigmoid_gap
-from fusionlens.attribution.sampled import MARGIN, MAX_COALITIONS
+from fusionlens.attribution.sampled import MAX_COALITIONS, margin
 
 MAX_PLAYERS = 64
 _DRAWS = 16  # in a round
@@ -39,5 +39,5 @@ def sampled_interactions(game: Game, allowed: Tensor, tolerance: float, seed: in
         draws[active] += _DRAWS
         norm = sums.norm(dim=1) / draws
         errors = ((squares / draws - norm.square()).clamp_min(0) / (draws - 1)).sqrt()
-        active = active[(errors > MARGIN * torch.hypot(allowed, tolerance * norm) + 1e-6)[active]]
+        active = active[(errors > margin(players) * torch.hypot(allowed, tolerance * norm) + 1e-6)[active]]
     return sums / draws[:, None], errors

@@ -61,7 +61,7 @@ class RowTerms:
         if self.groups:
             terms[:, ~np.any(self.groups, axis=0)] = 0
         shifts = weights @ terms.T
-        return np.clip(estimate + (shifts - shifts[0]), 0, 1)
+        return estimate + (shifts - shifts[0])
 
 
 def _placements(score: np.ndarray, positive: np.ndarray) -> tuple[float, np.ndarray]:

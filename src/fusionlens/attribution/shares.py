@@ -11,7 +11,7 @@ from torch import Tensor
 from fusionlens.attribution.contributions import integrated_gradients, shapley
 from fusionlens.attribution.game import By, Game, by_input, games, owners
 from fusionlens.attribution.gradients import LocalFit, block_spread, gradients
-from fusionlens.attribution.permutation import shuffled_metric
+from fusionlens.attribution.permutation import any_is_needed, metric_falls, reliance
 from fusionlens.attribution.results import Importance
 from fusionlens.errors import InputError
 from fusionlens.head import FusionHead, Rows
@@ -21,7 +21,8 @@ DEFAULT = "reliance"
 PUBLISHED = ("gradient", "permutation", "lime", "shap")
 METHODS = (DEFAULT, *PUBLISHED, "average", "ig")
 
-_FEW_PATIENTS = 10  # of a class
+_FEW_PATIENTS = 10
+_FEW_CASES = 5  # patients of a class
 
 
 def importance(
@@ -43,7 +44,7 @@ def importance(
 
     Args:
         z, y: held-out fusion features (rows, columns) and their classes. Only methods that shuffle need `y`.
-        method: by default "reliance", the rise in the model's error when a whole input is shuffled. Or one of the
+        method: by default "reliance", the root of the fall in the metric when an input is shuffled. Or one of the
             published "gradient", "permutation", "lime", "shap" and their "average", or "ig".
         by: whether whole inputs are scored, or columns that are then summed. By default "input" for "reliance",
             and for the others "column", as published.
@@ -70,7 +71,7 @@ class Scorer:
     tolerance: float = 0.05
     seed: int = 0
     _shares: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
-    _shuffled: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    _falls: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.repeats is not None and self.repeats < 1:
@@ -85,9 +86,12 @@ class Scorer:
         owners(self.head.layout, by)
         if method not in METHODS:
             raise InputError(f"Unknown importance method {method!r}. Choose one of: {', '.join(METHODS)}.")
-        share, low, high = interval(self.shares(method, by))
-        if note := self._doubt(method, by):
-            low, high = np.zeros_like(low), np.ones_like(high)
+        note = self._doubt(by) if method == DEFAULT else ""
+        share, low, high = interval(self.shares("shap", "input") if note else self.shares(method, by))
+        if not share.any():
+            note = "No input has any effect on the model."
+        if self.rows.patients.max() + 1 < _FEW_PATIENTS:  # resamples of so few understate the uncertainty
+            note, low, high = "There are too few patients to tell.", np.zeros_like(low), np.ones_like(high)
         table = {"share": share, "low": np.minimum(low, share), "high": np.maximum(high, share)}
         return Importance(pd.DataFrame(table, pd.Index(self.head.layout.names, name="input")), method, by, note)
 
@@ -99,34 +103,17 @@ class Scorer:
             self._shares[method, by] = np.divide(scores, total, out=np.zeros_like(scores), where=total > 0)
         return self._shares[method, by]
 
-    def shuffled(self, by: By) -> tuple[np.ndarray, np.ndarray]:
-        """The metric as it is, and with each player shuffled."""
-        if by not in self._shuffled:
+    def falls(self, by: By) -> np.ndarray:
+        """The fall in the metric when each player is shuffled: (1 + resamples, players)."""
+        if by not in self._falls:
             repeats = self.repeats or int(np.clip(20_000 // len(self.rows), 5, 50))
-            self._shuffled[by] = shuffled_metric(
+            self._falls[by] = metric_falls(
                 self.head, self.rows, self.weights, by=by, metric=self.metric, repeats=repeats, seed=self.seed
             )
-        return self._shuffled[by]
+        return self._falls[by]
 
-    def _scores(self, method: str, by: By) -> np.ndarray:
-        if method == "average":
-            return np.mean([self.shares(name, by) for name in PUBLISHED], axis=0)
-        if method in (DEFAULT, "permutation"):
-            intact, shuffled = self.shuffled(by)
-            if method == DEFAULT:
-                power = 0.5 if self.metric == "auroc" else 1
-                scores = np.maximum((1 - shuffled) ** power - (1 - intact) ** power, 0)
-            else:
-                scores = np.abs(intact - shuffled)
-            scores[:, np.abs(intact[0] - shuffled[0]) < 1e-9] = 0
-            return self._summed(scores, by)
-        scores = self._row_scores(method, by)
-        scores = (scores / (scores.max() or 1)).astype(
-            np.float32
-        )  # a saturated head's scores are too small for 32 bits
-        return (self.weights @ scores).astype(np.float64)
-
-    def _row_scores(self, method: str, by: By) -> np.ndarray:
+    def row_scores(self, method: str, by: By) -> np.ndarray:
+        """The size of each input's effect on each row: (rows, inputs)."""
         head, z = self.head, self.rows.z
         if method == "shap":
             values = shapley(head, z, by=by, tolerance=self.tolerance, seed=self.seed).values
@@ -140,6 +127,19 @@ class Scorer:
             return self._slope_scores(fit.slopes, by)
         return self._summed(np.abs(values.to_numpy()), by)
 
+    def _scores(self, method: str, by: By) -> np.ndarray:
+        if method == "average":
+            return np.mean([self.shares(name, by) for name in PUBLISHED], axis=0)
+        if method == DEFAULT:
+            return self._summed(reliance(self.falls(by)), by)
+        if method == "permutation":
+            return self._summed(np.abs(self.falls(by)), by)
+        scores = self.row_scores(method, by)
+        scores = (scores / (scores.max() or 1)).astype(
+            np.float32
+        )  # a saturated head's scores are too small for 32 bits
+        return (self.weights @ scores).astype(np.float64)
+
     def _slope_scores(self, slopes_of: Callable[[Game], Tensor], by: By) -> np.ndarray:
         layout = self.head.layout
         blocks = (slopes_of(game).cpu().numpy() for game in games(self.head, self.rows.z))
@@ -150,10 +150,10 @@ class Scorer:
     def _summed(self, scores: np.ndarray, by: By) -> np.ndarray:
         return scores if by == "input" else by_input(scores, self.head.layout)
 
-    def _doubt(self, method: str, by: By) -> str:
-        """Why the resamples understate the uncertainty, if they do."""
-        if not self.shares(method, by)[0].any():
-            return "No input has a measurable effect."
-        if self.rows.patients.max() + 1 < _FEW_PATIENTS:
-            return "There are too few patients to tell."
-        return ""
+    def _doubt(self, by: By) -> str:
+        """Why the labels cannot say what the model relies on, if they cannot."""
+        instead = "The shares show what moves the model's output, rightly or not."
+        falls, y = self.falls(by), self.rows.labels
+        if sum(len(np.unique(self.rows.patients[y == k])) >= _FEW_CASES for k in np.unique(y)) < 2:
+            return f"There are too few cases to tell which inputs help. {instead}"
+        return "" if any_is_needed(falls) else f"Shuffling any one input does no measurable harm. {instead}"

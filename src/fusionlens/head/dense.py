@@ -92,6 +92,7 @@ class _Recorder(TorchFunctionMode):
         self.plain, self.softmax = True, False
         # Batch normalisation after an activation waits here, to be folded into the next layer.
         self.pending: tuple[Tensor, Tensor] | None = None
+        self.order: tuple[Tensor, int] | None = None  # so does a reordering of the fusion columns
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -114,10 +115,16 @@ class _Recorder(TorchFunctionMode):
         """Add one operation to the chain, or return False."""
         if out.dtype != self.current.dtype or out.shape[:1] != self.current.shape[:1] or out.ndim > 2:
             return False
-        if name in _RESHAPES or (name == "dropout" and kwargs.get("training") is False):
+        only_column = (
+            name == "__getitem__" and repr(args[0]) == repr((slice(None), 0)) and out.numel() == self.current.numel()
+        )
+        if name in _RESHAPES or only_column or (name == "dropout" and kwargs.get("training") is False):
             return True
         if self.softmax or self.current.ndim + (name in _ELEMENTWISE) < 2:
             return False
+        if name == "index_select" and args[:1] == (1,) and not (self.layers or self.pending or self.order):
+            self.order = args[1], self.current.shape[1]
+            return True
         if name == "linear" and not kwargs and args[0].ndim == 2:
             self._linear(*args)
             return True
@@ -141,6 +148,9 @@ class _Recorder(TorchFunctionMode):
         if self.pending:
             scale, shift = self.pending
             weight, bias, self.pending = weight * scale, bias + weight @ shift, None
+        if self.order and not self.layers:
+            columns, width = self.order
+            weight = weight.new_zeros(len(weight), width).index_add_(1, columns, weight)
         self.layers.append(Layer(weight.contiguous(), bias))
 
     def _normalise(self, mean: Tensor, variance: Tensor, gain: Tensor | None, bias: Tensor | None, eps: float) -> None:

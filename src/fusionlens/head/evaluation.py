@@ -13,7 +13,7 @@ from fusionlens.head.dense import Layer, product
 from fusionlens.head.network import Network, finite
 
 # Numbers in the widest array of a tile. A dense tile stays in the processor's cache; a GPU wants far more at once.
-_DENSE_TILE, _GENERAL_TILE, _GPU_TILE = 1 << 18, 1 << 19, 1 << 25
+_DENSE_TILE, _GENERAL_TILE, _GPU_TILE = 1 << 19, 1 << 19, 1 << 25
 
 
 class Evaluator:

@@ -20,7 +20,7 @@ METHOD_NAMES = {
     "ig": "Integrated gradients",
 }
 
-_NEGLIGIBLE = 0.05  # an input whose whole interval is below this share is hardly used
+_NEGLIGIBLE = 0.05  # a smaller share is not worth a place on the first screen
 _MOST_NAMED, _MOST_COMPARED = 3, 12
 
 
@@ -36,12 +36,13 @@ def importance_chapter(assessment: ImportanceAssessment, truth: dict[str, float]
             f"Fall in {metric} when shuffled": [
                 estimate(*row, 3) for row in assessment.falls.loc[table.index].to_numpy()
             ],
+            "Moves the probability by": [estimate(*row, 3) for row in assessment.moves.loc[table.index].to_numpy()],
         }
     )
     if truth:
         listing["True share"] = [f"{truth.get(name, 0):.0%}" for name in table.index]
     how = (
-        "Each input in turn is swapped for another patient's. The more the model's error rises, the larger its share."
+        "Each input in turn is swapped for another patient's. The more the model suffers, the larger its share."
         if chosen.method == DEFAULT
         else f"The shares are those of the {METHOD_NAMES[chosen.method]} method, as the study asks."
     )
@@ -57,7 +58,11 @@ def importance_chapter(assessment: ImportanceAssessment, truth: dict[str, float]
             f"patients behind {assessment.rows:,} held-out rows."
             + (" Diamonds are the simulated truth." if truth else ""),
         ),
-        Table(listing, "Shares add up to 100%. Brackets hold 95% intervals."),
+        Table(
+            listing,
+            "Shares add up to 100%. An input that moves the probability for the average patient, but costs nothing when "
+            "shuffled, sways predictions without improving them. Brackets hold 95% intervals.",
+        ),
         _comparison(assessment, list(table.index)),
     ]
     summary = {
@@ -68,7 +73,7 @@ def importance_chapter(assessment: ImportanceAssessment, truth: dict[str, float]
             "by_method": assessment.shares.to_dict(),
         },
     }
-    return Chapter("Which inputs the model relies on", blocks, [_finding(table, chosen.note)], summary)
+    return Chapter("Which inputs the model relies on", blocks, [_finding(assessment, table)], summary)
 
 
 def agreement_tables(cosine: pd.DataFrame, rmse: pd.DataFrame) -> list[Block]:
@@ -81,19 +86,20 @@ def agreement_tables(cosine: pd.DataFrame, rmse: pd.DataFrame) -> list[Block]:
     ]
 
 
-def _finding(table: pd.DataFrame, note: str) -> Finding:
-    if note:
-        return Finding("Inputs", f"Which inputs matter is not known. {note}", warning=True)
+def _finding(assessment: ImportanceAssessment, table: pd.DataFrame) -> Finding:
     top, *rest = table.index
+    if note := assessment.default.note:
+        leader = f" The largest share is that of {top}." if table.at[top, "share"] else ""
+        return Finding("Inputs", note + leader, warning=True)
     runners = [name for name in rest[: _MOST_NAMED - 1] if table.at[name, "share"] >= _NEGLIGIBLE]
     text = f"The model relies most on {top}, with {percent(*table.loc[top])} of the importance"
     shares = [f"{name} ({table.at[name, 'share']:.0%})" for name in runners]
     text += f", then on {listed(shares)}." if runners else "."
-    if rest and table.at[rest[0], "high"] >= table.at[top, "low"]:
+    if runners and table.at[runners[0], "high"] >= table.at[top, "low"]:
         text += " The order of the first two is uncertain."
-    if unused := list(table.index[table["high"] < _NEGLIGIBLE]):
-        few = len(unused) <= _MOST_NAMED
-        text += f" It hardly uses {listed(unused)}." if few else f" {len(unused)} inputs have under 5% each."
+    if idle := [name for name in rest if assessment.falls.at[name, "low"] <= 0]:
+        names = listed(idle) if len(idle) <= _MOST_NAMED else f"{len(idle)} of the {len(table)} inputs"
+        text += f" The gain from {names} is too small to measure."
     return Finding("Inputs", text)
 
 

@@ -1,0 +1,1 @@
+"""Cut a user's model at its fusion layer, without changing it."""
