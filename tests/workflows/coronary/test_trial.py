@@ -13,6 +13,10 @@ from fusionlens.workflows.coronary import Trial, run_trial
 from fusionlens.workflows.coronary.chapters import truth_chapter, verdict_chapter
 
 
+def trial_of(study, work):
+    return run_trial(study, coronary.index(study, work))
+
+
 def own_study(folder, *, count=80, truth="own flow", population=2000):
     """Made-up catheter results, whose FFR follows each patient's own flow or ignores it."""
     rng = np.random.default_rng(0)
@@ -28,9 +32,9 @@ def own_study(folder, *, count=80, truth="own flow", population=2000):
     ("options", "answer"), [({}, "Yes"), ({"truth": "one flow"}, "No, not"), ({"count": 12}, "Too few")]
 )
 def test_the_answer_follows_the_data(tmp_path, options, answer):
-    trial = run_trial(own_study(tmp_path, **options), tmp_path)
+    trial = trial_of(own_study(tmp_path, **options), tmp_path)
     report = Report("", [verdict_chapter(trial), truth_chapter(trial)])
-    assert report.summary["cad_ffr"]["answer"].startswith(answer)
+    assert report.summary["cad_ffr"]["answer"].startswith(f"Is a perfusion scan worth it? {answer}")
     assert trial.solved is None
     assert "mrn" not in report.html() + str(report.summary)
 
@@ -39,7 +43,7 @@ def test_auroc_is_that_of_the_cohort_and_more_copies_do_not_narrow_it(tmp_path):
     study = own_study(tmp_path)
     rows = coronary.index(study, tmp_path).table
     few, many = (
-        run_trial(one, tmp_path).performance.set_index(["noise", "estimator"]).loc[0.05, "geometry"]
+        trial_of(one, tmp_path).performance.set_index(["noise", "estimator"]).loc[0.05, "geometry"]
         for one in (study, own_study(tmp_path, population=20_000))
     )
     assert few["auroc"] == pytest.approx(roc_auc_score(rows["label"], rows["percent_stenosis"]))
@@ -50,13 +54,16 @@ def test_a_solved_trial_is_stored_and_drawn(tmp_path):
     data = {"flows_m_s": [0.02, 0.08], "diameter_ratios": [0.35], "stenosis_lengths_mm": [10], "resolution": 0.5}
     data |= {"physiology": {"aortic_pressure_mmhg": 20}, "population": 100}
     with parallel_config("sequential"):
-        records.save(run_trial(load_study("cad", {"data": data}), tmp_path), tmp_path / "trial")
+        records.save(trial_of(load_study("cad", {"data": data}), tmp_path), tmp_path / "trial")
     trial = records.load(Trial, tmp_path / "trial")
     assert trial.example.case.flow_m_s == 0.08
     assert np.abs(trial.solved["ffr"] - trial.solved["formula"]).max() < 0.05
     assert Report("", [truth_chapter(trial)]).html().count("<img") == 4
 
 
-def test_another_kind_of_study_is_refused(tmp_path):
-    with pytest.raises(InputError, match="coronary"):
-        run_trial(load_study("synthetic"), tmp_path)
+def test_labels_without_ffr_are_refused(tmp_path):
+    study = own_study(tmp_path)
+    labelled = pd.read_csv(study.source).drop(columns="ffr").assign(label=1, percent_stenosis=0.7)
+    labelled.to_csv(study.source, index=False)
+    with pytest.raises(InputError, match="needs each lesion's FFR"):
+        trial_of(study, tmp_path)

@@ -8,6 +8,7 @@ from fusionlens.simulation.coronary.physiology import HIGH_RISK_FFR
 from fusionlens.simulation.coronary.reference import MEASURES
 
 CLASSES = ("low risk", "high risk")
+_REFERENCE = "reference."  # begins the columns in which a copy carries its reference; they never reach a model
 
 
 def draw_population(references: pd.DataFrame, size: int, prevalence: float, noise: float, seed: int) -> pd.DataFrame:
@@ -38,12 +39,20 @@ def draw_population(references: pd.DataFrame, size: int, prevalence: float, nois
     spread = np.sqrt(np.log1p(noise**2))
     measured = copies[list(MEASURES)] * rng.lognormal(-(spread**2) / 2, spread, (size, len(MEASURES)))
     measured["stenosis_diameter"] = measured["stenosis_diameter"].clip(upper=measured["artery_diameter"])
-    return measured.assign(
+    return measured.join(copies.assign(number=rows).add_prefix(_REFERENCE)).assign(
         percent_stenosis=percent_stenosis(measured),
         id=copies["patient"] + " copy " + (copies.groupby("patient").cumcount() + 1).astype("str"),
         patient=copies["patient"],
         label=high_risk[rows].astype(np.int64),
     )
+
+
+def references_of(population: pd.DataFrame) -> pd.DataFrame:
+    """The table that the population was drawn from."""
+    carried = population.filter(regex=f"^{_REFERENCE}").rename(columns=lambda name: name.removeprefix(_REFERENCE))
+    if carried.empty:
+        raise InputError("The coronary trial needs each lesion's FFR, and these rows have only a label.")
+    return carried.drop_duplicates("number").set_index("number").sort_index().reset_index(drop=True)
 
 
 def percent_stenosis(patients: pd.DataFrame) -> pd.Series:

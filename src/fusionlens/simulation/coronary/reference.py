@@ -1,6 +1,7 @@
 """The reference patients, whose FFR is known: from the solver, or from a user's CFD or catheter results.
 
-Either way they are a table with the columns `patient`, those of `MEASURES`, and `ffr`.
+Either way they are a table with the columns `patient`, those of `MEASURES`, and `ffr`. The solver adds its
+`mass_error`.
 """
 
 from collections.abc import Sequence
@@ -30,7 +31,7 @@ def solved_references(flows: Sequence[SolvedCase]) -> pd.DataFrame:
     table = pd.DataFrame([astuple(flow.case) for flow in flows], columns=list(MEASURES))
     # Named by what they are, so that a case keeps its split when others are added.
     names = ["U{:g}-D{:g}-of-{:g}-L{:g}".format(*astuple(flow.case)) for flow in flows]
-    return table.assign(patient=names, ffr=[flow.ffr for flow in flows])
+    return table.assign(patient=names, ffr=[flow.ffr for flow in flows], mass_error=[flow.mass_error for flow in flows])
 
 
 def read_references(file: Path, study: Study, settings: Settings) -> tuple[pd.DataFrame, tuple[FlowStep, ...]]:

@@ -1,14 +1,12 @@
 """From a study to its reference patients and their population."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-
-import pandas as pd
 
 from fusionlens.cohort import FlowStep, Index
 from fusionlens.errors import InputError
-from fusionlens.simulation.coronary.cfd import SolvedCase, simulate_all
+from fusionlens.simulation.coronary.cfd import simulate_all
 from fusionlens.simulation.coronary.physiology import HIGH_RISK_FFR
 from fusionlens.simulation.coronary.population import CLASSES, draw_population, percent_stenosis
 from fusionlens.simulation.coronary.reference import MEASURES, read_references, solved_references
@@ -21,21 +19,6 @@ from fusionlens.study.loading import source_settings
 INPUTS = (*MEASURES, "percent_stenosis")
 
 
-@dataclass(frozen=True)
-class References:
-    table: pd.DataFrame
-    steps: tuple[FlowStep, ...]
-    flows: tuple[SolvedCase, ...] = ()  # one for each row, unless the results are the user's
-
-
-def references(study: Study, work: Path) -> References:
-    settings = source_settings(Settings, study)
-    if study.source is not None:
-        return References(*read_references(find_table(study.source, settings.table), study, settings))
-    flows = simulate_all(settings.cases(), settings.physiology, settings.resolution, work / "flows")
-    return References(solved_references(flows), (FlowStep("Simulated reference patients", 0, len(flows)),), (*flows,))
-
-
 def files(study: Study) -> Iterable[Path]:
     return [] if study.source is None else [find_table(study.source, source_settings(Settings, study).table)]
 
@@ -45,15 +28,21 @@ def index(study: Study, work: Path, *, labelled: bool = True) -> Index:
     _check_inputs(study)
     if not labelled or _has_labels_in_place_of_ffr(study, settings):
         return _with_percent_stenosis(read_rows(study, CLASSES, work, labelled=labelled))
-    found = references(study, work)
-    population = draw_population(found.table, settings.population, settings.prevalence, settings.noise, settings.seed)
-    patients, high_risk = found.table["patient"].nunique(), (found.table["ffr"] < HIGH_RISK_FFR).sum()
+    if study.source is None:
+        references = solved_references(
+            simulate_all(settings.cases(), settings.physiology, settings.resolution, work / "flows")
+        )
+        steps: tuple[FlowStep, ...] = (FlowStep("Simulated reference patients", 0, len(references)),)
+    else:
+        references, steps = read_references(find_table(study.source, settings.table), study, settings)
+    population = draw_population(references, settings.population, settings.prevalence, settings.noise, settings.seed)
+    patients, high_risk = references["patient"].nunique(), (references["ffr"] < HIGH_RISK_FFR).sum()
     note = (
         f"The {settings.population:,} rows are simulated: copies of {patients:,} reference patients with "
         f"{settings.noise:.0%} measurement noise, weighted to {settings.prevalence:.0%} high risk. Only those "
         f"{patients:,}, with {high_risk:,} high-risk lesions among them, stand behind the intervals."
     )
-    steps = (*found.steps, FlowStep("Copied with measurement noise", 0, len(population)))
+    steps = (*steps, FlowStep("Copied with measurement noise", 0, len(population)))
     return Index(population, study.inputs, CLASSES, steps, (note,), simulated=True)
 
 

@@ -6,6 +6,7 @@ from fusionlens.attribution import ImportanceAssessment
 from fusionlens.missing import MissingAssessment
 from fusionlens.report import Block, Chapter, Details, Finding, Note, Picture, Table, Text
 from fusionlens.report.wording import estimate, listed, percent
+from fusionlens.simulation.coronary.estimators import ffr_patient_flow
 from fusionlens.simulation.coronary.physiology import HIGH_RISK_FFR
 from fusionlens.workflows.coronary import figures
 from fusionlens.workflows.coronary.published import published_chapter
@@ -64,7 +65,7 @@ def truth_chapter(trial: Trial) -> Chapter:
         text = f"The true FFR of the {trial.lesions:,} lesions comes from your table, so no flow was solved. {gap}"
         return Chapter("Where the true FFR comes from", [Text(text)], summary={"reference_ffr": summary})
     solved, flow, physiology = trial.solved, trial.example, trial.settings.physiology
-    formula = solved.loc[solved["ffr"] == flow.ffr, "formula"].iloc[0]
+    formula = ffr_patient_flow(**vars(flow.case), physiology=physiology)
     blocks: list[Block] = [
         Text(
             "Each reference patient's FFR comes from computational fluid dynamics (CFD): a steady, axisymmetric "
@@ -123,11 +124,11 @@ def _verdict(trial: Trial) -> Finding:
     text = (
         f"{answer}: with the patient's own blood flow, AUROC for high risk is {own.at[noise, 'auroc']:.2f} against "
         f"{rival['auroc']:.2f} without, a gain of {estimate(*_triple(rival, 'gain'))} at {100 * noise:g}% "
-        "measurement noise."
+        f"measurement noise, over all {trial.patients:,} reference patients."
     )
     if sure[noise] and not few and not sure.all():
         text += f" At {listed(f'{100 * level:g}%' for level in sure.index[~sure])} noise the gain is uncertain."
-    return Finding(QUESTION, text, warning=few)
+    return Finding("Perfusion scan", f"{QUESTION} {text}", warning=few)
 
 
 def _triple(row: pd.Series, metric: str) -> tuple[float, float, float]:

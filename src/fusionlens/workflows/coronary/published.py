@@ -4,9 +4,9 @@ import pandas as pd
 
 from fusionlens.attribution import ImportanceAssessment
 from fusionlens.missing import MissingAssessment
-from fusionlens.report import Block, Chapter, Picture, Table, Text
+from fusionlens.report import Block, Chapter, Finding, Picture, Table, Text
 from fusionlens.report.importance import METHOD_NAMES
-from fusionlens.report.wording import estimate
+from fusionlens.report.wording import estimate, percent
 from fusionlens.workflows.coronary.figures import published_figure
 from fusionlens.workflows.coronary.trial import Trial
 
@@ -67,7 +67,13 @@ def published_chapter(trial: Trial, importance: ImportanceAssessment, missing: M
         Table(_agreement(importance), "Agreement between methods: full agreement is a cosine of 1 and an RMSE of 0."),
     ]
     summary = {"importance_here": ours["share"].to_dict(), "importance": IMPORTANCE, "auroc": AUROC}
-    return Chapter("Beside the published trial", blocks, summary={"published": summary})
+    top = ours.index[0]
+    finding = Finding(
+        "The network",
+        "The rest is about a network trained on some of those patients and judged on the others. By the published "
+        f"method {top} has the largest share, {percent(*ours.loc[top])}; the dissertation gives it {IMPORTANCE[top]:.0%}.",
+    )
+    return Chapter("Beside the published trial", blocks, [finding], {"published": summary})
 
 
 def _headlines(trial: Trial, missing: MissingAssessment, shares: pd.DataFrame) -> pd.DataFrame:

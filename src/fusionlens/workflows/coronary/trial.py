@@ -1,19 +1,18 @@
 """Compare the three FFR estimators with the truth, at several levels of measurement noise."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from fusionlens.errors import InputError
-from fusionlens.simulation.coronary.cfd import SolvedCase
+from fusionlens.cohort import Index
+from fusionlens.simulation.coronary.cfd import SolvedCase, simulate
 from fusionlens.simulation.coronary.estimators import estimates
-from fusionlens.simulation.coronary.physiology import HIGH_RISK_FFR
-from fusionlens.simulation.coronary.population import draw_population
+from fusionlens.simulation.coronary.physiology import HIGH_RISK_FFR, Case
+from fusionlens.simulation.coronary.population import draw_population, references_of
+from fusionlens.simulation.coronary.reference import MEASURES
 from fusionlens.simulation.coronary.settings import Noise, Settings
-from fusionlens.simulation.coronary.source import references
 from fusionlens.stats.estimates import difference, mean, measure
 from fusionlens.stats.roc import roc_band
 from fusionlens.study import Section, Study
@@ -48,17 +47,19 @@ class Trial:
     example: SolvedCase | None = None
 
 
-def run_trial(study: Study, work: Path) -> Trial:
-    if study.data.kind != "coronary":
-        raise InputError(f"The coronary trial needs a study whose `data.kind` is coronary; {study.name!r} is not one.")
+def run_trial(study: Study, rows: Index) -> Trial:
+    """`rows` are those of the study's source."""
     settings = source_settings(Settings, study)
     levels = sorted({settings.noise, *pipeline_settings(TrialSettings, study, "cad_ffr").noise_levels})
-    found = references(study, work)
-    table = found.table
+    table = references_of(rows.table)
     performance, curves = zip(*(_judge(table, settings, noise) for noise in levels), strict=True)
 
     formula, patients = estimates(table, settings.physiology)["patient flow"], pd.factorize(table["patient"])[0]
-    solved = table.drop(columns="patient").assign(formula=formula)
+    solved = example = None
+    if study.source is None:
+        solved = table.drop(columns="patient").assign(formula=formula)
+        nearest = (table["ffr"] - HIGH_RISK_FFR).abs().idxmin()
+        example = simulate(Case(*table.loc[nearest, list(MEASURES)]), settings.physiology, settings.resolution)
     return Trial(
         settings,
         patients=int(patients.max()) + 1,
@@ -67,8 +68,8 @@ def run_trial(study: Study, work: Path) -> Trial:
         performance=pd.concat(performance, ignore_index=True),
         curves=pd.concat(curves, ignore_index=True),
         formula_error=mean(formula - table["ffr"].to_numpy(), patients).triple,
-        solved=solved.assign(mass_error=[flow.mass_error for flow in found.flows]) if found.flows else None,
-        example=min(found.flows, key=lambda flow: abs(flow.ffr - HIGH_RISK_FFR), default=None),
+        solved=solved,
+        example=example,
     )
 
 
