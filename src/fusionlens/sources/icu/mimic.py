@@ -10,7 +10,7 @@ from fusionlens.errors import InputError
 from fusionlens.sources.flow import Flow
 from fusionlens.sources.icu import codes, saps
 from fusionlens.sources.icu.events import Events
-from fusionlens.sources.icu.stays import OLDEST, IcuSettings, Stays
+from fusionlens.sources.icu.stays import OLDEST, UNTIMED, IcuSettings, Stays
 from fusionlens.sources.labels import Label
 from fusionlens.sources.mimic_cxr.demographics import ethnic_groups
 from fusionlens.sources.mimic_tables import connect, find_table, header, open_table, require_table
@@ -19,15 +19,10 @@ from fusionlens.sources.tables import read_table
 TABLES = (
     "icustays", "patients", "admissions", "services", "diagnoses_icd", "chartevents", "labevents", "outputevents",
 )  # fmt: skip
-_UNTIMED = (
-    "Discharge codes do not time the onset of sepsis: it may have begun before, during or after the window, so the "
-    "model detects sepsis as much as it predicts it. The three chronic conditions come from the same codes."
-)
 _LABEL_NOTES = {
-    "explicit": f"The label is a code for severe sepsis or septic shock, which misses many cases. {_UNTIMED}",
-    "angus": f"The label follows the Angus criteria: infection with organ dysfunction. {_UNTIMED}",
-    "sepsis3": "The label comes from the Sepsis-3 table, whatever the time of onset, which often lies in the window. "
-    "The three chronic conditions come from discharge codes, which do not time their onset.",
+    "explicit": f"The label is a code for severe sepsis or septic shock, which misses many cases. {UNTIMED}",
+    "angus": f"The label follows the Angus criteria: infection with organ dysfunction. {UNTIMED}",
+    "sepsis3": "The label comes from the Sepsis-3 table, whatever the time of onset, which often lies in the window.",
 }
 
 
@@ -65,7 +60,11 @@ def read_mimic(folder: Path, settings: IcuSettings, *, labelled: bool = True) ->
     if labelled and settings.hours == 24:
         table["saps_ii"] = saps.saps_ii(table)
     table = table.assign(id=table["stay"].astype("str"), patient=table["subject_id"].astype("str"))
-    notes = (f"The features come from the first {settings.hours} hours in {release}.", _LABEL_NOTES[settings.label])
+    origin = (
+        f"The measurements come from the first {settings.hours} hours of each stay in {release}. The three chronic "
+        "conditions come from discharge codes, which are not known at that time."
+    )
+    notes = (origin, _LABEL_NOTES[settings.label])
     return Stays(table.drop(columns=["stay", "subject_id", "hadm_id", "intime"]), tuple(flow.steps), notes)
 
 

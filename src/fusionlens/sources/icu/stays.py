@@ -12,6 +12,7 @@ from fusionlens.errors import InputError
 from fusionlens.study import Section, Study
 
 CLASSES = ("no sepsis", "sepsis")
+UNTIMED = "Discharge codes do not time the onset of sepsis, so a model detects it as much as it predicts it."
 OLDEST = 91.4  # all three sources hide ages over 89; this is the true median of that group in MIMIC-III
 
 

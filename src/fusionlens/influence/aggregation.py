@@ -1,0 +1,40 @@
+"""AVA (Bhatt, Ravikumar and Moura, 2019): explain a row by the attributions of its most influential training rows.
+
+Each aggregate takes `attributions` (rows, k, inputs) and `influence` (rows, k) and gives (rows, inputs), where a larger
+absolute value means a more important input. Only training rows of positive influence have a say; a row that has none
+gets zeros.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.stats import rankdata
+
+TELEPORT = 0.05  # the chain's chance of a jump to any input, without which one winner would absorb everything
+
+
+def weighted(attributions: np.ndarray, influence: np.ndarray) -> np.ndarray:
+    """The mean of the signed attributions, weighted by influence."""
+    weights = np.maximum(influence, 0)
+    totals = weights.sum(1, keepdims=True)
+    return np.einsum("rk,rki->ri", weights / np.where(totals > 0, totals, 1), attributions)
+
+
+def borda(attributions: np.ndarray, influence: np.ndarray) -> np.ndarray:
+    """An input gets a point for each input that it outranks in each ranking, and half a point for a tie."""
+    return np.einsum("rk,rki->ri", influence > 0, rankdata(np.abs(attributions), axis=2) - 1)
+
+
+def markov(attributions: np.ndarray, influence: np.ndarray) -> np.ndarray:
+    """The stationary distribution of a chain that draws an input, and moves to it if most rankings prefer it."""
+    sizes, voters, count = np.abs(attributions), influence > 0, attributions.shape[2]
+    shares = np.zeros((len(sizes), count))
+    for row in np.flatnonzero(voters.any(1)):
+        votes = sizes[row, voters[row]]
+        moves = ((votes[:, None, :] > votes[:, :, None]).mean(0) > 0.5) / count
+        chain = moves + np.diag(1 - moves.sum(1))
+        shares[row] = np.linalg.solve(np.eye(count) - (1 - TELEPORT) * chain.T, np.full(count, TELEPORT / count))
+    return shares.round(12)  # so that inputs which tie are not ranked by rounding errors
+
+
+AGGREGATES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {"W": weighted, "B": borda, "M": markov}

@@ -1,0 +1,22 @@
+"""The AVA study: six networks, explained by the past patients who influenced them most."""
+
+from fusionlens.workflows.ava.candidates import Candidates, train_candidates
+from fusionlens.workflows.ava.chapters import ava_report
+from fusionlens.workflows.ava.comparison import Comparison, compare_explanations
+from fusionlens.workflows.ava.growth import Growth, follow_growth
+from fusionlens.workflows.ava.story import Story, example_stories, patient_story
+from fusionlens.workflows.ava.story_page import stories_page
+
+__all__ = [
+    "Candidates",
+    "Comparison",
+    "Growth",
+    "Story",
+    "ava_report",
+    "compare_explanations",
+    "example_stories",
+    "follow_growth",
+    "patient_story",
+    "stories_page",
+    "train_candidates",
+]
