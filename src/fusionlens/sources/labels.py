@@ -85,7 +85,8 @@ class Label(Section):
 
     def _of_values(self, values: list[str], table: Table) -> dict[str, int]:
         values = [value for value in values if _key(value) not in map(_key, self.exclude)]
-        groups = [(value,) for value in self.classes] or [self.negative, self.positive or ("1",)]
+        binary = [self.negative, self.positive or ("1",)]
+        groups: list[tuple[str, ...]] = [(value,) for value in self.classes] if self.classes else binary
         codes = {_key(value): code for code, group in enumerate(groups) for value in group}
         if not self.classes and not self.negative:
             others = {_key(value) for value in values} - codes.keys()

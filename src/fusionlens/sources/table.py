@@ -101,12 +101,12 @@ def read_cases(
     if not labelled:
         frame = pd.DataFrame({**rows, "problem": table.problems})
     else:
+        rows["label"] = settings.label.read(table)
         if settings.split:
             rows["split"] = table.categories(settings.split).map(fold, na_action="ignore").map(_SPLITS)
-            table.reject(rows["split"].isna(), f"a value in {settings.split!r} that is not train, validation or test")
-        frame = (
-            pd.DataFrame({**rows, "label": settings.label.read(table)}).dropna(subset="label").astype({"label": int})
-        )
+            unknown = rows["split"].isna() & rows["label"].notna()
+            table.reject(unknown, f"a value in {settings.split!r} that is not train, validation or test")
+        frame = pd.DataFrame(rows).dropna(subset="label").astype({"label": int})
         flow.append(FlowStep("No label, or an excluded one", len(table.cells) - len(frame), len(frame)))
     return Index(
         frame.reset_index(drop=True), dict(inputs), settings.label.class_names, tuple(flow), notes, is_stand_in(file)

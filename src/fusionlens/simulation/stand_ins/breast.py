@@ -41,7 +41,7 @@ def write(folder: Path, patients: int, seed: int) -> None:
 
 
 def draw_phases(grid: Grid, malignant: dict[str, bool], density: int, rng: np.random.Generator) -> np.ndarray:
-    """One pre- and two post-contrast volumes. Cancers enhance more than benign masses, and are larger, but not always."""
+    """One pre- and two post-contrast volumes. Cancers mostly enhance more than benign masses, and are larger."""
     points = grid.points().astype(np.float32)
 
     def ball(centre: np.ndarray, radius: float) -> np.ndarray:

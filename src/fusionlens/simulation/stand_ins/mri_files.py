@@ -41,15 +41,10 @@ def series(phases: np.ndarray, grid: Grid, exam: str, name: str, **tags: Any) ->
     """A data set for each slice of each phase, numbered in that order. A tag that is a function takes the phase."""
     for number, (phase, at) in enumerate(np.ndindex(phases.shape[:2]), 1):
         dataset = _image(phases[phase, at], MRImageStorage, exam, name, number)
-        dataset.update(
-            {
-                **_DYNAMIC,
-                "ImagePositionPatient": _decimals(grid.corners[at]),
-                "ImageOrientationPatient": _decimals(grid.orientation),
-                "PixelSpacing": _decimals(grid.spacing[1:]),
-                **{keyword: value(phase) if callable(value) else value for keyword, value in tags.items()},
-            }
-        )
+        dataset.ImagePositionPatient = _decimals(grid.corners[at])
+        dataset.ImageOrientationPatient, dataset.PixelSpacing = _decimals(grid.orientation), _decimals(grid.spacing[1:])
+        for keyword, value in (_DYNAMIC | tags).items():
+            setattr(dataset, keyword, value(phase) if callable(value) else value)
         yield dataset
 
 
@@ -117,7 +112,8 @@ def _image(pixels: np.ndarray, kind: str, exam: str, name: str, number: int) -> 
 
 def _items(**tags: Any) -> list[Dataset]:
     item = Dataset()
-    item.update(tags)
+    for keyword, value in tags.items():
+        setattr(item, keyword, value)
     return [item]
 
 

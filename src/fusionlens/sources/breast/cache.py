@@ -1,9 +1,7 @@
 """Keep each exam's MIPs as it is finished, so that an interrupted run resumes and a grown cohort redoes nothing."""
 
-import hashlib
 import json
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +15,7 @@ from fusionlens.sources.breast.slices import read_slices
 from fusionlens.sources.breast.subtraction import UnusableExamError
 from fusionlens.sources.images import IMAGE_SUFFIXES, UnreadableImageError, decode
 from fusionlens.storage.atomic import whole, write_text
+from fusionlens.storage.fingerprints import code_version, fingerprint, listing
 
 READY_MADE = "ready-made"  # in place of a side
 
@@ -31,7 +30,8 @@ Outcome = dict[str, Stored] | str  # by side, or why the exam is set aside
 
 def stored_mips(exams: Sequence[str], folder: Path, options: dict[str, Any]) -> dict[str, Outcome]:
     """The MIPs of each exam, as .npy files below `folder`. `options` are those of `breast_mips`."""
-    places = {exam: folder.absolute() / _fingerprint(Path(exam), options) for exam in exams}
+    recipe = (options, code_version("sources"))
+    places = {exam: folder.absolute() / fingerprint(exam, listing(exam_files(Path(exam))), recipe) for exam in exams}
     outcomes = {exam: _load(place) for exam, place in places.items() if _finished(place)}
     waiting = [exam for exam in exams if exam not in outcomes]
     # Starting the workers takes about as long as reading a thousand files.
@@ -70,18 +70,3 @@ def _finished(place: Path) -> bool:
 def _load(place: Path) -> dict[str, Stored]:
     maxima = json.loads((place / "maxima.json").read_bytes())
     return {side: Stored(str(place / f"{side}.npy"), maximum) for side, maximum in maxima.items()}
-
-
-def _fingerprint(exam: Path, options: dict[str, Any]) -> str:
-    listing = [
-        (str(file), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in exam_files(exam) if file.exists()
-    ]
-    return hashlib.sha256(json.dumps([str(exam), listing, options, _code()]).encode()).hexdigest()[:24]
-
-
-@cache
-def _code() -> str:
-    """MIPs made by other code are not reused."""
-    here = Path(__file__).parent
-    files = [*sorted(here.glob("*.py")), here.parent / "images.py"]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -6,7 +6,7 @@ PRE, SOME_POST = 0, -1
 
 _DYNAMIC = re.compile(r"dyn|vibrant|multiphase|\bdce\b|twist|thrive|disco|\bpass\b")
 _OTHER = re.compile(
-    r"\b(t 2|t 2 w|stir|tirm|dwi|dti|adc|diff\w*|loc|locali[sz]er|locator|scout|survey|sub|subtract\w*|mip|seg\w*|mask)\b"
+    r"\b(t 2|stir|tirm|dwi|dti|adc|diff\w*|loc|locali[sz]er|locator|scout|survey|sub|subtract\w*|mip)\b"
 )
 _FAT_SUPPRESSED = re.compile(r"(?<!non )(?<!no )\b(fs|fat ?sat\w*|spair|spir)\b")
 _NUMBERED = re.compile(r"\b(?:ph|post|post contrast|pass) (\d)\b(?! d\b)|\b(\d) (?:st|nd|rd|th)\b")
@@ -20,7 +20,10 @@ def _words(name: str) -> str:
 def named_phase(name: str) -> int | None:
     """`PRE`, the number of a post-contrast phase, `SOME_POST`, or None if the name does not say."""
     words = _words(name)
-    pre, post = bool(re.search(r"\bpre(contrast|gad)?\b", words)), bool(re.search(r"\bpost(contrast|gad)?\b", words))
+    pre, post = (
+        bool(re.search(r"\b(pre(contrast|gad)?|mask)\b", words)),
+        bool(re.search(r"\bpost(contrast|gad)?\b", words)),
+    )
     if pre:
         return None if post else PRE
     if number := _NUMBERED.search(words):
@@ -35,6 +38,11 @@ def is_dynamic(name: str) -> bool:
 def is_other_kind(name: str) -> bool:
     """A T2, diffusion or planning series, or one that was computed from others."""
     return bool(_OTHER.search(_words(name)))
+
+
+def is_segmentation(name: str) -> bool:
+    """Of a file. In a scanner's name for a series, "mask" is the pre-contrast phase."""
+    return bool(re.search(r"\b(seg|segmentation|mask|label|roi)s?\b", _words(name)))
 
 
 def is_fat_suppressed(name: str) -> bool:

@@ -24,8 +24,9 @@ def nifti_subtraction(files: Sequence[Path], post: int, series: str | None) -> S
         raise InputError("NIfTI files need nibabel: install fusionlens[imaging].") from None
 
     files = [file for file in files if not series or re.search(series, file.name, re.IGNORECASE)]
+    files = [file for file in files if not names.is_other_kind(file.name) and not names.is_segmentation(file.name)]
     try:
-        volumes = {file.name: nibabel.load(file) for file in files if not names.is_other_kind(file.name)}
+        volumes = {file.name: nibabel.load(file) for file in files}
         return _subtract(*_pre_and_post(volumes, post))
     except UnusableExamError:
         raise

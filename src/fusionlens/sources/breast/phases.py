@@ -120,7 +120,7 @@ def _in_order(family: list[Stack]) -> list[Stack]:
         if by_name := strict_order(ranked):
             return [family[at] for at in by_name]
         raise UnusableExamError("the phases are ambiguous: neither times nor names tell the order of the series")
-    in_time = [said[at] for at in by_time if said[at] is not None]
+    in_time = [phase for at in by_time if (phase := said[at]) is not None]
     numbered, after = [phase for phase in in_time if phase != names.SOME_POST], [bool(phase) for phase in in_time]
     if numbered != sorted(numbered) or after != sorted(after):
         raise UnusableExamError("the phases are ambiguous: the names of the series contradict their times")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pydicom
@@ -112,10 +113,9 @@ def _plain_pixels(one: Slice) -> np.ndarray | None:
     with one.path.open("rb") as file:
         file.seek(offset)
         stored = file.read(length)
-    options = {option: int(one.text(keyword)) for option, keyword in _PIXEL_OPTIONS.items()}
-    return get_decoder(one.text("TransferSyntaxUID")).as_array(
-        stored, number_of_frames=1, photometric_interpretation="MONOCHROME2", pixel_keyword="PixelData", **options
-    )[0]
+    options: dict[str, Any] = {option: int(one.text(keyword)) for option, keyword in _PIXEL_OPTIONS.items()}
+    options |= {"number_of_frames": 1, "photometric_interpretation": "MONOCHROME2", "pixel_keyword": "PixelData"}
+    return get_decoder(one.text("TransferSyntaxUID")).as_array(stored, **options)[0]
 
 
 def _all_frames(path: Path) -> np.ndarray:

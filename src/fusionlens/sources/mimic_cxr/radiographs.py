@@ -26,7 +26,8 @@ _IMAGES = """
 def read_images(connection: duckdb.DuckDBPyConnection, download: Download, settings: MimicSettings) -> pd.DataFrame:
     """A row an image: id, subject_id, study_id, view, when it was `taken`, and its view's `preference` if wanted."""
     columns = {**_IDS, "dicom_id": "VARCHAR", "viewposition": "VARCHAR", "studydate": "DOUBLE", "studytime": "DOUBLE"}
-    images = open_table(connection, download.metadata, columns).query("metadata", _IMAGES).df()
+    open_table(connection, download.metadata, columns).create_view("metadata")
+    images = connection.sql(_IMAGES).df()
     if (empty := images[["id", *_IDS]].isna().any(axis=1)).any():
         raise InputError(f"{empty.sum():,} rows of {download.metadata} lack one of their ids.", images[empty])
     _refuse_duplicates(images, "id", download.metadata)

@@ -26,7 +26,7 @@ _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 
 def fold(text: str) -> str:
     """What is left of a name or a category when letter case and stray spaces are set aside."""
-    return _tidy(text).casefold()
+    return _tidy(unicodedata.normalize("NFKC", text)).casefold()
 
 
 def _tidy(text: str) -> str:

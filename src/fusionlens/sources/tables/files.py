@@ -160,7 +160,10 @@ def _workbook(path: Path, wanted: _Wanted, sheet: str | None) -> pd.DataFrame:
     try:
         with CalamineWorkbook.from_path(path) as book:
             names = [name for name in book.sheet_names if sheet is None or fold(name) == fold(sheet)]
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+                for name in names
+            }
     except (CalamineError, OSError) as error:
         raise InputError(f"{path} cannot be read as a workbook: {error}.") from error
     if not sheets:

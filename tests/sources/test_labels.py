@@ -1,0 +1,63 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from fusionlens.errors import InputError
+from fusionlens.sources.labels import Label
+from fusionlens.sources.tables import Table
+
+
+def read(cells, **settings):
+    table = Table(pd.DataFrame({"label": cells, "other": "x"}, dtype="str"), Path("t.csv"))
+    return Label(**settings).read(table).fillna(-1).tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "settings", "expected"),
+    [
+        (["1", "0", "1.0", "TRUE", "no", "NA"], {}, [1, 0, 1, 1, 0, -1]),
+        (["Yes", "No"], {"positive": True}, [1, 0]),
+        (["Malignant", "benign", "MALIGNANT"], {"positive": "malignant"}, [1, 0, 1]),
+        (["2", "1", "0"], {"positive": 2, "negative": [0, 1]}, [1, 0, 0]),
+        (["1", "0", "-1"], {"exclude": -1}, [1, 0, -1]),
+        (["c", "A", "b"], {"classes": ["a", "b", "c"]}, [2, 0, 1]),
+        (["Mass| edema", "Pulmonary edema", "Edema", ""], {"positive": "Edema", "separator": "|"}, [1, 0, 1, -1]),
+    ],
+)
+def test_labels(cells, settings, expected):
+    assert read(cells, **settings) == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "settings"),
+    [
+        (["1", "0", "-1"], {}),
+        (["1", "2"], {}),
+        (["sick", "well"], {}),
+        (["sick", "well", "unsure"], {"positive": "sick"}),
+        (["sick", "well"], {"positive": "sik"}),
+    ],
+)
+def test_a_value_without_a_class_is_never_taken_as_negative(cells, settings):
+    with pytest.raises(InputError, match=f"gives no class. Its values are '{cells[0]}'"):
+        read(cells * 3, **settings)
+
+
+def test_a_column_of_ids_is_not_quoted():
+    with pytest.raises(InputError) as error:
+        read(["p1", "p2", "p3"])
+    assert "p1" not in str(error.value)
+
+
+def test_a_list_with_another_separator_is_refused():
+    with pytest.raises(InputError, match="not separated by"):
+        read(["Mass; Edema"], positive="Edema", separator="|")
+
+
+@pytest.mark.parametrize(
+    "settings", [{"positive": "yes", "negative": 1}, {"classes": ["a"]}, {"separator": "|"}, {"names": ["a"]}]
+)
+def test_contradictory_settings(settings):
+    with pytest.raises(ValueError, match="validation error"):
+        Label(**settings)
