@@ -72,9 +72,9 @@ def test_it_stops_early_and_keeps_the_best_epoch():
 
 
 def test_three_classes():
-    cohort, study = toy(400, classes=3)
+    cohort, study = toy(400, classes=3, training={"max_epochs": 20})
     logits, y = logits_of(train(cohort, study), cohort, "test")
-    assert (logits.argmax(1) == y).mean() > 0.7
+    assert (logits.argmax(1) == y).mean() > 0.85
 
 
 def test_test_rows_have_no_say_and_the_global_random_state_is_untouched():

@@ -1,11 +1,30 @@
 """Splits by patient, in a table that only grows."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
+from filelock import FileLock
 
 from fusionlens.cohort.types import SPLITS
 from fusionlens.errors import InputError
+from fusionlens.storage.atomic import whole
 from fusionlens.study.schema import Split
+
+
+def lasting_splits(table: pd.DataFrame, shares: Split, file: Path) -> pd.Series:
+    """`assign_splits`, remembered in `file`. The study's seed has no say, so no order of runs changes a split."""
+    if "split" in table:
+        return _dictated(table)
+    with FileLock(file.with_name(".lock-splits")):
+        try:
+            known = pd.read_parquet(file)["split"] if file.exists() else None
+        except (ValueError, OSError) as error:
+            raise InputError(f"{file} is damaged. Restore it: without it, patients could change split.") from error
+        splits = assign_splits(table, shares, 0, known)
+        with whole(file) as partial:
+            splits.to_frame().to_parquet(partial)
+    return splits
 
 
 def assign_splits(table: pd.DataFrame, shares: Split, seed: int, known: pd.Series | None = None) -> pd.Series:

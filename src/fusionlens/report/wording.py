@@ -3,10 +3,20 @@
 from collections.abc import Iterable
 from math import isnan
 
+import pandas as pd
+
 
 def estimate(value: float, low: float, high: float, digits: int = 2) -> str:
     """0.81 (0.76 to 0.85)"""
-    return "too few rows" if isnan(value) else f"{value:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+    return "too few rows" if isnan(value) else f"{value:z.{digits}f} ({low:z.{digits}f} to {high:z.{digits}f})"
+
+
+def cells(table: pd.DataFrame, name: str, digits: int = 2) -> list[str]:
+    """An `estimate` for each row, from the columns `name`, `name_low` and `name_high`."""
+    return [
+        estimate(value, low, high, digits)
+        for value, low, high in table[[name, f"{name}_low", f"{name}_high"]].to_numpy()
+    ]
 
 
 def percent(value: float, low: float, high: float) -> str:

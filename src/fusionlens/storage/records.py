@@ -10,13 +10,13 @@ import json
 import shutil
 import types
 import typing
+import zlib
 from pathlib import Path
 from typing import Any, TypeVar, Union
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel, TypeAdapter
-from safetensors import SafetensorError
 
 from fusionlens.errors import InputError
 
@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 FORMAT = 1
 RECORD = "record.json"
+APART = {"apart": True}  # field metadata: the field is a record of its own, in a folder that can be left behind
+_CHECKED_BYTES = 2**27
 
 
 class Weights(dict[str, Any]):
@@ -33,23 +35,50 @@ class Weights(dict[str, Any]):
 def save(value: Any, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     body = _Writer(folder).encode(value, "value")
-    (folder / RECORD).write_text(json.dumps({"format": FORMAT, "value": body}, indent=1), encoding="utf-8")
+    seal(folder, body)
+
+
+def seal(folder: Path, body: Any = None) -> None:
+    """Record the format version and a checksum of each file in `folder`."""
+    files = {file.name: _checksum(file) for file in sorted(folder.iterdir()) if file.is_file() and file.name != RECORD}
+    record = {"format": FORMAT, "files": files, "checksum": zlib.crc32(json.dumps(body).encode()), "value": body}
+    (folder / RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
 
 
 def load(kind: type[T], folder: Path) -> T:
     """Read what `save` wrote. Arrays are mapped from disk, copy-on-write."""
+    return _decode(verified(folder), kind, folder)
+
+
+def verified(folder: Path) -> Any:
+    """The record's body, if `folder` is as it was sealed and in a format that this release reads."""
+    name = RECORD
     try:
         record = json.loads((folder / RECORD).read_bytes())
-        if record["format"] > FORMAT:
-            raise InputError(
-                f"{folder} has format version {record['format']}, but this FusionLens reads up to {FORMAT}. "
-                "Upgrade FusionLens."
-            )
-        return _decode(record["value"], kind, folder)
-    except InputError:
-        raise
-    except (OSError, ValueError, KeyError, EOFError, SafetensorError) as error:
-        raise InputError(f"{folder} is damaged ({type(error).__name__}). Restore it, or delete it.") from error
+        version = int(record["format"])
+        if version <= FORMAT and record["checksum"] != zlib.crc32(json.dumps(record["value"]).encode()):
+            raise ValueError
+        for name, checksum in record["files"].items() if version <= FORMAT else ():
+            if _checksum(folder / name) != checksum:
+                raise ValueError
+    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder / name} is damaged or missing. Restore it, or delete its folder to have it made again."
+        ) from error
+    if version > FORMAT:
+        raise InputError(
+            f"{folder} has format version {version}, newer than this FusionLens reads ({FORMAT}). Upgrade."
+        )
+    return record["value"]
+
+
+def _checksum(file: Path) -> str:
+    """Of the size and the first `_CHECKED_BYTES`, so that opening a large image cache stays quick."""
+    crc = 0
+    with file.open("rb") as stream:
+        while stream.tell() < _CHECKED_BYTES and (chunk := stream.read(2**20)):
+            crc = zlib.crc32(chunk, crc)
+    return f"{file.stat().st_size}:{crc:08x}"
 
 
 class _Writer:
@@ -73,7 +102,14 @@ class _Writer:
         if isinstance(value, BaseModel):
             return value.model_dump(mode="json")
         if dataclasses.is_dataclass(value):
-            return {f.name: self.encode(getattr(value, f.name), f.name) for f in dataclasses.fields(value)}
+            body = {}
+            for part in dataclasses.fields(value):
+                item = getattr(value, part.name)
+                if part.metadata != APART:
+                    body[part.name] = self.encode(item, part.name)
+                elif item is not None:
+                    save(item, self.folder / part.name)
+            return body
         if isinstance(value, dict):
             if all(isinstance(key, str) for key in value):
                 return {key: self.encode(item, field) for key, item in value.items()}
@@ -118,7 +154,11 @@ def _decode(body: Any, kind: Any, folder: Path) -> Any:
         return np.load(folder / body, mmap_mode="c", allow_pickle=False)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         hints = typing.get_type_hints(kind, include_extras=True)
-        return kind(**{name: _decode(item, hints[name], folder) for name, item in body.items()})
+        values = {name: _decode(item, hints[name], folder) for name, item in body.items()}
+        for part in dataclasses.fields(kind):
+            if part.metadata == APART and (part.default is not None or (folder / part.name).exists()):
+                values[part.name] = load(hints[part.name], folder / part.name)
+        return kind(**values)
     if origin is dict:
         pairs = body.items() if isinstance(body, dict) else body
         return {_decode(key, arguments[0], folder): _decode(item, arguments[1], folder) for key, item in pairs}

@@ -1,13 +1,13 @@
 """A study: the data, the model and the audit's settings."""
 
-from pathlib import Path
+from collections.abc import Collection
 from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from fusionlens.study.inputs import Input
 from fusionlens.study.own_model import OwnModel
-from fusionlens.study.section import Section
+from fusionlens.study.section import Location, Section
 
 RESERVED_COLUMNS = ("id", "patient", "label", "split", "problem")
 MAX_INPUTS = 256
@@ -56,11 +56,17 @@ class Audit(Section):
     costs: dict[str, NonNegativeFloat] = Field(default_factory=dict)  # by input, in any one unit
     patterns: tuple[tuple[str, ...], ...] = ()  # patterns of absence to measure, past a dozen inputs
 
+    def among(self, inputs: Collection[str]) -> Self:
+        """These settings for a source that has only some of the study's inputs."""
+        costs = {name: cost for name, cost in self.costs.items() if name in inputs}
+        patterns = tuple(tuple(name for name in pattern if name in inputs) for pattern in self.patterns)
+        return self.model_copy(update={"costs": costs, "patterns": patterns})
+
 
 class Study(Section):
     name: str
     title: str = ""
-    source: Path | None = None
+    source: Location | None = None
     seed: NonNegativeInt = 0
     data: Data
     inputs: dict[str, Input] = Field(min_length=1, max_length=MAX_INPUTS)
@@ -79,4 +85,6 @@ class Study(Section):
         named = [*self.audit.costs, *(name for pattern in self.audit.patterns for name in pattern)]
         if unknown := [name for name in named if name not in self.inputs]:
             raise ValueError(f"audit names {unknown[0]!r}, which is not an input")
+        if self.model and (fault := self.model.fault(self.inputs)):
+            raise ValueError(fault)
         return self

@@ -1,0 +1,15 @@
+version: 1
+disable_existing_loggers: false
+
+formatters:
+  plain: {format: "%(asctime)s  %(message)s", datefmt: "%H:%M:%S"}
+
+handlers:
+  console: {class: logging.StreamHandler, formatter: plain, stream: "ext://sys.stdout"}
+
+loggers:
+  fusionlens: {level: INFO}
+  # The runner's advice on resuming does not apply here: the same command reuses every finished step.
+  kedro.runner: {level: ERROR}
+
+root: {level: WARNING, handlers: [console]}

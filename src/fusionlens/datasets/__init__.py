@@ -1,0 +1,8 @@
+"""The catalog's dataset types."""
+
+from fusionlens.datasets.in_use import ModelInUseDataset
+from fusionlens.datasets.pages import PatientFilesDataset, ReportDataset
+from fusionlens.datasets.step import StepDataset
+from fusionlens.datasets.study import StudyDataset
+
+__all__ = ["ModelInUseDataset", "PatientFilesDataset", "ReportDataset", "StepDataset", "StudyDataset"]

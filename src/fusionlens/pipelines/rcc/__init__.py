@@ -1,0 +1,61 @@
+"""The main job: the whole audit, down to the reliability calibration curves."""
+
+from kedro.pipeline import Node, Pipeline
+
+from fusionlens.attribution import ImportanceAssessment
+from fusionlens.cohort import Cohort
+from fusionlens.missing import MissingAssessment
+from fusionlens.models import Features, Model
+from fusionlens.pipelines.missing_inputs import missing_input_steps
+from fusionlens.pipelines.steps import step
+from fusionlens.reliability import ReliabilityAssessment, assess_reliability
+from fusionlens.report import Report
+from fusionlens.report.performance import Performance
+from fusionlens.study import Study
+from fusionlens.workflows.audited import Audited, audit_report, head_and_samples
+from fusionlens.workflows.auditing import Assessments
+
+
+@step(uses=("audit", "subgroups", "seed"))
+def fit_reliability_curves(
+    study: Study, model: Model, features: Features, importance: ImportanceAssessment
+) -> ReliabilityAssessment:
+    samples = head_and_samples(study, model, features)
+    return assess_reliability(*samples, importance.shares, score=study.audit.reliability, seed=study.seed)
+
+
+@step()
+def gather_audit(
+    study: Study,
+    cohort: Cohort,
+    model: Model,
+    features: Features,
+    performance: Performance,
+    importance: ImportanceAssessment,
+    missing: MissingAssessment,
+    reliability: ReliabilityAssessment,
+) -> Audited:
+    return Audited.of(study, cohort, model, features, Assessments(performance, importance, missing, reliability))
+
+
+@step()
+def report_audit(cohort: Cohort, audited: Audited) -> Report:
+    return audit_report(cohort, audited.model)
+
+
+def audit_steps() -> Pipeline:
+    """Everything up to the dataset `audited_model`."""
+    model = ["model", "fusion_features"]
+    results = ["performance", "importance", "missing_input_losses", "reliability"]
+    return missing_input_steps() + Pipeline(
+        [
+            Node(fit_reliability_curves, ["study", *model, "importance"], "reliability", name="fit_reliability_curves"),
+            Node(gather_audit, ["study", "cohort", *model, *results], "audited_model", name="gather_audit"),
+        ]
+    )
+
+
+def create_pipeline() -> Pipeline:
+    return audit_steps() + Pipeline(
+        [Node(report_audit, ["cohort", "audited_model"], "rcc_report", name="report_audit")]
+    )

@@ -1,0 +1,63 @@
+"""Train the study's model, encode every row once, and measure the model on test rows."""
+
+from pathlib import Path
+
+from kedro.pipeline import Node, Pipeline
+
+from fusionlens.attribution import importance
+from fusionlens.cohort import Cohort
+from fusionlens.cohort.assembly import require_every_class
+from fusionlens.models import Features, FrozenFeatures, Model, adopt, encode_frozen, model_files, train
+from fusionlens.pipelines.ingestion import cohort_steps
+from fusionlens.pipelines.steps import GPU, step
+from fusionlens.report import Chapter, Report
+from fusionlens.report.performance import Performance, measure_performance
+from fusionlens.study import Study
+from fusionlens.workflows.audited import head_and_samples, model_report
+
+
+@step(uses=("model",), code=("models",))
+def run_frozen_encoders(study: Study, cohort: Cohort, *, work: Path) -> FrozenFeatures:
+    require_every_class(cohort)
+    if study.model:
+        return FrozenFeatures()
+    return encode_frozen(cohort.pixels, cohort.inputs, accelerator=study.training.accelerator, cache=work)
+
+
+@step(uses=("network", "training", "seed", "model"), code=("models",), watch=lambda study, *_: model_files(study))
+def train_model(study: Study, cohort: Cohort, frozen: FrozenFeatures, *, scratch: Path) -> Model:
+    return adopt(cohort, study) if study.model else train(cohort, study, frozen=frozen, checkpoints=scratch)
+
+
+@step(code=("models",))
+def encode_rows(model: Model, cohort: Cohort, frozen: FrozenFeatures) -> Features:
+    return model.encode(cohort, frozen)
+
+
+@step(uses=("seed",))
+def judge_model(study: Study, model: Model, features: Features) -> Performance:
+    return measure_performance(*head_and_samples(study, model, features), seed=study.seed)
+
+
+@step()
+def report_training(study: Study, cohort: Cohort, model: Model, features: Features, performance: Performance) -> Report:
+    head, rows, _ = head_and_samples(study, model, features)
+    shares = importance(head, rows.z, rows.y, patients=rows.patients, missing=rows.missing, seed=study.seed)
+    summary = Chapter("Importance", [], summary={"importance": shares.table["share"].to_dict()})
+    return model_report(study, cohort, model, performance, [summary])
+
+
+def training_steps() -> Pipeline:
+    return cohort_steps() + Pipeline(
+        [
+            Node(run_frozen_encoders, ["study", "cohort"], "frozen_features", name="run_frozen_encoders", tags=GPU),
+            Node(train_model, ["study", "cohort", "frozen_features"], "model", name="train_model", tags=GPU),
+            Node(encode_rows, ["model", "cohort", "frozen_features"], "fusion_features", name="encode_rows", tags=GPU),
+            Node(judge_model, ["study", "model", "fusion_features"], "performance", name="judge_model"),
+        ]
+    )
+
+
+def create_pipeline() -> Pipeline:
+    inputs = ["study", "cohort", "model", "fusion_features", "performance"]
+    return training_steps() + Pipeline([Node(report_training, inputs, "training_report", name="report_training")])

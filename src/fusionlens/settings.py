@@ -1,0 +1,13 @@
+"""Kedro's settings for this project."""
+
+import warnings
+
+from fusionlens.config import ConfigLoader
+from fusionlens.session import Session
+
+CONFIG_LOADER_CLASS = ConfigLoader
+SESSION_CLASS = Session
+DISABLE_HOOKS_FOR_PLUGINS = ("kedro-telemetry", "kedro_telemetry")
+
+warnings.filterwarnings("ignore", "Option '--pipeline' is deprecated")
+warnings.filterwarnings("ignore", r"register_new_resolver\(\) is deprecated")  # from inside Kedro
