@@ -52,6 +52,7 @@ class Training(Section):
 class Audit(Section):
     importance: str | None = None  # a method's name; the library's default if empty
     reliability: str | None = None  # a score's name; the library's default if empty
+    compare: tuple[str, ...] | None = None  # the reliability scores that the report compares; all if empty
     metric: str = "auroc"
     costs: dict[str, NonNegativeFloat] = Field(default_factory=dict)  # by input, in any one unit
     patterns: tuple[tuple[str, ...], ...] = ()  # patterns of absence to measure, past a dozen inputs
