@@ -71,7 +71,8 @@ def published_chapter(trial: Trial, importance: ImportanceAssessment, missing: M
     finding = Finding(
         "The network",
         "The rest is about a network trained on some of those patients and judged on the others. By the published "
-        f"method {top} has the largest share, {percent(*ours.loc[top])}; the dissertation gives it {IMPORTANCE[top]:.0%}.",
+        f"method {top} has the largest share, {percent(*ours.loc[top])}; "
+        f"the dissertation gives it {IMPORTANCE[top]:.0%}.",
     )
     return Chapter("Beside the published trial", blocks, [finding], {"published": summary})
 
