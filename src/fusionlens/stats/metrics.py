@@ -1,7 +1,8 @@
 """Classification metrics under many row weightings at once.
 
 `logits` is (rows, 1) of log-odds for two classes and (rows, classes) for more. `weights` is (weightings, rows).
-A metric that a weighting leaves undefined is NaN.
+A metric that a weighting leaves undefined is NaN. With more than two classes, each is the mean over the classes, one
+against the rest. For one estimate with its interval, see `fusionlens.stats.estimates`.
 """
 
 from collections.abc import Callable
@@ -10,6 +11,9 @@ import numpy as np
 from scipy.special import expit, log_softmax, logit, softmax
 
 from fusionlens.errors import InputError
+from fusionlens.stats.thresholds import balanced_cut
+
+_CELLS = 1 << 18  # weights ranked at a time, which bounds memory and stays in the cache
 
 
 def probabilities(logits: np.ndarray) -> np.ndarray:
@@ -20,7 +24,21 @@ def probabilities(logits: np.ndarray) -> np.ndarray:
 
 def predict(logits: np.ndarray, threshold: float = 0.5) -> np.ndarray:
     """The predicted class. `threshold` is a probability, and applies to two classes only."""
-    return (logits[..., 0] >= logit(threshold)).astype(np.int64) if logits.shape[-1] == 1 else logits.argmax(-1)
+    return calls_at(logits, logit(threshold))
+
+
+def calls_at(logits: np.ndarray, cut: float) -> np.ndarray:
+    """`predict` with the threshold as log-odds, which do not saturate."""
+    return (logits[..., 0] >= np.float64(cut)).astype(np.int64) if logits.shape[-1] == 1 else logits.argmax(-1)
+
+
+def class_log_odds(logits: np.ndarray) -> np.ndarray:
+    """The log-odds of each class against the rest, (rows, classes). Unlike probabilities, they keep their order."""
+    logits = logits.astype(np.float64)
+    if logits.shape[-1] == 1:
+        return np.concatenate([-logits, logits], -1)
+    rest = [np.logaddexp.reduce(np.delete(logits, k, -1), -1) for k in range(logits.shape[-1])]
+    return logits - np.stack(rest, -1)
 
 
 def log_losses(logits: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -32,12 +50,7 @@ def log_losses(logits: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def balanced_threshold(logits: np.ndarray, y: np.ndarray) -> float:
     """The probability that gives the best balanced accuracy; 0.5 where there is nothing to choose."""
-    values, group = np.unique(logits[:, 0].astype(np.float64), return_inverse=True)
-    if logits.shape[-1] > 1 or len(values) < 2 or y.min() == y.max():
-        return 0.5
-    gain = np.cumsum(np.bincount(group, np.where(y == 1, -1 / y.sum(), 1 / (len(y) - y.sum()))))[:-1]
-    best = int(gain.argmax())
-    return float(expit(values[best : best + 2].mean()))
+    return 0.5 if logits.shape[-1] > 1 else float(expit(balanced_cut(logits[:, 0], y)))
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
@@ -49,19 +62,23 @@ def _mean(values: np.ndarray, weights: np.ndarray, among: np.ndarray) -> np.ndar
 
 
 def _auroc(score: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    negatives = np.flatnonzero(~positive)
-    negatives = negatives[np.argsort(score[negatives])]
-    below = np.zeros((len(weights), len(negatives) + 1))
-    np.cumsum(weights[:, negatives], axis=1, out=below[:, 1:])
-    left, right = (np.searchsorted(score[negatives], score[positive], side) for side in ("left", "right"))
-    wins = ((below[:, left] + below[:, right]) * weights[:, positive]).sum(1) / 2
-    return _ratio(wins, below[:, -1] * weights[:, positive].sum(1))
+    order = np.argsort(score)
+    negatives, positives = order[~positive[order]], order[positive[order]]
+    left, right = (np.searchsorted(score[negatives], score[positives], side) for side in ("left", "right"))
+    step, areas = max(1, _CELLS // len(score)), []
+    for start in range(0, len(weights), step):
+        part = weights[start : start + step]
+        below, cases = np.zeros((len(part), len(negatives) + 1)), part.take(positives, 1)
+        np.cumsum(part.take(negatives, 1), axis=1, dtype=np.float64, out=below[:, 1:])
+        wins = np.einsum("ij,ij->i", below.take(left, 1) + below.take(right, 1), cases) / 2
+        areas.append(_ratio(wins, below[:, -1] * cases.sum(1, dtype=np.float64)))
+    return np.concatenate(areas)
 
 
 def auroc(logits: np.ndarray, y: np.ndarray, weights: np.ndarray, threshold: float) -> np.ndarray:
     if logits.shape[-1] == 1:
         return _auroc(logits[:, 0], y == 1, weights)
-    scores = log_softmax(logits.astype(np.float64), -1)
+    scores = class_log_odds(logits)
     return np.mean([_auroc(scores[:, k], y == k, weights) for k in np.unique(y)], axis=0)
 
 
@@ -75,11 +92,16 @@ def balanced_accuracy(logits: np.ndarray, y: np.ndarray, weights: np.ndarray, th
 
 
 def sensitivity(logits: np.ndarray, y: np.ndarray, weights: np.ndarray, threshold: float) -> np.ndarray:
-    return _mean(predict(logits, threshold) == y, weights, y > 0)
+    if logits.shape[-1] > 1:
+        return balanced_accuracy(logits, y, weights, threshold)
+    return _mean(predict(logits, threshold) == y, weights, y == 1)
 
 
 def specificity(logits: np.ndarray, y: np.ndarray, weights: np.ndarray, threshold: float) -> np.ndarray:
-    return _mean(predict(logits, threshold) == y, weights, y == 0)
+    calls = predict(logits, threshold)
+    return np.mean(
+        [_mean(calls != k, weights, y != k) for k in (np.unique(y) if logits.shape[-1] > 1 else [1])], axis=0
+    )
 
 
 Metric = Callable[[np.ndarray, np.ndarray, np.ndarray, float], np.ndarray]
@@ -90,3 +112,8 @@ def metric_named(name: str) -> Metric:
     if name not in METRICS:
         raise InputError(f"Unknown metric {name!r}. Choose one of: {', '.join(METRICS)}.")
     return METRICS[name]
+
+
+def metric_label(name: str) -> str:
+    """The metric's name as a heading."""
+    return "AUROC" if name == "auroc" else name.replace("_", " ").capitalize()

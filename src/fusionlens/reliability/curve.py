@@ -1,0 +1,125 @@
+"""One calibration curve: how often an event happens among rows with a given property.
+
+As in Azmat's algorithm 6.1, the rows are binned at several bin counts, a size-weighted curve is fitted to the bins of
+each resample, and the result is their mean with a 95% band. The curve is a line in the log-odds that bends only as far
+as the evidence asks, so it matches Platt scaling where that is right, and follows the rows where it is not.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from fusionlens.reliability.logistic import fit_logistic
+from fusionlens.stats.calibration import equal_count_bins
+from fusionlens.stats.estimates import Z
+from fusionlens.stats.resampling import Bootstrap
+
+BIN_COUNTS = tuple(range(30, 110, 4))
+_CELLS = 400  # rows are first gathered in this many cells, of which bins are made
+_KNOTS = np.linspace(0, 1, 9)[1:-1]
+_BENDS = np.array([1e-3, 0.1, 0.3, 1, 3])  # how much the slope may change at a knot
+_BEND_PRIOR = np.log([0.8, 0.08, 0.06, 0.04, 0.02])
+_LINE_PRECISION = 1e-4
+_GRID = 41
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The log-odds of the event and their standard error at points of the property. Flat beyond the ends."""
+
+    points: tuple[float, ...]
+    log_odds: tuple[float, ...]
+    error: tuple[float, ...]
+
+    def log_odds_at(self, values: np.ndarray) -> np.ndarray:
+        return np.interp(values, self.points, self.log_odds)
+
+    def band(self, values: np.ndarray) -> np.ndarray:
+        """The probability, and the low and high ends of its 95% band: (3, rows)."""
+        return expit(self.log_odds_at(values) + np.outer([0, -Z, Z], np.interp(values, self.points, self.error)))
+
+
+def fit_curve(
+    values: np.ndarray,
+    events: np.ndarray,
+    bootstrap: Bootstrap,
+    rows: np.ndarray | slice = slice(None),
+    bin_counts: tuple[int, ...] = BIN_COUNTS,
+) -> Curve:
+    """The curve of `events` on `values`, which describe the `rows` of those that `bootstrap` resamples."""
+    if not len(values):
+        return Curve((0.0,), (0.0,), (10.0,))
+    cell = equal_count_bins(values, _CELLS)
+    sizes, hits = np.bincount(cell).astype(float), np.bincount(cell, events)
+    x = np.bincount(cell, values) / sizes
+
+    line = _line(x, hits, sizes)
+    weight = 1 / _design_effect(events - line[cell], bootstrap.units[rows])
+    # Bins and knots crowd where the outcome is in doubt: equal counts would leave an accurate model two bins there.
+    doubt = sizes * (np.cbrt(line * (1 - line)) + 0.02)
+    place = (np.cumsum(doubt) - doubt / 2) / doubt.sum()
+    basis = _Basis(x, place)
+    design = basis.at(x)
+    precision, start = _weigh_bends(design, weight * hits, weight * sizes)
+
+    bins = (place * np.array(bin_counts)[:, None]).astype(int)  # (bin counts, cells)
+    bin_sizes, bin_hits = _by_bin(bins, sizes), _by_bin(bins, hits)
+    bin_design = np.stack([_by_bin(bins, sizes * term) for term in design.T], -1) / np.maximum(bin_sizes, 1)[..., None]
+    fits = fit_logistic(bin_design, weight * bin_hits, weight * bin_sizes, precision[None], start)
+
+    # A resample's fit is one Newton step from the sample's, which is as accurate as a bootstrap needs.
+    resampled = bootstrap.sums(np.ones(len(cell)), 2 * cell + events, rows)
+    change = np.zeros((len(resampled) - 1, 2 * len(sizes)))
+    change[:, : resampled.shape[1]] = weight * (resampled[1:] - resampled[0])
+    each = np.arange(len(bins))[:, None]
+    fitted = expit(bin_design @ fits.coefficients[:, :, None])[each, bins]  # (bin counts, cells, 1)
+    lever = (bin_design @ fits.covariance)[each, bins]  # (bin counts, cells, terms)
+    pull = np.stack([-(lever * fitted).mean(0), (lever * (1 - fitted)).mean(0)], 1).reshape(2 * len(sizes), -1)
+
+    points = np.unique([values.min(), *basis.knots, *np.interp(np.linspace(0, 1, _GRID), place, x), values.max()])
+    grid = basis.at(points)
+    # Resamples all agree when nothing went wrong, and cannot see a bend that smoothing hid: the posterior covers both.
+    variance = np.maximum((change @ pull @ grid.T).var(0), ((grid @ fits.covariance.mean(0)) * grid).sum(1))
+    return Curve(*(tuple(part.tolist()) for part in (points, grid @ fits.coefficients.mean(0), np.sqrt(variance))))
+
+
+class _Basis:
+    """A constant, a slope, and a change of slope at each knot, on a scale set by the rows in doubt."""
+
+    def __init__(self, x: np.ndarray, place: np.ndarray) -> None:
+        self.knots = np.interp(_KNOTS, place, x)
+        self.centre, self.scale = np.median(self.knots), np.ptp(self.knots) / 2 or np.ptp(x) or 1.0
+
+    def at(self, x: np.ndarray) -> np.ndarray:
+        outward = np.where(_KNOTS < 0.5, -1, 1)
+        bends = np.maximum(outward * (x[:, None] - self.knots), 0)
+        return np.column_stack([np.ones(len(x)), (x - self.centre) / self.scale, bends / self.scale])
+
+
+def _line(x: np.ndarray, hits: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Each cell's probability under a straight line in the log-odds."""
+    design = np.column_stack([np.ones(len(x)), (x - x.mean()) / (x.std() or 1)])
+    fits = fit_logistic(design[None], hits[None], sizes[None], np.full((1, 2), _LINE_PRECISION))
+    return expit(design @ fits.coefficients[0])
+
+
+def _design_effect(residuals: np.ndarray, units: np.ndarray) -> float:
+    """How many rows tell as much as one independent row, given that a patient's rows err together."""
+    return max(float((np.bincount(units, residuals) ** 2).sum() / (residuals @ residuals)), 1)
+
+
+def _weigh_bends(design: np.ndarray, hits: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The prior precision of each term, as stiff as the evidence supports, and coefficients to start from."""
+    precision = np.full((len(_BENDS), design.shape[1]), _LINE_PRECISION)
+    precision[:, 2:] = _BENDS[:, None] ** -2.0
+    fits = fit_logistic(design[None], hits[None], sizes[None], precision)
+    belief = softmax(fits.log_evidence + _BEND_PRIOR)
+    return (belief @ precision**-0.5) ** -2, belief @ fits.coefficients
+
+
+def _by_bin(bins: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The sum of the cells' `values` in each bin of each bin count: (bin counts, most bins)."""
+    width = bins.max() + 1
+    flat = (bins + width * np.arange(len(bins))[:, None]).ravel()
+    return np.bincount(flat, np.tile(values, len(bins)), len(bins) * width).reshape(len(bins), width)

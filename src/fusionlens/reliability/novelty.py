@@ -1,0 +1,51 @@
+"""How unlike the training rows a row is."""
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+
+from fusionlens.head import Moments
+
+_CHUNK = 8192
+_MAX_ROWS = 20_000  # plenty for the quantile that sets the limits
+_QUANTILE, _MARGIN = 0.995, 1.2
+
+
+class Whitener:
+    """Maps rows to coordinates whose length is the Mahalanobis distance from the training rows, over `columns`.
+
+    One-hot blocks make the covariance singular, so the correlations are shrunk. Shrinking those, and not the
+    covariance, leaves the result the same in any units.
+    """
+
+    def __init__(self, moments: Moments, columns: np.ndarray | None = None) -> None:
+        self.columns = np.arange(len(moments.mean)) if columns is None else np.flatnonzero(columns)
+        self.mean, covariance = moments.mean[self.columns], moments.covariance[np.ix_(self.columns, self.columns)]
+        spread, width = np.sqrt(np.diag(covariance)), len(self.columns)
+        self.scale = np.where(spread > 1e-10 * np.abs(self.mean), spread, np.maximum(np.abs(self.mean), 1))
+        shrinkage = max(width / (width + moments.count), 0.01)
+        correlation = (1 - shrinkage) * covariance / np.outer(self.scale, self.scale)
+        np.fill_diagonal(correlation, 1)
+        self._factor = cholesky(correlation, lower=True)
+
+    def standardised(self, z: np.ndarray) -> np.ndarray:
+        return (z[:, self.columns] - self.mean) / self.scale
+
+    def __call__(self, z: np.ndarray) -> np.ndarray:
+        return solve_triangular(self._factor, self.standardised(z).T, lower=True, check_finite=False).T
+
+    def distances(self, z: np.ndarray) -> np.ndarray:
+        """Each row's Mahalanobis distance, and its largest standard score: (rows, 2).
+
+        One wild value hardly moves a distance over many columns, hence the second.
+        """
+        parts = (z[start : start + _CHUNK] for start in range(0, len(z), _CHUNK))
+        return np.concatenate(
+            [np.c_[np.linalg.norm(self(p), axis=1), np.abs(self.standardised(p)).max(1, initial=0)] for p in parts]
+        )
+
+    def limits(self, z: np.ndarray) -> tuple[float, float]:
+        """The `distances` past which a row is unlike these held-out rows: well beyond all but their oddest few."""
+        distances = self.distances(z[:: 1 + len(z) // _MAX_ROWS])
+        # The farthest of a few rows is not yet the edge of their kind.
+        joint, single = np.quantile(distances, _QUANTILE, axis=0, method="higher") * (_MARGIN + 10 / len(z))
+        return float(joint), max(float(single), 6.0)
