@@ -32,7 +32,7 @@ def test_one_window_for_everyone(tmp_path):
     found = read(tmp_path)
     assert found.table.set_index("id")["label"].to_dict() == {"healthy": 0, "later": 1}
     assert list(found.table["heart_rate.max"]) == [84, 84]
-    assert [step.removed for step in found.flow] == [0, 1, 1, 1, 0]
+    assert [step.removed for step in found.flow] == [0, 1, 1, 1]
     assert list(found.inputs) == ["heart_rate", "age"]
     assert list(read(tmp_path, hours=12).table["heart_rate.max"]) == [72] * 4
 

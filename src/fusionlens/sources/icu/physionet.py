@@ -77,7 +77,6 @@ def read_physionet(files: list[Path], settings: IcuSettings, *, labelled: bool =
         flow.keep(~short, f"Shorter than {settings.hours} hours")
         flow.keep(~late[flow.rows.index], f"Record starts after {window}")
         flow.keep(~flow.rows["early"], f"Septic within {window}")
-        flow.keep(~(flow.rows["age"] < settings.adult_age), f"Under {settings.adult_age:g}")
         table = flow.rows.drop(columns=["problem", "early"]).dropna(axis=1, how="all")
     else:
         hours = table["last_hour"].map("{:g}".format).astype("str")

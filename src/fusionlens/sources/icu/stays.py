@@ -18,7 +18,7 @@ OLDEST = 91.4  # all three sources hide ages over 89; this is the true median of
 
 class IcuSettings(Section):
     hours: int = Field(24, ge=1, le=168)  # the window, from ICU admission
-    adult_age: float = Field(18, ge=0)
+    adult_age: float = Field(18, ge=0)  # for MIMIC, which has newborns
     label: Literal["explicit", "angus", "sepsis3"] = "explicit"  # for MIMIC
     sepsis3: Path | None = None  # a table of the septic stays; a relative path starts in the source folder
     simulated_stays: int = Field(6000, ge=100, le=1_000_000)  # when there is no source

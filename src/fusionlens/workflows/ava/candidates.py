@@ -70,7 +70,7 @@ def with_decoys(cohort: Cohort, seed: int) -> Cohort:
     decoys: dict[str, Input] = {NOISE: NumberInput(kind="number")}
     if RACE in cohort.table and cohort.table[RACE].iloc[cohort.rows_of("train")].nunique() > 1:
         decoys[RACE] = CategoryInput(kind="category")
-    noise = np.random.default_rng([seed, 1]).normal(size=len(cohort))
+    noise = np.random.default_rng([seed, *NOISE.encode()]).normal(size=len(cohort))  # a stream of its own
     return replace(cohort, table=cohort.table.assign(**{NOISE: noise}), inputs=cohort.inputs | decoys)
 
 

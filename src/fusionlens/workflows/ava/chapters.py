@@ -1,6 +1,7 @@
 """The aggregate report of the AVA study."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -59,7 +60,11 @@ def _models(candidates: Candidates, prevalence: float) -> Chapter:
     shown = {"Model": table.index, "AUROC": _spelt(table, "auroc"), "AUPRC": _spelt(table, "auprc")}
     text = f"The best network, {candidates.best}, has an AUROC of {estimate(*triple(best, 'auroc'))} on test patients"
     if "crossed" in table:
-        shown |= {"AUROC, cross-validated": _spelt(table, "crossed"), "Beyond boosting": _spelt(table, "gap")}
+        finer = partial(estimate, digits=3)
+        shown |= {
+            "AUROC, cross-validated": _spelt(table, "crossed", finer),
+            "Beyond boosting": _spelt(table, "gap", finer),
+        }
         shown["Beyond boosting"][table.index.get_loc(BOOSTING)] = ""
         text += (
             f". Cross-validated it has {estimate(*triple(best, 'crossed'))}, "
@@ -140,7 +145,7 @@ def _explanations(comparison: Comparison, candidates: Candidates, enough: bool) 
         "faithfulness": overall.set_index("method")["faithfulness"].to_dict(),
         "ranked_first": ranks["0"].to_dict(),
     }
-    finding = Finding("Aggregation", found.text)
+    finding = Finding("Explaining by past patients", found.text)
     return Chapter("Explanations", blocks, [finding], {"explanations": summary})
 
 
@@ -154,12 +159,12 @@ def _features(comparison: Comparison, cohort: Cohort, enough: bool) -> Chapter:
     high = places.min() < among / 2
     ranked = listed(f"{name.replace('_', ' ')} ranks {place:.0f}" for name, place in places.items())
     check = f"Added as a check, {ranked} of {among}" + (", which is too high." if high else ", which is low.")
-    spelt = decoys.assign(text=_spelt(decoys, "rank", lambda *bounds: estimate(*bounds, digits=1)))
+    spelt = decoys.assign(text=_spelt(decoys, "rank", partial(estimate, digits=1)))
     table = spelt.pivot(index="method", columns="input", values="text").loc[list(METHODS[:-1])]
     blocks: list[Block] = [
         Picture.of(
             figures.shares(ranks.rename(columns=lambda rank: int(rank) + 1), "Rank", "Feature", 9.5),
-            "How often each feature took each rank, in percent of the same resamples under all eight methods. "
+            "How often each feature took each rank, in percent of such resamples, pooled over the eight methods. "
             "A feature that matters has its dark cells on the left.",
         ),
         Table(
@@ -174,13 +179,13 @@ def _features(comparison: Comparison, cohort: Cohort, enough: bool) -> Chapter:
 def _anchors(comparison: Comparison, candidates: Candidates) -> Chapter:
     anchors = comparison.anchors
     columns = {
-        "Influence": anchors.index,
         "Outcome is not the call": _spelt(anchors, "contrary", percent),
         "Nearer than this share of past patients": _spelt(anchors, "nearness", percent),
-        "Different anchors": anchors["distinct"].to_numpy(),
+        "Different anchors": [f"{count:,}" for count in anchors["distinct"]],
         "WSHAP recall": _spelt(anchors, "recall", percent),
         "WSHAP faithfulness": _spelt(anchors, "faithfulness", scale=100),
     }
+    table = pd.DataFrame(columns, anchors.index + " influence").T.reset_index(names="")
     relative = percent(*triple(anchors.loc["relative"], "nearness"))
     blocks: list[Block] = [
         Text(
@@ -189,7 +194,7 @@ def _anchors(comparison: Comparison, candidates: Candidates) -> Chapter:
             "moves the whole model. Its anchors nearly always had the outcome that was called, so their outcomes are "
             "no second opinion."
         ),
-        Table(pd.DataFrame(columns), f"The anchors of {comparison.explained:,} test patients under {candidates.best}."),
+        Table(table, f"The anchors of {comparison.explained:,} test patients under {candidates.best}."),
     ]
     if len(comparison.counterfactual):
         blocks.append(

@@ -157,6 +157,6 @@ def _counterfactuals(explainer: Explainer, anchors: Anchors) -> pd.DataFrame:
     sizes = pd.DataFrame(map(explainer.counterfactual, rows, anchors.rows[chosen, 0].tolist())).abs()
     found = {
         name: mean(sizes[name].to_numpy(), explainer.patients(rows), sizes[name].notna().to_numpy()).columns("change")
-        for name in sizes.columns[sizes.count() >= 3]
+        for name in sizes.columns[sizes.count() >= 10]
     }
     return pd.DataFrame.from_dict(found, orient="index", columns=["change", "change_low", "change_high"])

@@ -52,7 +52,7 @@ def shares(table: pd.DataFrame, xlabel: str, ylabel: str, width: float) -> Figur
     with figure(size=(width, 1 + 0.22 * len(table))) as (fig, ax):
         ax.pcolormesh(table.to_numpy(), cmap="Blues", vmin=0, vmax=1)
         for (row, column), share in np.ndenumerate(table.to_numpy()):
-            if share >= 0.005:
+            if share > 0.005:
                 colour = "white" if share > 0.55 else "black"
                 ax.text(column + 0.5, row + 0.5, f"{100 * share:.0f}", ha="center", va="center", color=colour, size=7.5)
         ax.set_xticks(np.arange(table.shape[1]) + 0.5, table.columns, size=8)
@@ -88,6 +88,7 @@ def counterfactual(table: pd.DataFrame, xlabel: str, width: float = 6.4) -> Figu
         ax.barh(points.index, points["change"], color=np.where(signed & (points["change"] > 0), RED, BLUE), height=0.65)
         if not signed:
             ax.hlines(points.index, *_bounds(points, "change"), color="black")
+            ax.set_xlim(left=0)
         _finish_bars(ax, xlabel)
     return fig
 

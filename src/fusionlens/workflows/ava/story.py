@@ -36,7 +36,7 @@ class Story:
     values: pd.DataFrame  # inputs by id, in clinical units: this patient, the anchors, the opponent
     attributions: pd.DataFrame  # inputs by method
     shared: tuple[str, ...]  # among the first m inputs of both the patient and the anchors, pushing the same way
-    over_time: pd.DataFrame  # by size of the training set: risk, anchor, outcome, consensus, uncharted
+    over_time: pd.DataFrame  # by size of the training set: risk, call, anchor, outcome, consensus, uncharted
     counterfactual: pd.DataFrame  # by input: the change in risk for one standard deviation more in the anchor
     simulated: bool
 
@@ -80,6 +80,7 @@ def _story(stages: list[Explainer], row: int) -> Story:
         consensus = pd.Series(np.abs(explained["WSHAP"][0]), inputs).loc[lambda sizes: sizes > 0].nlargest(m).index
         over_time[len(stage.train)] = {
             "risk": stage.risk[row],
+            "call": classes[stage.calls[row]],
             "anchor": ids[helpers[0]] if len(helpers) else "none",
             "outcome": outcomes[helpers[0]] if len(helpers) else "",
             "consensus": tuple(consensus),

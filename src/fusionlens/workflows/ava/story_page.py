@@ -25,8 +25,8 @@ def _chapter(story: Story) -> Chapter:
         anchor = story.anchors.iloc[0]
         text += (
             f"It rests most on stay {anchor.name} ({anchor['outcome']}), which is more like this one than "
-            f"{anchor['nearness']:.1%} of past stays. "
-            + (f"The past patients share with it: {listed(story.shared)}." if story.shared else "")
+            f"{_floored(anchor['nearness'])} of past stays. "
+            + (f"Leading features in common: {listed(story.shared, 'none')}.")
         )
     else:
         text += "No past patient supports this call."
@@ -50,7 +50,7 @@ def _chapter(story: Story) -> Chapter:
         )
         blocks.append(Picture.of(figures.counterfactual(story.counterfactual, "Change in risk (points)", 4.8), caption))
     over_time = story.over_time.assign(risk=story.over_time["risk"].map("{:.1%}".format)).reset_index()
-    over_time.columns = ["Past patients", "Risk", "Anchor", "Its outcome", "Consensus features", "Uncharted"]
+    over_time.columns = ["Past patients", "Risk", "Call", "Anchor", "Its outcome", "Consensus features", "Uncharted"]
     places = places_of(story.attributions.to_numpy().T, np.random.default_rng(0))
     first = pd.DataFrame(story.attributions.index.to_numpy()[places.argsort(1)[:, :5]]).rename(columns=lambda n: n + 1)
     first.insert(0, "Method", story.attributions.columns)
@@ -61,6 +61,11 @@ def _chapter(story: Story) -> Chapter:
     return Chapter(f"{verdict}: stay {story.id}", blocks, [Finding(verdict, f"Stay {story.id}. {text}")])
 
 
+def _floored(share: float) -> str:
+    """Only the very nearest may show as 100%."""
+    return f"{np.floor(1000 * share) / 10:g}%"
+
+
 def _side_by_side(story: Story) -> list[Block]:
     past = pd.concat([story.anchors, story.opponent])
     roles = ["Anchor" if rank == 1 else f"Rank {rank}" for rank in range(1, len(story.anchors) + 1)]
@@ -69,7 +74,7 @@ def _side_by_side(story: Story) -> list[Block]:
         ["Stay", story.id, *past.index],
         ["Outcome", story.outcome, *past["outcome"]],
         ["Share of influence", "", *past["influence"].map("{:.0%}".format)],
-        ["More alike than", "", *past["nearness"].map("{:.1%}".format)],
+        ["More alike than", "", *past["nearness"].map(_floored)],
     ]
     weight = story.attributions[["SHAP", "WSHAP"]].abs().sum(axis=1).sort_values(ascending=False, kind="stable")
     lines = [

@@ -1,0 +1,97 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from fusionlens.simulation.icu import DRIVERS
+from fusionlens.workflows.ava.candidates import NOISE, with_decoys
+from fusionlens.workflows.ava.growth import stages_of
+from fusionlens.workflows.ava.performance import folds_of
+from fusionlens.workflows.ava.verdict import verdict
+
+
+def test_six_networks_stand_beside_their_baselines(simulated):
+    candidates, cohort = simulated.candidates, simulated.cohort
+    shapes = {(len(model.settings.hidden), model.settings.activation) for model in candidates.models.values()}
+    assert shapes == {(depth, activation) for depth in (1, 2, 3) for activation in ("relu", "sigmoid")}
+    final, test = stages_of(cohort, candidates)[-1], cohort.rows_of("test")
+    best = candidates.performance.loc[candidates.best]
+    assert best["auroc"] == pytest.approx(roc_auc_score(final.y[test], final.risk[test]))
+    assert best["auprc"] == pytest.approx(average_precision_score(final.y[test], final.risk[test]))
+    assert best["crossed"] > 0.8 > candidates.performance.loc["SAPS II score", "crossed"]
+    assert best["gap"] == pytest.approx(best["crossed"] - candidates.performance.loc["gradient boosting", "crossed"])
+
+
+def test_folds_test_each_patient_once_and_keep_their_rows_together(simulated):
+    table = simulated.cohort.table
+    cohort = replace(simulated.cohort, table=table.assign(patient=table.index // 2))
+    folds = folds_of(cohort, 5, 0)
+    assert sorted(np.concatenate([fold.rows_of("test") for fold in folds])) == list(table.index)
+    assert all(fold.table.groupby("patient")["split"].nunique().max() == 1 for fold in folds)
+    assert folds_of(cohort.take(np.arange(8)), 5, 0) == []
+
+
+def test_the_explanations_find_the_true_drivers_and_not_the_noise(simulated):
+    comparison = simulated.comparison
+    assert len(set(comparison.gold) & set(DRIVERS)) >= 4
+    scores = comparison.scores.query("model == 'all six'").set_index("method")
+    assert scores.loc["random", "recall"] == pytest.approx(5 / 17, abs=0.05)
+    assert (scores.drop("random")["recall_low"] > 0.5).all()
+    assert scores["faithfulness"].idxmax() in ("SHAP", "IG")
+    assert comparison.decoys["rank"].min() > len(DRIVERS) + 2
+    np.testing.assert_allclose(comparison.method_ranks.sum(), 1)
+
+
+def test_the_noise_is_unrelated_to_every_feature(simulated):
+    numbers = with_decoys(simulated.cohort, 0).table.select_dtypes("number")
+    assert numbers.corr()[NOISE].drop(NOISE).abs().max() < 0.12
+
+
+def test_relative_anchors_are_near_and_raw_ones_are_not(simulated):
+    nearness = simulated.comparison.anchors["nearness"]
+    assert nearness["relative"] > 0.9 > nearness["raw"]
+
+
+def test_regions_become_known_as_the_training_set_grows(simulated):
+    stages = simulated.growth.stages
+    assert list(stages.index) == ["150", "300", "600", "1200"]
+    assert (np.diff(stages["uncharted"]) < 0).all()
+    assert stages["uncharted"].iloc[-1] == pytest.approx(0.1, abs=0.07)
+    np.testing.assert_allclose(simulated.growth.consensus.sum(), 5)
+
+
+@pytest.mark.parametrize(
+    ("gain", "enough", "answer", "words"),
+    [
+        (0.02, True, "better", "beat plain SHAP and IG"),
+        (0.012, True, "undecided", "did not clearly beat"),  # clear for one comparison, not for the best of six
+        (-0.02, True, "worse", "did worse"),
+        (0.02, False, "undecided", "Too few patients"),
+    ],
+)
+def test_the_verdict_follows_the_evidence(simulated, gain, enough, answer, words):
+    gains = simulated.comparison.gains.assign(recall=gain, recall_low=gain - 0.01, recall_high=gain + 0.01)
+    found = verdict(replace(simulated.comparison, gains=gains), enough=enough)
+    assert (found.recall, words in found.text) == (answer, True)
+
+
+def test_the_report_holds_aggregates_only(simulated):
+    page, summary = simulated.report.html(), simulated.report.summary
+    assert "Simulated data" in page
+    assert "simulated-0" not in page + str(summary)
+    assert "too few to conclude" not in page
+    assert summary["cohort"]["patients"] == 2000
+    assert summary["model"]["auroc"] > 0.75
+    assert max(summary["importance"], key=summary["importance"].get) in DRIVERS
+
+
+@pytest.mark.parametrize("demo", ["mimic_iii_demo", "mimic_iv_demo"])
+def test_the_demos_are_too_small_to_conclude_anything(run_ava, real_data, demo):
+    run = run_ava(source=real_data / demo, training={"max_epochs": 3}, pipelines={"sepsis_ava": {"folds": 0}})
+    findings = run.report.summary["findings"]
+    assert "100 patients are too few to conclude anything" in findings[0]
+    assert "do not time the onset" in findings[1]
+    assert set(run.comparison.decoys["input"]) == {NOISE, "race"}
+    page = run.report.html()
+    assert not any(stay in page for stay in run.cohort.table["id"])
