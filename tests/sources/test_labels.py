@@ -17,6 +17,7 @@ def read(cells, **settings):
     ("cells", "settings", "expected"),
     [
         (["1", "0", "1.0", "TRUE", "no", "NA"], {}, [1, 0, 1, 1, 0, -1]),
+        (["1.000000e+00", "0.000000e+00"], {}, [1, 0]),
         (["Yes", "No"], {"positive": True}, [1, 0]),
         (["Malignant", "benign", "MALIGNANT"], {"positive": "malignant"}, [1, 0, 1]),
         (["2", "1", "0"], {"positive": 2, "negative": [0, 1]}, [1, 0, 0]),

@@ -11,7 +11,6 @@ data:
     column: Finding Labels
     separator: "|"
     positive: Cardiomegaly
-    names: [no cardiomegaly, cardiomegaly]
 
 inputs:
   xray:
@@ -24,3 +23,7 @@ inputs:
   view: {kind: category, column: View Position}
 
 subgroups: [sex, age, view]
+
+# About a hundred positive training rows stand against 1,024 features.
+network: {dropout: 0.3}
+training: {monitor: auroc, patience: 20}

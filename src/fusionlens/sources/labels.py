@@ -107,4 +107,5 @@ class Label(Section):
 
 
 def _key(value: str) -> str:
-    return _SYNONYMS.get(fold(value), fold(value))
+    key = fold(value)
+    return fold(str(float(key))) if re.fullmatch(r"-?\d\.\d*e[+-]\d+", key) else _SYNONYMS.get(key, key)

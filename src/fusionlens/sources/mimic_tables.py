@@ -87,6 +87,7 @@ def open_table(
         sep=",",
         quotechar='"',
         escapechar='"',
+        na_values=["", "NA", "N/A", "n/a", "NaN"],  # as R and spreadsheets save an empty cell
         compression="gzip" if _gzipped(file) else "none",
         hive_partitioning=False,
         columns={name or f"unnamed{at}": columns.get(name, "VARCHAR") for at, name in enumerate(names)},
@@ -111,4 +112,6 @@ def _without_rows(message: str) -> str:
     )
     cause = f"column {column!r} holds a value of the wrong type" if column else "it is damaged or cut short"
     where = f" at line {line}" if line else ""
-    return f"{file or 'A MIMIC table'} cannot be read{where}: {cause}. Use the file as published."
+    return (
+        f"{file or 'A MIMIC table'} cannot be read{where}: {cause}. Use it as published, not as a spreadsheet saves it."
+    )

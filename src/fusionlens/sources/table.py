@@ -86,8 +86,8 @@ def read_cases(
         strict=labelled,
     )
     lacking = [column for column in dict.fromkeys(needed) if column not in table]
-    if set(lacking) == set(needed):
-        raise InputError(f"{file} has a column for none of the inputs: {', '.join(map(repr, lacking))}.")
+    if not any(column in table for some in columns.values() for column in some):
+        raise InputError(f"{file} has a column for none of the inputs: {', '.join(map(repr, read))}.")
     notes = tuple(f"The table has no column {column!r}, so every patient lacks it." for column in lacking)
     for column in set(read) - set(table.cells):
         table.cells[column] = pd.Series(np.nan, table.cells.index, dtype="str")

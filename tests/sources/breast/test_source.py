@@ -50,6 +50,15 @@ def test_each_row_gets_its_own_breast(folder, tmp_path):
     assert Image.open(tmp_path / "check/page-001.png").width > 9 * 144
 
 
+def test_without_a_column_of_paths_exams_are_found_by_patient(folder, tmp_path):
+    expected = breast.index(study(folder), tmp_path).table["mip"].tolist()
+    edit(folder, lambda table: table.drop(columns="exam").assign(patient=table["patient"].str.lstrip("0")))
+    assert breast.index(study(folder), tmp_path).table["mip"].tolist() == expected
+    (folder / "again/00002").mkdir(parents=True)
+    with pytest.raises(InputError, match="several exams"):
+        breast.index(study(folder), tmp_path)
+
+
 def test_an_interrupted_run_resumes_and_a_changed_exam_is_made_again(folder, tmp_path, monkeypatch):
     made = []
 

@@ -49,7 +49,7 @@ ADMISSIONS = """subject_id,hadm_id,admittime,dischtime,insurance,language,marita
 10000001,2,2152-03-01 05:00:00,2152-03-05 00:00:00,Private,English,SINGLE,BLACK/CAPE VERDEAN,2152-03-01 00:03:04
 10000001,3,2155-06-01 00:00:00,2155-06-20 00:00:00,Medicare,ENGLISH,DIVORCED,WHITE,
 10000001,4,2155-06-10 08:15:02,2155-06-11 00:00:00,Medicaid,,MARRIED,UNABLE TO OBTAIN,
-10000001,5,2155-08-03 00:00:00,2155-08-02 00:00:00,,,,HISPANIC/LATINO - CUBAN,
+10000001,5,2155-08-03 00:00:00,2155-08-02 00:00:00,NA,,NA,HISPANIC/LATINO - CUBAN,
 """
 INPUTS = ["label", "age", "gender", "insurance", "marital_status", "ethnicity", "matched"]
 EXPECTED = {
@@ -168,6 +168,8 @@ def test_the_official_split(root):
     [
         ("iv/hosp/patients.csv", "anchor_age,anchor_year", "DOB,DOD", "MIMIC-III.*MIMIC-IV is needed"),
         ("iv/hosp/patients.csv", "1000000", "1200000", "join is empty"),
+        ("iv/hosp/admissions.csv", "1000000", "1200000", "admissions.csv: the join is empty"),
+        ("iv/hosp/admissions.csv", ",", ";", "separated by commas"),
         ("iv/hosp/patients.csv", "10000002", "10000001", "duplicate"),
         ("cxr/mimic-cxr-2.0.0-metadata.csv", "overlap", "near", "duplicate"),
         ("cxr/mimic-cxr-2.0.0-chexpert.csv", "52,", "51,", "duplicate"),

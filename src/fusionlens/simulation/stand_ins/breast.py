@@ -59,7 +59,8 @@ def draw_phases(grid: Grid, malignant: dict[str, bool], density: int, rng: np.ra
             )
             uptake += ball(centre + rng.uniform(-25, 25, 3) - (0, 15, 0), radius) * max(strength, 20)
     phases = 30 + 300 * tissue + np.multiply.outer([0, 1, 0.8], uptake + 8 * tissue)
-    return np.clip(phases + rng.normal(0, 5, phases.shape), 0, None).astype(np.uint16)
+    gain = rng.lognormal(0, 0.4)  # MRI has no fixed unit
+    return np.clip(gain * (phases + rng.normal(0, 5, phases.shape)), 0, 65535).astype(np.uint16)
 
 
 def write_exam(phases: np.ndarray, grid: Grid, layout: str, path: Path, rng: np.random.Generator) -> None:

@@ -43,7 +43,9 @@ def stored_mips(exams: Sequence[str], folder: Path, options: dict[str, Any]) -> 
 def _make(exam: Path, place: Path, options: dict[str, Any]) -> Outcome:
     try:
         if _is_picture(exam):
-            values = decode(exam, grey=True).values.astype(np.float32)
+            picture = decode(exam, grey=True)
+            values = picture.values.astype(np.float32)
+            values = values if picture.black < picture.white else picture.black - values
             projection = values if values.ndim == 2 else values.mean(axis=2)
             mips = {READY_MADE: (model_input(projection, options["size"]), float(projection.max()))}
         else:

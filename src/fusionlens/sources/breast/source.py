@@ -14,6 +14,7 @@ from fusionlens.cohort import Index
 from fusionlens.errors import InputError
 from fusionlens.sources.breast.cache import READY_MADE, Outcome, Stored, stored_mips
 from fusionlens.sources.breast.contact_sheet import write_contact_sheet
+from fusionlens.sources.breast.folders import exams_by_patient
 from fusionlens.sources.flow import Flow
 from fusionlens.sources.table import TableSettings, locate, read_cases, refuse_shared_images
 from fusionlens.sources.tables import fold
@@ -50,7 +51,10 @@ def index(study: Study, work: Path, *, labelled: bool = True) -> Index:
     if labelled:
         refuse_shared_images(rows, name)
         if not exams:
-            message = f"None of the exams that the table names exists: the join is empty. Check `inputs.{name}`."
+            message = (
+                "None of the table's exams exists: the join is empty. Give their paths in the column "
+                f"{spec.column or name!r}, or name each exam's folder as its patient."
+            )
             raise InputError(message, rows[["id", name]])
     series = settings.series.pattern if settings.series else None
     options = {"size": spec.size, "post": settings.post, "series": series, "front": settings.front}
@@ -95,7 +99,12 @@ def _image_input(study: Study) -> tuple[str, ImageInput]:
 
 def _read(study: Study, settings: BreastSettings, *, labelled: bool) -> Index:
     inputs = {**study.inputs, "side": CategoryInput(kind="category", column=settings.side)}
-    return read_cases(study, settings, inputs, labelled=labelled, may_lack=("side", MAXIMUM))
+    name, spec = _image_input(study)
+    may_lack = ("side", MAXIMUM) if spec.path else ("side", MAXIMUM, name)
+    found = read_cases(study, settings, inputs, labelled=labelled, may_lack=may_lack)
+    if found.table[name].isna().all():
+        found.table[name] = exams_by_patient(found.table["patient"], locate(study, settings).parent)
+    return found
 
 
 def _with_ids(rows: pd.DataFrame, settings: BreastSettings, labelled: bool) -> pd.DataFrame:

@@ -70,9 +70,9 @@ def demographics(
         **dict.fromkeys(("admittime", "dischtime", "edregtime"), "TIMESTAMP"),
         **dict.fromkeys(("insurance", "marital_status", "language", "race", "ethnicity"), "VARCHAR"),
     }
+    open_table(connection, download.admissions, columns, optional=("race", "ethnicity")).create_view("admissions")
     if not {"race", "ethnicity"} & set(header(download.admissions)):
         raise InputError(f"{download.admissions} has neither a column 'race' nor a column 'ethnicity'.")
-    open_table(connection, download.admissions, columns, optional=("race", "ethnicity")).create_view("admissions")
     admission = connection.sql(_ADMISSION).df().set_index("row")
     admission = admission if nearest else admission[admission["gap"] == 0]
     for column in CATEGORIES[1:]:

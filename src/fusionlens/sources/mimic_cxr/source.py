@@ -44,6 +44,8 @@ def index(study: Study, work: Path, *, labelled: bool = True) -> Index:
         rows = rows.join(demographics(connection, download, rows, nearest=settings.nearest_admission))
     if labelled and not rows["known"].any():
         raise InputError(f"No patient of {download.metadata} is in {download.patients}: the join is empty.")
+    if labelled and settings.nearest_admission and rows["matched"].eq(RULES[3]).all():
+        raise InputError(f"No patient of {download.metadata} is in {download.admissions}: the join is empty.")
     kept = [
         column for column in ("id", "label", "split", "problem", "matched") if column in rows and column not in columns
     ]

@@ -1,0 +1,40 @@
+"""Find each patient's exam by name, for a table that does not say where the exams are."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import pandas as pd
+
+from fusionlens.errors import InputError
+from fusionlens.sources.breast.nifti import SUFFIXES
+from fusionlens.sources.images import IMAGE_SUFFIXES
+
+_DEPTH = 4  # an archive's download is manifest/collection/patient
+
+
+def exams_by_patient(patients: pd.Series, folder: Path) -> pd.Series:
+    """The folder or file that has each patient's id for a name, else a path that does not exist.
+
+    Only the highest level with such a name counts: deeper down, series can be named like patients.
+    """
+    keys, level = patients.map(_key), [folder.absolute()]
+    named: dict[str, list[Path]] = defaultdict(list)
+    for _ in range(_DEPTH):
+        level = [entry for parent in level if parent.is_dir() for entry in sorted(parent.iterdir())]
+        named.clear()
+        for entry in level:
+            if entry.is_dir() or entry.name.lower().endswith((*SUFFIXES, *IMAGE_SUFFIXES)):
+                named[_key(entry.name if entry.is_dir() else Path(entry.name.removesuffix(".gz")).stem)].append(entry)
+        if keys.isin(list(named)).any():
+            break
+    if (several := keys.map(lambda key: len(named[key]) > 1)).any():
+        message = f"{several.sum():,} rows have a patient whose id names several exams. Add a column of paths."
+        raise InputError(message, patients[several].to_frame())
+    found = [named[key][0] if named[key] else folder.absolute() / f"{key} (not found)" for key in keys]
+    return pd.Series(map(str, found), patients.index, dtype="str")
+
+
+def _key(name: str) -> str:
+    """A spreadsheet drops leading zeros, and a folder's name keeps them."""
+    return re.sub(r"^0+(?=\d+$)", "", name.casefold())
