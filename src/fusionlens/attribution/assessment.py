@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from fusionlens.attribution.game import By
 from fusionlens.attribution.results import Importance
 from fusionlens.attribution.shares import DEFAULT, PUBLISHED, Scorer
 from fusionlens.head import FusionHead, Rows, Sample
@@ -55,7 +56,7 @@ def assess_importance(
     others = (
         scorer if len(rows) <= most else Scorer(head, _some(rows, most, seed), metric, tolerance=_TOLERANCE, seed=seed)
     )
-    by = "column" if head.layout.width <= _WIDEST_COMPARED else "input"
+    by: By = "column" if head.layout.width <= _WIDEST_COMPARED else "input"
     tables = {chosen.method: chosen.table}
     for name in (DEFAULT, *PUBLISHED, "average"):
         if name not in tables:

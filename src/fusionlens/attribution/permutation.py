@@ -24,8 +24,9 @@ def metric_falls(
         raise InputError("Shuffling needs at least two rows. To explain a single row, use `shapley`.")
     evaluate, logits = head.evaluator(), head.logits(rows.z)
     owner = torch.as_tensor(owners(head.layout, by), device=head.network.device)
-    players, threshold = int(owner[-1]) + 1, head.threshold_for(logits, rows.labels)
-    intact, shuffled = (RowTerms(metric, rows.labels, threshold, variants) for variants in (1, players))
+    players, y = int(owner[-1]) + 1, rows.labels
+    cut = head.cut_for(logits, y)
+    intact, shuffled = (RowTerms(metric, y, head.classes, cut, variants) for variants in (1, players))
     intact.add(logits[None])
     rng, donors = np.random.default_rng(seed), np.empty(len(rows), int)
     results = np.empty((players, *logits.shape), logits.dtype)

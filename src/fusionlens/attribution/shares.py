@@ -87,7 +87,7 @@ class Scorer:
         if method not in METHODS:
             raise InputError(f"Unknown importance method {method!r}. Choose one of: {', '.join(METHODS)}.")
         note = self._doubt(by) if method == DEFAULT else ""
-        share, low, high = interval(self.shares("shap", "input") if note else self.shares(method, by))
+        share, low, high = interval(self.shares(method, by))
         if not share.any():
             note = "No input has any effect on the model."
         if self.rows.patients.max() + 1 < _FEW_PATIENTS:  # resamples of so few understate the uncertainty
@@ -131,7 +131,7 @@ class Scorer:
         if method == "average":
             return np.mean([self.shares(name, by) for name in PUBLISHED], axis=0)
         if method == DEFAULT:
-            return self._summed(reliance(self.falls(by)), by)
+            return self.shares("shap", "input") if self._doubt(by) else self._summed(reliance(self.falls(by)), by)
         if method == "permutation":
             return self._summed(np.abs(self.falls(by)), by)
         scores = self.row_scores(method, by)

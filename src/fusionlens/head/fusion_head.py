@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit
 
 from fusionlens.errors import InputError
 from fusionlens.head.dense import dense_layers
@@ -15,7 +16,7 @@ from fusionlens.head.layout import Layout
 from fusionlens.head.moments import Moments
 from fusionlens.head.network import Network, Output
 from fusionlens.head.rows import Rows, as_array, as_features, as_labels, as_missing, as_patients, require_finite
-from fusionlens.stats.metrics import balanced_threshold
+from fusionlens.stats.thresholds import balanced_cut
 
 _PROBE_ROWS = 32
 
@@ -106,6 +107,12 @@ class FusionHead:
         logits[~keep.any(1)] = logits[~keep.any(1), :1]
         return logits.cpu().numpy()
 
+    def cut_for(self, logits: np.ndarray, y: np.ndarray) -> float:
+        """The fixed threshold, or the balanced one for these held-out logits, as log-odds, which do not saturate."""
+        if not isinstance(self.threshold, str):
+            return float(logit(self.threshold))
+        return balanced_cut(logits[:, 0], y) if self.classes == 2 else 0.0
+
     def threshold_for(self, logits: np.ndarray, y: np.ndarray) -> float:
-        """The fixed threshold, or the balanced one for these held-out logits."""
-        return balanced_threshold(logits, y) if isinstance(self.threshold, str) else self.threshold
+        """`cut_for` as a probability."""
+        return float(expit(self.cut_for(logits, y)))

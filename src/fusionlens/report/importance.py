@@ -9,6 +9,7 @@ from fusionlens.attribution import DEFAULT, ImportanceAssessment
 from fusionlens.plotting import COLOURS, figure
 from fusionlens.report.blocks import Block, Chapter, Details, Finding, Note, Picture, Table, Text
 from fusionlens.report.wording import estimate, listed, percent
+from fusionlens.stats.metrics import metric_label
 
 METHOD_NAMES = {
     DEFAULT: "Reliance",
@@ -28,15 +29,12 @@ def importance_chapter(assessment: ImportanceAssessment, truth: dict[str, float]
     """`truth` is each input's true share, where the data are simulated."""
     chosen = assessment.default
     table = chosen.table.sort_values("share", ascending=False, kind="stable")
-    metric = "AUROC" if assessment.metric == "auroc" else assessment.metric.replace("_", " ")
     listing = pd.DataFrame(
         {
             "Input": table.index,
             "Share": [percent(*row) for row in table.to_numpy()],
-            f"Fall in {metric} when shuffled": [
-                estimate(*row, 3) for row in assessment.falls.loc[table.index].to_numpy()
-            ],
-            "Moves the probability by": [estimate(*row, 3) for row in assessment.moves.loc[table.index].to_numpy()],
+            f"{metric_label(assessment.metric)} lost when shuffled": _estimates(assessment.falls.loc[table.index]),
+            "Moves the probability by": _estimates(assessment.moves.loc[table.index]),
         }
     )
     if truth:
@@ -60,7 +58,7 @@ def importance_chapter(assessment: ImportanceAssessment, truth: dict[str, float]
         ),
         Table(
             listing,
-            "Shares add up to 100%. An input that moves the probability for the average patient, but costs nothing when "
+            "Shares add up to 100%. An input that moves the average patient's probability, but costs nothing when "
             "shuffled, sways predictions without improving them. Brackets hold 95% intervals.",
         ),
         _comparison(assessment, list(table.index)),
@@ -84,6 +82,10 @@ def agreement_tables(cosine: pd.DataFrame, rmse: pd.DataFrame) -> list[Block]:
         Table(named(cosine), "Cosine similarity between the methods' shares: 1 is full agreement."),
         Table(named(rmse), "Root mean squared difference between the methods' shares: 0 is full agreement."),
     ]
+
+
+def _estimates(frame: pd.DataFrame) -> list[str]:
+    return [estimate(value, low, high, 3) for value, low, high in frame.to_numpy()]
 
 
 def _finding(assessment: ImportanceAssessment, table: pd.DataFrame) -> Finding:

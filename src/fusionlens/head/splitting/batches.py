@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor, nn
@@ -45,7 +45,7 @@ class Call:
         return cls(args, inner.kwargs if inner else {}, *parts[1:3])
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> "Call":
-        return Call(*map_tensors((self.args, self.kwargs), change), self.y, self.patients)
+        return replace(self, args=map_tensors(self.args, change), kwargs=map_tensors(self.kwargs, change))
 
     def tensors(self, model: nn.Module) -> dict[str, Tensor]:
         """Each tensor that the model is given, under its key or its parameter's name."""

@@ -116,7 +116,7 @@ def _submodule(model: nn.Module, place: Place) -> nn.Module:
     try:
         return model.get_submodule(place)
     except AttributeError:
-        parts = ", ".join(name for name, _ in model.named_modules() if 0 < len(name) and name.count(".") < 2)
+        parts = ", ".join(name for name, _ in model.named_modules() if len(name) > 0 and name.count(".") < 2)
         raise InputError(f"The model has no submodule {place!r}. It has: {parts[:500]}.") from None
 
 
