@@ -3,8 +3,10 @@
 from fusionlens.models.features import Features
 from fusionlens.models.fitted import FittedModel
 from fusionlens.models.frozen import FrozenFeatures, encode_frozen
+from fusionlens.models.importing import model_files
+from fusionlens.models.own import AdoptedModel, adopt
 from fusionlens.models.training import train
 
-Model = FittedModel
+Model = FittedModel | AdoptedModel
 
-__all__ = ["Features", "FittedModel", "FrozenFeatures", "Model", "encode_frozen", "train"]
+__all__ = ["AdoptedModel", "Features", "FittedModel", "FrozenFeatures", "Model", "adopt", "encode_frozen", "model_files", "train"]

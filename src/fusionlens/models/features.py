@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from fusionlens.cohort import Cohort
 from fusionlens.head import Sample
 
 NOT_RECORDED = "not recorded"
@@ -16,6 +17,17 @@ class Features:
     z: np.ndarray  # (rows, columns)
     missing: np.ndarray  # (rows, inputs)
     table: pd.DataFrame  # the cohort's
+
+    @classmethod
+    def of(cls, z: np.ndarray, cohort: Cohort, unseen: dict[str, np.ndarray]) -> "Features":
+        """`unseen` marks, by input, the rows with a category that the model does not know. They count as absent."""
+        missing = cohort.missing
+        for name, rows in unseen.items():
+            if rows.any():
+                missing[:, list(cohort.inputs).index(name)] |= rows
+                words = f"The model never saw this {name}: " + cohort.table[name].astype(str) + ". Treated as absent."
+                cohort = cohort.with_problems(words.where(rows, ""))
+        return cls(z, missing, cohort.table)
 
     def sample(self, split: str | None = None, subgroups: Sequence[str] = ()) -> Sample:
         """The rows of one split, or all of them."""
