@@ -7,7 +7,6 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from fusionlens.head import FusionHead, Rows, Sample
 from fusionlens.missing.patterns import by_pattern
@@ -16,13 +15,13 @@ from fusionlens.reliability.embedding import NEIGHBOURS
 from fusionlens.reliability.estimator import Reliability
 from fusionlens.reliability.evaluation import ReliabilityEvaluation, merits
 from fusionlens.reliability.held_out import Cases, HeldOut
-from fusionlens.reliability.scores import DEFAULT, SCORES, Scores
+from fusionlens.reliability.scores import DEFAULT, SCORES, Scores, check_score
 from fusionlens.reliability.tracing import dots, trace
 from fusionlens.stats.calibration import calibration
 from fusionlens.stats.metrics import calls_at
 
 MAX_COMPARED = 8  # inputs for which equation 6.11 is put to the test
-_STEPS, _FEWEST = 20, 3  # steps of the probability, and the rows that one needs to be drawn
+_STEPS, _FEWEST = 30, 3  # steps of the log-odds, and the rows that one needs to be drawn
 _WAYS: tuple[Literal["refit", "linear"], ...] = ("refit", "linear")
 
 
@@ -36,7 +35,7 @@ class ReliabilityAssessment:
         absence: a row for each important input taken away: its `share`, and the calibration error of the `refit`
             curve and of the `linear` equation 6.11, with intervals.
         absence_bins: the calibration bins behind those errors, by `input` and `way`.
-        absence_lines: by `input`, both curves over the model's `probability`, and the `share` of test rows there.
+        absence_lines: by `input`, both curves over the model's `log_odds`, and the `share` of test rows there.
     """
 
     curves: Curves
@@ -58,16 +57,23 @@ def assess_reliability(
     shares: pd.DataFrame,
     *,
     score: str | None = None,
+    compare: Iterable[str] | None = None,
     patterns: Iterable[Iterable[str]] = (),
     seed: int = 0,
 ) -> ReliabilityAssessment:
-    """Fit curves on `validation` and judge them on `test`. `patterns` get a stored curve besides the likely ones."""
+    """Fit curves on `validation` and judge them on `test`.
+
+    `compare` names the scores to judge beside `score`; all by default. `patterns` get a stored curve besides the
+    likely ones.
+    """
+    wanted = {check_score(name) for name in (score, *(SCORES if compare is None else compare))}
+    names = [name for name in SCORES if name in wanted]
     held, judged = (head.rows(s.z, s.y, patients=s.patients, missing=s.missing) for s in (validation, test))
     fitted = Reliability(head, score, shares=shares, seed=seed)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # the report shows them as notes
         fitted.fit(held.z, held.y, patients=held.patients, missing=held.missing)
     curves, scores = fitted.to_curves(patterns), Scores(HeldOut(head, held, seed=seed), seed)
-    table, lines, points = _compare_scores(scores, curves, judged, seed)
+    table, lines, points = _compare_scores(names, scores, curves, judged, seed)
     absence, absence_bins, absence_lines = _compare_with_rule(head, curves, held, judged, seed)
     return ReliabilityAssessment(
         curves=curves,
@@ -81,16 +87,18 @@ def assess_reliability(
         absence_bins=absence_bins,
         absence_lines=absence_lines,
         notes=fitted.notes,
-        score_notes=tuple(note for name in SCORES for note in scores.notes(name)),
+        score_notes=tuple(note for name in names for note in scores.notes(name)),
     )
 
 
-def _compare_scores(scores: Scores, curves: Curves, test: Rows, seed: int) -> tuple[pd.DataFrame, ...]:
+def _compare_scores(
+    names: list[str], scores: Scores, curves: Curves, test: Rows, seed: int
+) -> tuple[pd.DataFrame, ...]:
     """As published: one curve a score for all rows as they come, and one threshold."""
     head, held, cut = scores.head, scores.held_out.rows, curves.patterns[0].cut
     fitted_on, judged_on = (Cases(rows.z, out := head.logits(rows.z), calls_at(out, cut)) for rows in (held, test))
     right, table, lines, points = judged_on.calls == test.labels, {}, [], []
-    for name in SCORES:
+    for name in names:
         if name == "umap" and len(held.z if head.train is None else head.train) <= NEIGHBOURS:
             continue
         fitted = scores.fit(name, fitted_on, np.arange(len(held)))
@@ -114,7 +122,7 @@ def _compare_with_rule(head: FusionHead, curves: Curves, held: Rows, test: Rows,
         name = head.layout.names[absent]
         missing = test.missing[at] | head.layout.mask(name)
         table[name] = {"share": curves.importance[absent]}
-        line = pd.DataFrame({"probability": expit(position(head.logits(head.rows(z, missing=missing).z)))})
+        line = pd.DataFrame({"log_odds": position(head.logits(head.rows(z, missing=missing).z))})
         for way, reliability in ways.items():
             predicted = reliability.predict(z, missing=missing)
             stated, right = predicted["reliability"].to_numpy(), predicted["prediction"].to_numpy() == y
@@ -122,6 +130,6 @@ def _compare_with_rule(head: FusionHead, curves: Curves, held: Rows, test: Rows,
             table[name] |= {way: found.error, f"{way}_low": found.low, f"{way}_high": found.high}
             bins.append(found.bins.assign(input=name, way=way))
             line[way] = stated
-        by_step = line.groupby(np.minimum(line["probability"] * _STEPS, _STEPS - 1).astype(int).to_numpy())
+        by_step = line.groupby(pd.cut(line["log_odds"], _STEPS, labels=False).to_numpy())
         lines.append(by_step.mean().assign(input=name, share=by_step.size() / len(line))[by_step.size() >= _FEWEST])
     return pd.DataFrame.from_dict(table, "index"), *(pd.concat(parts, ignore_index=True) for parts in (bins, lines))

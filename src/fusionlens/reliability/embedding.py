@@ -1,5 +1,10 @@
-"""Distance from the training centre in a two-dimensional UMAP embedding (McInnes, Healy and Melville 2018)."""
+"""Distance from the training centre in a two-dimensional UMAP embedding (McInnes, Healy and Melville 2018).
 
+umap-learn compiles itself on first use and keeps the result on disk. Running this module does that ahead of time.
+"""
+
+import logging
+import sys
 import warnings
 
 import numpy as np
@@ -10,6 +15,8 @@ MAX_ROWS = 2000  # a map of two dimensions gains nothing from more
 NEIGHBOURS = 15
 _EPOCHS = 200
 
+log = logging.getLogger(__name__)
+
 
 class Embedding:
     """UMAP's layout of a sample of the training rows.
@@ -19,6 +26,8 @@ class Embedding:
     """
 
     def __init__(self, z: np.ndarray, seed: int = 0) -> None:
+        if "umap" not in sys.modules:
+            log.info("Loading UMAP, which takes up to a minute the first time on a machine")
         from sklearn.neighbors import NearestNeighbors
         from umap import UMAP
 
@@ -45,3 +54,7 @@ class Embedding:
         weights = np.exp(-2 * beyond / np.maximum(beyond.mean(1, keepdims=True), 1e-300))
         places = (weights[:, :, None] * self.layout[neighbours]).sum(1) / weights.sum(1, keepdims=True)
         return np.linalg.norm(places - self.layout.mean(0), axis=1)
+
+
+if __name__ == "__main__":
+    Embedding(np.random.default_rng(0).normal(size=(MAX_ROWS, 4)))

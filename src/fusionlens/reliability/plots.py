@@ -32,7 +32,7 @@ def plot_curves(lines: pd.DataFrame, dots: pd.DataFrame | None, classes: tuple[s
                 ax.plot(line["value"], line["reliability"], color=colour, label=f"called {shorten(classes[call], 24)}")
                 if dots is not None:
                     _dots(ax, dots[(dots["score"] == score) & (dots["call"] == call)], "value", colour)
-            ax.set(title=score, xlabel=SCORES[score], ylim=_UNIT)
+            ax.set(title=score if len(scores) > 1 else "", xlabel=SCORES[score], ylim=_UNIT)
             ax.xaxis.set_major_locator(MaxNLocator(4))
         for ax in axes.flat[len(scores) :]:
             ax.remove()
@@ -56,22 +56,21 @@ def plot_calibration(calibrations: Mapping[str, Calibration], stated: str, obser
 
 
 def plot_absence(lines: pd.DataFrame, bins: pd.DataFrame, inputs: list[str]) -> Figure:
-    """A column an absent input: both curves over the model's probability (figure 6.5), and their calibration."""
+    """A column an absent input: both curves over the model's output (figure 6.5), and their calibration."""
     ways = {"refit": (BLUE, "refitted curve"), "linear": (RED, "equation 6.11")}
-    with figure(2, len(inputs), size=(2.2 + 1.6 * len(inputs), 4.6), sharex=True, sharey=True, squeeze=False) as (
+    with figure(2, len(inputs), size=(2.2 + 1.6 * len(inputs), 4.6), sharey=True, squeeze=False) as (
         fig,
         axes,
     ):
         for (top, bottom), name in zip(axes.T, inputs, strict=True):
             line = lines[lines["input"] == name]
-            top.vlines(line["probability"], 0, line["share"], color=GREY, alpha=0.35, linewidth=3)
+            top.vlines(line["log_odds"], 0, line["share"], color=GREY, alpha=0.35, linewidth=3)
             bottom.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
             for way, (colour, label) in ways.items():
-                top.plot(line["probability"], line[way], ".-", color=colour, markersize=3)
+                top.plot(line["log_odds"], line[way], ".-", color=colour, markersize=3)
                 _dots(bottom, bins[(bins["input"] == name) & (bins["way"] == way)], "forecast", colour, label)
-            top.set(title=f"without {name[:20]}", xlabel="Model's probability", xlim=_UNIT, ylim=_UNIT)
-            bottom.set(xlabel="Stated reliability", xticks=[0, 0.5, 1])
-            top.tick_params(labelbottom=True)
+            top.set(title=f"without {name[:20]}", xlabel="Model's log-odds", ylim=_UNIT)
+            bottom.set(xlabel="Stated reliability", xticks=[0, 0.5, 1], xlim=_UNIT)
         axes[0, 0].set_ylabel("Stated reliability")
         axes[1, 0].set_ylabel("Calls that were right")
         axes[1, 0].legend(fontsize=7, loc="upper left", handletextpad=0, borderaxespad=0)
@@ -80,14 +79,14 @@ def plot_absence(lines: pd.DataFrame, bins: pd.DataFrame, inputs: list[str]) -> 
 
 def plot_coverage(coverage: pd.DataFrame) -> Figure:
     """Error among the rows kept, against the share deferred."""
-    errors = {"accuracy": "all calls kept", "sensitivity": "true positives kept", "specificity": "true negatives kept"}
+    errors = {"accuracy": "all rows", "sensitivity": "truly positive rows", "specificity": "truly negative rows"}
     with figure(size=(4.6, 3.6)) as (fig, ax):
         for (metric, label), colour in zip(errors.items(), (BLUE, ORANGE, GREEN), strict=True):
             if metric in coverage:
                 low, high = 1 - coverage[f"{metric}_high"], 1 - coverage[f"{metric}_low"]
                 ax.fill_between(1 - coverage["deferred"], low, high, color=colour, alpha=0.15, linewidth=0)
                 ax.plot(1 - coverage["deferred"], 1 - coverage[metric], color=colour, label=label)
-        ax.set(xlabel="Coverage: the share of calls kept", ylabel="Calls that are wrong", ylim=(0, None))
+        ax.set(xlabel="Coverage: the share of calls kept", ylabel="Wrong calls among those kept", ylim=(0, None))
         ax.xaxis.set_major_formatter(PercentFormatter(1))
         ax.yaxis.set_major_formatter(PercentFormatter(1))
         ax.legend()

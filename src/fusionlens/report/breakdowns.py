@@ -6,8 +6,7 @@ from fusionlens.reliability import ReliabilityEvaluation
 from fusionlens.reliability.breakdowns import FEWEST_PATIENTS
 from fusionlens.reliability.plots import plot_coverage, plot_subgroups
 from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Table, Text
-from fusionlens.report.cells import cells
-from fusionlens.report.wording import listed, percent
+from fusionlens.report.wording import cells, listed, percent
 from fusionlens.stats.calibration import TOLERANCE
 
 DEFERRED = 0.2
@@ -15,7 +14,7 @@ _HEADINGS = {
     "accuracy": "Accuracy",
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
-    "cases_deferred": "True positives deferred",
+    "cases_deferred": "Positive cases deferred",
 }
 
 

@@ -9,8 +9,7 @@ from fusionlens.missing.costs import TOLERANCE
 from fusionlens.missing.judging import published_method
 from fusionlens.missing.plots import plot_costs, plot_expected, plot_forecasts, plot_rules
 from fusionlens.report.blocks import Block, Chapter, Details, Finding, Note, Picture, Table, Text
-from fusionlens.report.cells import cells
-from fusionlens.report.wording import estimate, listed
+from fusionlens.report.wording import cells, estimate, listed
 from fusionlens.stats.metrics import METRICS, metric_label
 
 MAX_ROWS = 300

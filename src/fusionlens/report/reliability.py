@@ -8,8 +8,7 @@ from fusionlens.reliability import ReliabilityAssessment, ReliabilityEvaluation
 from fusionlens.reliability.plots import plot_absence, plot_calibration, plot_curves
 from fusionlens.report.blocks import Block, Chapter, Details, Finding, Note, Picture, Table, Text
 from fusionlens.report.breakdowns import coverage_chapter, subgroup_chapters
-from fusionlens.report.cells import cells
-from fusionlens.report.wording import percent
+from fusionlens.report.wording import cells, percent
 from fusionlens.stats.calibration import Calibration
 
 _DRAWN_INPUTS = 4
@@ -24,11 +23,12 @@ def calibration_sentence(found: Calibration, what: str) -> str:
     """Whether stated probabilities hold, in percentage points."""
     if found.bins.empty:
         return f"No row was in range, so {what} cannot be judged."
+    low, high = round(100 * found.low), max(round(100 * found.high), 1)
     if found.holds:
-        return f"{what.capitalize()} holds: it is off by at most {100 * found.high:.0f} points."
+        return f"{what.capitalize()} holds: it is typically off by at most {high} in 100."
     if found.holds is None:
-        return f"There are too few patients to confirm {what}: it could be off by up to {100 * found.high:.0f} points."
-    return f"{what.capitalize()} does not hold: it is off by {100 * found.low:.0f} to {100 * found.high:.0f} points."
+        return f"There are too few patients to confirm {what}: it could be off by up to {high} in 100."
+    return f"{what.capitalize()} does not hold: it is typically off by {low} to {high} in 100."
 
 
 def calibration_caption(found: Calibration) -> str:
@@ -90,7 +90,7 @@ def _finding(test: ReliabilityEvaluation, classes: tuple[str, ...], notes: tuple
     )
     text = f'A call of "{worst[0]}" is right in {worst[1]} of cases'
     text += f', and one of "{best[0]}" in {best[1]}.' if len(made) > 1 else ", and no other call was made."
-    text += " " + calibration_sentence(test.calibration, "each patient's stated reliability")
+    text += " " + calibration_sentence(test.calibration, "the reliability stated for a patient")
     doubtful = made["accuracy"].iloc[0] < 0.5 or test.calibration.holds is False or bool(notes)
     return Finding("Trust in a call", text, warning=doubtful)
 

@@ -78,6 +78,8 @@ def area_under_roc(logits: np.ndarray, y: np.ndarray, patients: np.ndarray) -> E
 
 def difference(first: Estimate, second: Estimate) -> Estimate:
     """`first` minus `second`, both measured on the same patients (Newcombe's interval for paired estimates)."""
+    if first.value == second.value and np.array_equal(first.influence, second.influence) and first.influence.any():
+        return Estimate(0.0, 0.0, 0.0, np.zeros_like(first.influence))  # the very same predictions
     spread = sqrt((first.influence @ first.influence) * (second.influence @ second.influence))
     correlation = min(first.influence @ second.influence / spread, 1) if spread > 0 else 0
 

@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from fusionlens.attribution import ImportanceAssessment, assess_importance
+from fusionlens.attribution import METHODS, ImportanceAssessment, assess_importance
 from fusionlens.errors import InputError
 from fusionlens.head import FusionHead, Sample
 from fusionlens.head.rows import as_array
 from fusionlens.missing import MissingAssessment, assess_missing
 from fusionlens.reliability import ReliabilityAssessment, assess_reliability
+from fusionlens.reliability.scores import check_score
 from fusionlens.report import Chapter, Report
 from fusionlens.report.importance import importance_chapter
 from fusionlens.report.missing import missing_chapter
 from fusionlens.report.performance import Performance, measure_performance, performance_chapter
 from fusionlens.report.reliability import reliability_chapters
+from fusionlens.stats.metrics import metric_named
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ def audit(
     classes: Sequence[str] | None = None,
     method: str | None = None,
     score: str | None = None,
+    compare: Iterable[str] | None = None,
     metric: str = "auroc",
     costs: Mapping[str, float] | None = None,
     patterns: Iterable[Iterable[str]] = (),
@@ -66,6 +69,7 @@ def audit(
         test: other patients, in the same form, who only ever judge.
         classes: the classes' names, the negative one first.
         method, score: the importance method and the reliability score, if not the defaults.
+        compare: the reliability scores that the report compares; all by default.
         costs: what each input costs, to find the cheapest sets that keep performance.
         patterns: patterns of absence to measure, where there are too many inputs to try them all.
     """
@@ -77,6 +81,7 @@ def audit(
         both = set(np.ravel(as_array(validation.patients))) & set(np.ravel(as_array(test.patients)))
         if both:
             raise InputError(f"{len(both)} patients are in both `validation` and `test`. Split by patient.")
+    patterns = list(patterns)
     performance = measure_performance(head, validation, test, seed=seed)
     importance = assess_importance(head, validation, method=method, metric=metric, seed=seed)
     results = Assessments(
@@ -85,12 +90,23 @@ def audit(
         assess_missing(
             head, validation, test, importance.shares, metric=metric, costs=costs, patterns=patterns, seed=seed
         ),
-        assess_reliability(head, validation, test, importance.shares, score=score, seed=seed),
+        assess_reliability(
+            head, validation, test, importance.shares, score=score, compare=compare, patterns=patterns, seed=seed
+        ),
     )
     rows, patients = performance.rows + performance.held_out[0], performance.patients + performance.held_out[1]
     counts = Chapter("Cohort", [], summary={"cohort": {"rows": rows, "patients": patients}})
     chapters = [performance_chapter(performance, names), *results.questions(names), counts]
     return Audit(title, chapters, f"{rows:,} held-out and test rows of {patients:,} patients.", results=results)
+
+
+def check_settings(method: str | None, metric: str, scores: Iterable[str | None]) -> None:
+    """Refuse a misspelt name before the training, not after it."""
+    metric_named(metric)
+    for score in scores:
+        check_score(score)
+    if method is not None and method not in METHODS:
+        raise InputError(f"Unknown importance method {method!r}. Choose one of: {', '.join(METHODS)}.")
 
 
 def _sample(rows: Any, name: str) -> Sample:

@@ -20,8 +20,15 @@ from fusionlens.workflows.auditing import Assessments
 def fit_reliability_curves(
     study: Study, model: Model, features: Features, importance: ImportanceAssessment
 ) -> ReliabilityAssessment:
-    samples = head_and_samples(study, model, features)
-    return assess_reliability(*samples, importance.shares, score=study.audit.reliability, seed=study.seed)
+    samples, audit = head_and_samples(study, model, features), study.audit.among(model.inputs)
+    return assess_reliability(
+        *samples,
+        importance.shares,
+        score=audit.reliability,
+        compare=audit.compare,
+        patterns=audit.patterns,
+        seed=study.seed,
+    )
 
 
 @step()

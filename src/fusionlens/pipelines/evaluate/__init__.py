@@ -1,0 +1,23 @@
+"""Judge the model in use, unchanged, on a labelled cohort from another site or period."""
+
+from pathlib import Path
+from typing import Any
+
+from kedro.pipeline import Node, Pipeline
+
+from fusionlens.pipelines.steps import GPU, step
+from fusionlens.report import Report
+from fusionlens.workflows.applying.arrivals import read_patients, watched
+from fusionlens.workflows.applying.evaluation import evaluate_cohort
+from fusionlens.workflows.audited import Audited
+
+
+@step(watch=watched)
+def evaluate_model(audited: Audited, new: Any, *, scratch: Path) -> Report:
+    return evaluate_cohort(audited, read_patients(audited, new, scratch, labelled=True))
+
+
+def create_pipeline() -> Pipeline:
+    return Pipeline(
+        [Node(evaluate_model, ["model_in_use", "params:new"], "evaluate_report", name="evaluate_model", tags=GPU)]
+    )

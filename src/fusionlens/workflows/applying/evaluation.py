@@ -1,0 +1,128 @@
+"""`evaluate`: whether a stored model and its curves still hold on a labelled cohort from another site or period."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fusionlens.attribution import Importance, importance
+from fusionlens.cohort import Cohort
+from fusionlens.errors import InputError
+from fusionlens.models import Features
+from fusionlens.reliability import ReliabilityEvaluation
+from fusionlens.report import Chapter, Finding, Report, Text
+from fusionlens.report import comparison as compare
+from fusionlens.report.breakdowns import coverage_chapter, subgroup_chapters
+from fusionlens.report.cohort import cohort_chapter
+from fusionlens.report.drift import drift_chapter, measure_drift
+from fusionlens.workflows.applying.arrivals import Patients, StoredModel, arriving, find_model
+from fusionlens.workflows.applying.scorer import Scorer
+from fusionlens.workflows.audited import Audited
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Report):
+    """The report, with the results behind it. Aggregates only.
+
+    Attributes:
+        holds: for "performance", "importance" and "calibration": True, False, or None if there is too little to tell.
+        drift: as from `measure_drift`; None without the model's reference rows.
+    """
+
+    holds: dict[str, bool | None]
+    results: ReliabilityEvaluation
+    importance: Importance
+    drift: pd.DataFrame | None
+
+
+def evaluate(model: StoredModel, new: Patients, *, images: str | Path = ".") -> Evaluation:
+    """Apply a stored model and its curves, unchanged, to labelled patients. The arguments are those of `score`."""
+    audited = find_model(model)
+    with arriving(audited, new, labelled=True, images=images) as cohort:
+        return evaluate_cohort(audited, cohort)
+
+
+def evaluate_cohort(audited: Audited, cohort: Cohort) -> Evaluation:
+    scorer, model, study = Scorer(audited), audited.model, audited.model.study
+    features, classes = scorer.encode(cohort), model.fitted.classes
+    seen = _seen_before(features, audited.reference)
+    features = Features(features.z[~seen], features.missing[~seen], features.table[~seen].reset_index(drop=True))
+    if features.table["label"].nunique() < 2:
+        left_out = f", once the {seen.sum():,} rows that the model was fitted on are left out" * bool(seen.any())
+        raise InputError(f"The cohort needs rows of at least two classes to judge the model on{left_out}.")
+
+    rows, before = features.sample(subgroups=study.subgroups), model.results.reliability.test
+    results = scorer.reliability.evaluate(
+        rows.z, rows.y, patients=rows.patients, missing=rows.missing, groups=rows.groups, seed=study.seed
+    )
+    relied_on = model.results.importance.default
+    relies_on = importance(
+        model.head, rows.z, rows.y, method=relied_on.method, metric=study.audit.metric,
+        patients=rows.patients, missing=rows.missing, seed=study.seed,
+    )  # fmt: skip
+    drift = None if audited.reference is None else _drift(audited, audited.reference, features)
+    holds = {
+        "performance": compare.performance_holds(compare.changes(before.performance, results.performance)),
+        "importance": compare.importance_holds(compare.changes(relied_on.table, relies_on.table)),
+        "calibration": compare.calibration_holds(results),
+    }
+    chapters = [
+        _scope_chapter(features, int(seen.sum()), holds, has_reference=drift is not None),
+        compare.performance_shift_chapter(before, results),
+        compare.importance_shift_chapter(relied_on, relies_on),
+        compare.calibration_shift_chapter(before, results, classes),
+        *([] if drift is None else [drift_chapter(drift)]),
+        coverage_chapter(results, classes),
+        *subgroup_chapters(results),
+        cohort_chapter(cohort),
+    ]
+    return Evaluation(
+        f"Evaluation: {study.title or study.name}",
+        chapters,
+        f"The stored model of study {study.name} on {results.rows:,} rows of {results.patients:,} other patients.",
+        cohort.simulated or model.simulated,
+        holds=holds,
+        results=results,
+        importance=relies_on,
+        drift=drift,
+    )
+
+
+def _seen_before(features: Features, reference: Features | None) -> np.ndarray:
+    """The rows of patients whom the model or its curves were fitted on.
+
+    Sites reuse ids such as 1, 2 and 3, so a patient counts only if one of their rows has the same features too.
+    """
+    if reference is None:
+        return np.zeros(len(features.z), bool)
+    weights = np.random.default_rng(0).normal(size=features.z.shape[1])
+    new, old = (
+        pd.DataFrame({"patient": part.table["patient"].astype(str), "mark": part.z @ weights})
+        for part in (features, reference)
+    )
+    old = old[reference.table["split"] != "test"].assign(found=True).sort_values("mark")
+    matched = pd.merge_asof(new.sort_values("mark"), old, on="mark", by="patient", tolerance=1e-3, direction="nearest")
+    return new["patient"].isin(matched.loc[matched["found"].notna(), "patient"]).to_numpy()
+
+
+def _drift(audited: Audited, reference: Features, features: Features) -> pd.DataFrame:
+    """Against the audit's held-out and test rows: an encoder treats the images that it was trained on differently."""
+    old, slices = (reference.table["split"] != "train").to_numpy(), audited.model.head.layout.slices
+    encoded = {name: (reference.z[old, part], features.z[:, part]) for name, part in slices.items()}
+    return measure_drift(audited.model.fitted.inputs, reference.table[old], features.table, encoded)
+
+
+def _scope_chapter(features: Features, seen: int, holds: dict[str, bool | None], *, has_reference: bool) -> Chapter:
+    findings = []
+    if seen:
+        text = f"{seen:,} rows are of patients whom the model or its curves were fitted on, and would flatter it."
+        findings.append(Finding("Rows left out", text, warning=True))
+    if faulty := int((features.table.get("problem", pd.Series()).fillna("") != "").sum()):
+        text = (
+            f"{faulty:,} rows have a value that the model cannot use, such as an unseen category. It counts as absent."
+        )
+        findings.append(Finding("Problems", text, warning=True))
+    unchecked = Text("The model came without its reference rows, so drift and shared patients were not looked for.")
+    summary = {"holds": holds, "judged": {"rows": len(features.z), "left_out": seen}}
+    return Chapter("Not checked", [] if has_reference else [unchecked], findings, summary)
