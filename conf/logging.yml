@@ -11,5 +11,6 @@ loggers:
   fusionlens: {level: INFO}
   # The runner's advice on resuming does not apply here: the same command reuses every finished step.
   kedro.runner: {level: ERROR}
+  kedro_viz.integrations: {level: ERROR}
 
 root: {level: WARNING, handlers: [console]}

@@ -44,25 +44,29 @@ fusion_features:
   metadata: {kedro-viz: {layer: model}}
 
 performance:
-  type: fusionlens.datasets.StepDataset
+  type: fusionlens.datasets.PlottedDataset
+  plot: fusionlens.report.performance.roc_figure
   holds: fusionlens.report.performance.Performance
   path: ${_data}/07_model_output/${_study}/performance
   metadata: {kedro-viz: {layer: audit}}
 
 importance:
-  type: fusionlens.datasets.StepDataset
+  type: fusionlens.datasets.PlottedDataset
+  plot: fusionlens.datasets.previews.importance
   holds: fusionlens.attribution.ImportanceAssessment
   path: ${_data}/07_model_output/${_study}/importance
   metadata: {kedro-viz: {layer: audit}}
 
 missing_input_losses:
-  type: fusionlens.datasets.StepDataset
+  type: fusionlens.datasets.PlottedDataset
+  plot: fusionlens.datasets.previews.missing
   holds: fusionlens.missing.MissingAssessment
   path: ${_data}/07_model_output/${_study}/missing_input_losses
   metadata: {kedro-viz: {layer: audit}}
 
 reliability:
-  type: fusionlens.datasets.StepDataset
+  type: fusionlens.datasets.PlottedDataset
+  plot: fusionlens.datasets.previews.reliability
   holds: fusionlens.reliability.ReliabilityAssessment
   path: ${_data}/07_model_output/${_study}/reliability
   metadata: {kedro-viz: {layer: audit}}
@@ -77,7 +81,7 @@ audited_model:
 model_in_use:
   type: fusionlens.datasets.ModelInUseDataset
   study: ${_study}
-  path: ${_data}/06_models/${_study}/audited_model
+  path: ${_data}
   metadata: {kedro-viz: {layer: audit}}
 
 # Aggregates only: these go to MLflow.

@@ -1,4 +1,4 @@
-"""The one error that stands for bad input."""
+"""The ways in which a run ends early."""
 
 from __future__ import annotations
 
@@ -18,3 +18,11 @@ class InputError(ValueError):
     def __init__(self, message: str, rows: pd.DataFrame | None = None) -> None:
         super().__init__(message)
         self.rows = rows
+
+
+class NothingNew(BaseException):
+    """Ends a retraining run early, as a success. Like `SystemExit`, it passes through Kedro without being logged."""
+
+
+class ShareDone(Exception):
+    """This machine has done its share of a training on several. The first machine stores the model and carries on."""

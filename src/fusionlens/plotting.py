@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import StringIO
+from io import BytesIO
 from threading import RLock
 from typing import Any
 
@@ -47,7 +47,14 @@ def figure(rows: int = 1, columns: int = 1, *, size: tuple[float, float] = (6.4,
 
 def svg(fig: Figure) -> str:
     """The figure as SVG text, the same on every run."""
-    text = StringIO()
+    return _rendered(fig, format="svg", metadata={"Date": None, "Creator": None}).decode()
+
+
+def png(fig: Figure) -> bytes:
+    return _rendered(fig, format="png", dpi=120)
+
+
+def _rendered(fig: Figure, **options: Any) -> bytes:
     with _STYLE_LOCK, mpl.rc_context(_STYLE):
-        fig.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
-    return text.getvalue()
+        fig.savefig(file := BytesIO(), **options)
+    return file.getvalue()

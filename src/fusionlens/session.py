@@ -1,6 +1,5 @@
 """A Kedro session that selects a pipeline's own study, and ends a failed run with one clear message."""
 
-import os
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -8,9 +7,10 @@ from uuid import uuid4
 import click
 from kedro.framework.session import KedroSession
 
-from fusionlens.errors import InputError
+from fusionlens.errors import InputError, NothingNew, ShareDone
 from fusionlens.failures import explained
 from fusionlens.hooks import RunHooks
+from fusionlens.storage.runs import data_folder
 
 # By pipeline: the study that it selects unless another is named, and the kind of source that it needs.
 OWN_STUDIES = {
@@ -22,10 +22,6 @@ OWN_STUDIES = {
     "sepsis_ava": ("sepsis", "icu"),
     "cad_ffr": ("cad", "coronary"),
 }
-
-
-def data_folder(project: Path) -> Path:
-    return project / os.environ.get("FUSIONLENS_DATA", "data")
 
 
 class Session(KedroSession):
@@ -45,7 +41,13 @@ class Session(KedroSession):
             _require_pipelines(names)
             with RunHooks(data, self.session_id, "+".join(names), {kind for _, kind in own}) as hooks:
                 self._hook_manager.register(hooks)
-                return super().run(None, names, *args, **kwargs)
+                try:
+                    return super().run(None, names, *args, **kwargs)
+                except NothingNew as nothing:
+                    hooks.nothing_new(str(nothing))
+                    return {}
+        except ShareDone:
+            return {}
         except Exception as error:
             message = explained(error, data, self.session_id)
             if message is None:

@@ -46,3 +46,15 @@ def test_the_xray_encoder_gives_torchxrayvisions_own_features():
 def test_an_unknown_encoder_is_named(name):
     with pytest.raises(InputError, match=name):
         build_backbone(ImageInput(kind="image", encoder=name), pretrained=False)
+
+
+def test_a_cache_spares_the_images_that_were_seen_before(tmp_path, monkeypatch):
+    cohort, _ = toy(30, inputs={"scan": TINY_TIMM | {"frozen": True}})
+    expected = encode_frozen(cohort.pixels, cohort.inputs).values["scan"]
+    encode_frozen({"scan": cohort.pixels["scan"][10:]}, cohort.inputs, cache=tmp_path)
+    forward, seen = Backbone.forward, []
+    monkeypatch.setattr(Backbone, "forward", lambda self, pixels: seen.append(len(pixels)) or forward(self, pixels))
+    np.testing.assert_allclose(
+        encode_frozen(cohort.pixels, cohort.inputs, cache=tmp_path).values["scan"], expected, atol=1e-5
+    )
+    assert sum(seen) == 10

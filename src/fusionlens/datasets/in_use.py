@@ -1,4 +1,4 @@
-"""The model that scores patients."""
+"""The model that scores patients, and the registry that says which one it is."""
 
 import logging
 from pathlib import Path
@@ -8,7 +8,7 @@ from kedro.io import AbstractDataset, DatasetError
 
 from fusionlens.datasets.step import Origin, marked
 from fusionlens.errors import InputError
-from fusionlens.storage.versions import LATEST, Versions
+from fusionlens.tracking.registry import Registry
 
 if TYPE_CHECKING:
     from fusionlens.workflows.audited import Audited
@@ -16,31 +16,45 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class ModelInUseDataset(AbstractDataset[None, "Audited"]):
-    """The registry's champion, else the last finished audit."""
+class RegistryDataset(AbstractDataset[None, Any]):
+    """A study's model registry. `path` is the data folder."""
 
     def __init__(self, *, study: str, path: str, metadata: dict[str, Any] | None = None) -> None:
-        self.study, self.versions, self.metadata = str(study), Versions(Path(path)), metadata
-        self._folder: Path | None = None
+        self.registry, self.metadata = Registry(Path(path), str(study)), metadata
 
-    def load(self) -> "Audited":
-        from fusionlens.workflows.audited import Audited
-
-        self._folder = self._folder or self._choose()
-        return marked(Audited.load(self._folder), Origin(self._folder.name, {}))
-
-    def _choose(self) -> Path:
-        folder = self.versions.pointed(LATEST)
-        if folder is None:
-            raise InputError(
-                f"Study {self.study!r} has no audited model, and this pipeline never trains one. "
-                f"Run --pipeline=rcc --params=study={self.study} first."
-            )
-        log.info("Using the model of the last finished audit (%s)", folder.name)
-        return folder
+    def load(self) -> Any:
+        return self.registry
 
     def save(self, data: None) -> None:
         raise DatasetError("The model in use changes through an audit, retraining or a rollback.")
 
     def _describe(self) -> dict[str, Any]:
-        return {"filepath": str(self.versions.path)}
+        return {"name": self.registry.name}
+
+
+class ModelInUseDataset(RegistryDataset):
+    """The registry's champion, else the last finished audit. It is chosen once, so all of a run's nodes get the same."""
+
+    _folder: Path | None = None
+
+    def load(self) -> "Audited":
+        from fusionlens.workflows.audited import Audited
+
+        folder = self.choose()
+        return marked(Audited.load(folder), Origin(folder.name, {}))
+
+    def choose(self) -> Path:
+        if self._folder:
+            return self._folder
+        folder, champion = self.registry.in_use()
+        if folder is None:
+            raise InputError(
+                f"Study {self.registry.study!r} has no audited model, and this pipeline never trains one. "
+                f"Run --pipeline=rcc --params=study={self.registry.study} first."
+            )
+        if champion:
+            log.info("Using the champion, version %d of %s", champion.number, self.registry.name)
+        else:
+            log.info("Using the model of the last finished audit (%s)", folder.name)
+        self._folder = folder
+        return folder

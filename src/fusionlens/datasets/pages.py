@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
+from kedro_datasets._typing import JSONPreview
 
 from fusionlens.datasets.step import StepDataset
 from fusionlens.storage import records
@@ -51,6 +52,9 @@ class ReportDataset(_PagesDataset):
     @property
     def label(self) -> str:
         return f"{self.versions.path.name} report"
+
+    def preview(self) -> JSONPreview:
+        return JSONPreview(json.dumps(self.load().summary))
 
     def write(self, value: "Report", folder: Path) -> None:
         if value.patient_level:

@@ -13,7 +13,7 @@ XRAY_PREFIX = "torchxrayvision:"
 
 
 class Backbone(nn.Module):
-    """Takes pixels from 0 to 1, shifts and scales them as its network expects, and gives `features` numbers."""
+    """Takes stored pixels, shifts and scales them as its network expects, and gives `features` numbers."""
 
     mean: Tensor
     spread: Tensor
@@ -29,7 +29,7 @@ class Backbone(nn.Module):
                 weight.data = weight.data.to(memory_format=torch.channels_last)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.network(((pixels - self.mean) / self.spread).to(memory_format=torch.channels_last))
+        return self.network(((unit_range(pixels) - self.mean) / self.spread).to(memory_format=torch.channels_last))
 
 
 def unit_range(pixels: Tensor) -> Tensor:

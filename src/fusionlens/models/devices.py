@@ -1,7 +1,7 @@
 """Where networks run, and their random state."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from threading import RLock
 
 import torch
@@ -22,4 +22,10 @@ def seeded(seed: int) -> Iterator[None]:
     """Seed PyTorch inside the block, and leave its state outside as it was."""
     with _RANDOM_STATE, torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_available() else []):
         torch.manual_seed(seed)
-        yield
+        with exact_convolutions():
+            yield
+
+
+def exact_convolutions() -> AbstractContextManager[None]:
+    """Repeatable, and in full float32 outside mixed precision, so that a GPU's features agree with a CPU's."""
+    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)

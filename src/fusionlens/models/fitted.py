@@ -10,7 +10,7 @@ import torch
 
 from fusionlens.cohort import Cohort
 from fusionlens.head import FusionHead, Layout
-from fusionlens.models.devices import device_for, seeded
+from fusionlens.models.devices import device_for, exact_convolutions, seeded
 from fusionlens.models.features import Features
 from fusionlens.models.feed import Feed
 from fusionlens.models.frozen import FrozenFeatures, encode_frozen, images_at_once
@@ -81,15 +81,9 @@ class FittedModel:
         tabular = self.preprocessing.transform(cohort.table, self.inputs)
         batches = Feed.of(cohort, tabular, frozen).batches(np.arange(len(cohort)), self.rows_at_once)
         network, total = self.network, -(-len(cohort) // self.rows_at_once)
-        with torch.inference_mode():
+        with torch.inference_mode(), exact_convolutions():
             z = [network.fuse(batch.to(self.device)).cpu() for batch in progress(batches, "Encoding rows", total)]
-        missing = cohort.missing
-        for name, rows in tabular.unseen.items():
-            if rows.any():
-                missing[:, list(self.inputs).index(name)] |= rows
-                words = f"The model never saw this {name}: " + cohort.table[name].astype(str) + ". Treated as absent."
-                cohort = cohort.with_problems(words.where(rows, ""))
-        return Features(torch.cat(z).numpy(), missing, cohort.table)
+        return Features.of(torch.cat(z).numpy(), cohort, tabular.unseen)
 
     def head(self, train: Any, threshold: float | Literal["balanced"] = "balanced") -> FusionHead:
         """The network behind the fusion layer. `train` is the training rows' features, or their `Moments`."""

@@ -12,8 +12,8 @@ import torch
 from filelock import FileLock
 
 from fusionlens.errors import InputError
-from fusionlens.models.backbones import Backbone, build_backbone, unit_range
-from fusionlens.models.devices import device_for, seeded
+from fusionlens.models.backbones import Backbone, build_backbone
+from fusionlens.models.devices import device_for, exact_convolutions, seeded
 from fusionlens.progress import progress
 from fusionlens.storage.records import Weights
 from fusionlens.study import ImageInput, Input
@@ -74,8 +74,8 @@ def _run(
     size = images_at_once(pixels.shape[-1], device)
     for start in progress(range(0, len(rows), size), f"Encoding {name}"):
         batch = rows[start : start + size]
-        with torch.inference_mode():
-            features = backbone(unit_range(torch.from_numpy(pixels[batch]).to(device))).cpu().numpy()
+        with torch.inference_mode(), exact_convolutions():
+            features = backbone(torch.from_numpy(pixels[batch]).to(device)).cpu().numpy()
         yield batch, features
 
 

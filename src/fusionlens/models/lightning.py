@@ -15,7 +15,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 from torch import Tensor
 
-from fusionlens.errors import InputError
+from fusionlens.errors import InputError, ShareDone
 from fusionlens.models.devices import device_for
 from fusionlens.models.feed import Batch, Feed
 from fusionlens.models.network import FusionNetwork, cross_entropy
@@ -161,6 +161,8 @@ def fit(
             warnings.filterwarnings("ignore", module="pytorch_lightning")  # advice on a Trainer that users never see
             trainer = _trainer(study, folder)
             trainer.fit(module, ckpt_path=module.checkpoint if resumed else None, weights_only=True)
+        if trainer.node_rank > 0:
+            raise ShareDone
         if trainer.world_size > 1:
             module.on_load_checkpoint(torch.load(module.checkpoint, "cpu", weights_only=True))
     network.load_state_dict(module.best_weights)

@@ -9,10 +9,30 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fusionlens.head import Layout
-from fusionlens.models.backbones import build_backbone, unit_range
+from fusionlens.models.backbones import build_backbone
 from fusionlens.models.feed import Batch
 from fusionlens.study import ImageInput, Input
 from fusionlens.study.schema import Network
+
+
+class Standardise(nn.Module):
+    """Scales a frozen backbone's features. Their spreads differ ten-thousandfold, and faint ones carry signal too."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.features = features
+        self.register_buffer("mean", torch.zeros(features))
+        self.register_buffer("spread", torch.ones(features))
+
+    def fit(self, values: Tensor) -> None:
+        if len(values):
+            self.spread, self.mean = torch.std_mean(values, 0, correction=0)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return ((values - self.mean) / (self.spread + 1e-6)).clamp(-10, 10)  # one rare feature must not swamp the rest
 
 
 class ImageBranch(nn.Module):
@@ -20,14 +40,18 @@ class ImageBranch(nn.Module):
 
     def __init__(self, spec: ImageInput, frozen_features: int | None, dropout: float, pretrained: bool) -> None:
         super().__init__()
-        self.backbone = None if frozen_features else build_backbone(spec, pretrained=pretrained and spec.pretrained)
+        self.backbone = (
+            Standardise(frozen_features)
+            if frozen_features
+            else build_backbone(spec, pretrained=pretrained and spec.pretrained)
+        )
         self.dropout = nn.Dropout(dropout)
-        self.dense = nn.Linear(self.backbone.features if self.backbone else frozen_features or 0, spec.width)
+        self.dense = nn.Linear(self.backbone.features, spec.width)
         # A small cohort has too few steps for the usual momentum to forget the initial variance.
         self.norm = nn.BatchNorm1d(spec.width, affine=False, momentum=0.3)
 
     def project(self, images: Tensor) -> Tensor:
-        return self.dense(self.dropout(images if self.backbone is None else self.backbone(unit_range(images))))
+        return self.dense(self.dropout(self.backbone(images)))
 
     def forward(self, images: Tensor) -> Tensor:
         if len(images) > 1 or not self.training:

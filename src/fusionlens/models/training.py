@@ -13,7 +13,7 @@ from fusionlens.models.devices import device_for, seeded
 from fusionlens.models.feed import Feed
 from fusionlens.models.fitted import FittedModel
 from fusionlens.models.frozen import FrozenFeatures, encode_frozen
-from fusionlens.models.network import FusionNetwork
+from fusionlens.models.network import FusionNetwork, Standardise
 from fusionlens.models.preprocessing import Preprocessing
 from fusionlens.storage.records import Weights
 from fusionlens.study import Study
@@ -39,6 +39,10 @@ def train(
     with seeded(study.seed), TemporaryDirectory() as scratch:
         network = model.build(pretrained=True)
         _start_at_prevalence(network, feed.labels[rows])
+        for position, branch in enumerate(network.image_branches):
+            if isinstance(branch.backbone, Standardise):
+                places = feed.positions[position][rows]
+                branch.backbone.fit(torch.from_numpy(feed.stores[position][places[places >= 0]]))
         history = fit(network, feed, rows, cohort.rows_of("validation"), study, checkpoints or Path(scratch))
         network.to(device).eval().centre(batch.to(device) for batch in feed.batches(rows, model.rows_at_once))
     return model.trained(network, history)

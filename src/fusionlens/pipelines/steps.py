@@ -40,7 +40,7 @@ def step(
             def make(work: Path, scratch: Path) -> Any:
                 folders = {name: path for name, path in (("work", work), ("scratch", scratch)) if name in asked}
                 for folder in folders.values():
-                    folder.mkdir(exist_ok=True)
+                    folder.mkdir(parents=True, exist_ok=True)
                 return function(*inputs, **folders)
 
             version = fingerprint(

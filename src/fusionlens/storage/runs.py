@@ -1,10 +1,15 @@
 """Which runs are alive. Each holds a lock, which the system releases however its process ends."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+
+
+def data_folder(project: Path) -> Path:
+    return project / os.environ.get("FUSIONLENS_DATA", "data")
 
 
 @contextmanager

@@ -49,6 +49,10 @@ class TrackedRun:
             for file in files:
                 client.log_artifact(self.id, str(file))
 
+    def tag(self, key: str, value: str) -> None:
+        with connected(self.data) as client:
+            client.set_tag(self.id, key, value)
+
     def end(self, status: str) -> None:
         with connected(self.data) as client:
             client.set_terminated(self.id, status)

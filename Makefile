@@ -1,0 +1,38 @@
+# Needs only Python 3.11 or newer. uv makes the install quicker where it is there.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(if $(shell command -v uv),uv pip install --compile-bytecode --python $(BIN)/python,$(BIN)/python -m pip install)
+
+.PHONY: run test lint benchmarks viz mlflow
+
+run: .venv/installed
+	$(BIN)/kedro run --pipeline=rcc
+
+test: .venv/installed-dev
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses=2 --dist=worksteal
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks: .venv/installed-dev
+	$(BIN)/python -m benchmarks $(ONLY)
+
+viz: .venv/installed
+	$(BIN)/kedro viz run
+
+mlflow: .venv/installed
+	$(BIN)/fusionlens mlflow
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml requirements.txt | $(BIN)/python
+	$(INSTALL) --quiet --constraint requirements.txt --editable ".[viz,imaging,xray]"
+	touch $@
+
+.venv/installed-dev: pyproject.toml requirements.txt | $(BIN)/python
+	$(INSTALL) --quiet --constraint requirements.txt --editable ".[dev]"
+	touch $@ .venv/installed

@@ -1,0 +1,77 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fusionlens.cohort import Index, assemble
+from fusionlens.cohort.leaks import giveaways
+from fusionlens.cohort.splits import assign_splits
+from fusionlens.errors import InputError
+from fusionlens.report.cohort import characteristics
+from fusionlens.study.schema import Split
+from tests.cohorts import toy
+
+
+@given(st.lists(st.integers(0, 1), min_size=2, max_size=200), st.integers(1, 30))
+def test_splits_are_stratified_and_never_change_as_patients_arrive(labels, step):
+    table = pd.DataFrame({"patient": [f"p{n}" for n in range(len(labels))], "label": labels})
+    known = None
+    for end in [*range(1, len(table), max(step, len(table) // 8)), len(table)]:
+        grown = assign_splits(table[:end], Split(), 0, known)
+        assert known is None or grown[known.index].equals(known)
+        known = grown
+    for _, members in table.groupby("label"):
+        counts = known[members["patient"]].value_counts()
+        assert abs(counts.get("test", 0) - 0.2 * len(members)) <= 1.5
+
+
+def test_a_patient_in_two_splits_is_refused_without_being_named():
+    table = pd.DataFrame({"id": list("abc"), "patient": ["SECRET", "SECRET", "q"], "split": ["train", "test", "test"]})
+    with pytest.raises(InputError, match="1 patients are in more than one split") as refusal:
+        assign_splits(table, Split(), 0)
+    assert "SECRET" not in str(refusal.value)
+    assert set(refusal.value.rows["patient"]) == {"SECRET"}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"id": "same"}, "share their id"),
+        ({"patient": None}, "have no patient"),
+        ({"label": 2}, "none of the classes"),
+        ({"age": np.inf}, "'age' holds infinite"),
+        ({"sex": lambda table: table["id"]}, "'sex' has 300 categories"),
+    ],
+)
+def test_rows_that_break_the_contract_are_refused(change, message):
+    cohort, _ = toy(inputs={"scan": None})
+    with pytest.raises(InputError, match=message):
+        assemble(Index(cohort.table.assign(**change), cohort.inputs, cohort.classes))
+
+
+@pytest.mark.parametrize(
+    ("change", "flagged"),
+    [
+        ({}, []),
+        ({"age": lambda table: table["age"] - 60 * table["label"]}, ["age"]),
+        ({"age": lambda table: table["age"].where(table["label"] == 1)}, ["age"]),
+        ({"sex": lambda table: table["sex"].mask((table["label"] == 1) & (table.index % 3 == 0), "known")}, ["sex"]),
+        ({"sex": lambda table: (table.index % 190).astype(str)}, []),
+    ],
+)
+def test_an_input_that_gives_the_label_away_is_flagged(change, flagged):
+    cohort, _ = toy(600)
+    assert list(giveaways(replace(cohort, table=cohort.table.assign(**change)))) == flagged
+
+
+def test_characteristics_count_by_split_and_name_no_rare_category():
+    cohort, _ = toy(gaps=0.1)
+    cohort.table.loc[0, "sex"] = "one of a kind"
+    table, test = characteristics(cohort).set_index(""), cohort.table.query("split == 'test'")
+    assert table.loc["sex: F", "Test"].startswith(f"{(test['sex'] == 'F').sum()} ")
+    assert table.loc["scan: absent", "Test"].startswith(f"{(test['scan'] < 0).sum()} ")
+    assert table.loc["age", "Test"].startswith(f"{test['age'].median():.1f} ")
+    assert "one of a kind" not in table.to_string()
