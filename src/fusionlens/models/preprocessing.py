@@ -1,11 +1,12 @@
 """Numbers and categories to fusion columns, with what was learned from the training rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from fusionlens.errors import InputError
+from fusionlens.models.ranks import Ranks
 from fusionlens.study import CategoryInput, Input, NumberInput
 
 
@@ -42,25 +43,30 @@ class Tabular:
 class Preprocessing:
     scalers: dict[str, Scaler]
     levels: dict[str, Levels]
+    ranks: dict[str, Ranks] = field(default_factory=dict)
 
     @classmethod
     def fit(cls, table: pd.DataFrame, inputs: dict[str, Input]) -> "Preprocessing":
-        scalers, levels = {}, {}
+        scalers, levels, ranks = {}, {}, {}
         for name, spec in inputs.items():
-            if isinstance(spec, NumberInput):
+            if isinstance(spec, NumberInput) and spec.scaling == "rank":
+                ranks[name] = Ranks.fit(_numbers(table, name, spec))
+            elif isinstance(spec, NumberInput):
                 scalers[name] = Scaler.fit(_numbers(table, name, spec))
             elif isinstance(spec, CategoryInput):
                 counts = table[name].dropna().astype(str).value_counts().sort_index()
                 if counts.empty:
                     raise InputError(f"Input {name!r} is empty in every training row. Remove it from the study.")
                 levels[name] = Levels(tuple(counts.index), int(counts.to_numpy().argmax()))
-        return cls(scalers, levels)
+        return cls(scalers, levels, ranks)
 
     def transform(self, table: pd.DataFrame, inputs: dict[str, Input]) -> Tabular:
         """An absent number takes the training mean, and an absent or unseen category the commonest one."""
         blocks, unseen = {}, {}
         for name, spec in inputs.items():
-            if isinstance(spec, NumberInput):
+            if isinstance(spec, NumberInput) and name in self.ranks:
+                blocks[name] = self.ranks[name].columns(_numbers(table, name, spec), mark_absent=spec.mark_absent)
+            elif isinstance(spec, NumberInput):
                 scaled = (_numbers(table, name, spec) - self.scalers[name].mean) * self.scalers[name].factor
                 marks = [np.isnan(scaled).all(1, keepdims=True)] if spec.mark_absent else []
                 blocks[name] = np.hstack([np.nan_to_num(scaled), *marks], dtype=np.float32)
@@ -73,7 +79,7 @@ class Preprocessing:
 
     def absent(self, inputs: dict[str, Input]) -> dict[str, np.ndarray]:
         """Each input's block for a row that lacks it."""
-        empty = pd.DataFrame(np.nan, [0], [field for name, spec in inputs.items() for field in spec.fields(name)])
+        empty = pd.DataFrame(np.nan, [0], [one for name, spec in inputs.items() for one in spec.fields(name)])
         return {name: block[0] for name, block in self.transform(empty, inputs).blocks.items()}
 
 

@@ -17,7 +17,7 @@ class NumberInput(_Input):
     kind: Literal["number"]
     columns: tuple[str, ...] = ()  # several numbers; the input is absent when all are empty
     unit: str = ""
-    scaling: Literal["standard", "log"] = "standard"
+    scaling: Literal["standard", "log", "rank"] = "standard"  # "rank" gives two columns a number
     mark_absent: bool = False  # add a column that tells the model when the input is absent
 
     def fields(self, name: str) -> list[str]:
