@@ -1,7 +1,7 @@
 """Each input's share of importance over a set of rows, by any method."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,9 @@ class Scorer:
         if self.draws is not None and self.draws < (least := 2 * self.head.layout.width + 2):
             raise InputError(f"LIME needs at least {least} draws for this many columns, not {self.draws}.")
         self.weights = patient_weights(self.rows.patients, seed=self.seed)
+        self.moments = self.head.moments
+        if not self.moments.covariance.any():  # a lone baseline gives no scale to nudge rows by
+            self.moments = replace(self.moments, covariance=np.eye(self.head.layout.width))
 
     def importance(self, method: str | None = None, by: By | None = None) -> Importance:
         method = method or DEFAULT
@@ -120,10 +123,10 @@ class Scorer:
         elif method == "ig":
             values = integrated_gradients(head, z, by=by).values
         elif method == "gradient":
-            return self._slope_scores(lambda game: gradients(game, head.moments), by)
+            return self._slope_scores(lambda game: gradients(game, self.moments), by)
         else:
             draws = self.draws or max(500, 4 * head.layout.width)
-            fit = LocalFit(head.moments, draws, self.seed, head.layout if by == "input" else None)
+            fit = LocalFit(self.moments, draws, self.seed, head.layout if by == "input" else None)
             return self._slope_scores(fit.slopes, by)
         return self._summed(np.abs(values.to_numpy()), by)
 
@@ -144,7 +147,7 @@ class Scorer:
         layout = self.head.layout
         blocks = (slopes_of(game).cpu().numpy() for game in games(self.head, self.rows.z))
         if by == "input":
-            return np.concatenate([block_spread(slopes, self.head.moments, layout) for slopes in blocks])
+            return np.concatenate([block_spread(slopes, self.moments, layout) for slopes in blocks])
         return np.concatenate([by_input(np.abs(slopes), layout) for slopes in blocks])
 
     def _summed(self, scores: np.ndarray, by: By) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Run a user's modules as at inference, and leave them as they were."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from threading import RLock
 
@@ -12,9 +12,9 @@ _LOCK = RLock()  # one thread must not put a module back into training mode unde
 
 
 @contextmanager
-def evaluation_mode(modules: Iterable[nn.Module]) -> Iterator[None]:
+def evaluation_mode(modules: Sequence[nn.Module]) -> Iterator[None]:
     """Switch off dropout and batch statistics. Each submodule gets its own mode back, also after an error."""
-    with _LOCK:
+    with _LOCK if modules else nullcontext():
         training = [part for module in modules for part in module.modules() if part.training]
         try:
             for part in training:

@@ -49,5 +49,5 @@ class Moments:
         return spread
 
     def examples(self, count: int) -> np.ndarray:
-        """Made-up rows of the right scale, to try a head on."""
-        return self.baseline + self.spread * np.random.default_rng(0).standard_normal((count, len(self.mean)))
+        """Made-up rows close to the baseline, to try a head on."""
+        return self.baseline + self.spread / 100 * np.random.default_rng(0).standard_normal((count, len(self.mean)))

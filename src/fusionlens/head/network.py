@@ -125,7 +125,8 @@ class Network:
 
             if isinstance(owner := getattr(self.function, "__self__", None), nn.Module):
                 note(owner, None)
-            stack.enter_context(nn.modules.module.register_module_forward_pre_hook(note))
+            if not isinstance(self.function, nn.Module):
+                stack.enter_context(nn.modules.module.register_module_forward_pre_hook(note))
             yield
 
 

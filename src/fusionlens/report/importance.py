@@ -40,13 +40,14 @@ def importance_chapter(assessment: ImportanceAssessment, truth: dict[str, float]
     if truth:
         listing["True share"] = [f"{truth.get(name, 0):.0%}" for name in table.index]
     how = (
-        "Each input in turn is swapped for another patient's. The more the model suffers, the larger its share."
+        "Each input in turn is swapped for another patient's. The more the model suffers, the larger its share. A "
+        "loss that is within its own noise counts as none."
         if chosen.method == DEFAULT
         else f"The shares are those of the {METHOD_NAMES[chosen.method]} method, as the study asks."
     )
     blocks: list[Block] = [
         Text(
-            f"{how} This says what the model uses, not what causes disease. An input with a small share may still "
+            f"{how} This says what the model needs, not what causes disease. An input with a small share may still "
             "be informative, if the model takes the same information from another."
         ),
         *([Note(chosen.note)] if chosen.note else []),

@@ -31,9 +31,7 @@ def expected(net):
     return copy.deepcopy(net).eval()(IMAGE, LABS, SITE).detach().reshape(90, 1)
 
 
-@pytest.mark.parametrize(
-    "at", [None, "top", "top.0", {"site": "embedding", "image": "cnn", "labs": None}], ids=str
-)  # fmt: skip
+@pytest.mark.parametrize("at", [None, "top", "top.0", {"site": "embedding", "image": "cnn", "labs": None}], ids=str)
 def test_head_and_features_reproduce_an_untouched_model(at):
     net = Net()
     state, random = copy.deepcopy(net.state_dict()), torch.get_rng_state()
@@ -48,7 +46,7 @@ def test_head_and_features_reproduce_an_untouched_model(at):
 
 
 def attend(net, z, labs):
-    tokens = torch.cat([torch.zeros(len(z), 1, 2), z.view(z.size(0), 5, 2)], 1)
+    tokens = torch.cat([labs.new_zeros((len(z), 1, 2)), z.view(z.size(0), 5, 2)], 1)
     mixed = net.attention(tokens)[:, 1:].reshape(z.shape[0], -1)
     mixed[:, 0] = labs[:, 1]
     return {"hidden": mixed, "logits": (net.top(mixed) * z[:, :1].sigmoid()).squeeze()}
@@ -60,6 +58,7 @@ def test_any_code_after_the_cut_is_replayed_without_the_encoders():
     wanted = net.eval()(IMAGE, LABS, SITE)["logits"].detach()
     net.cnn.register_forward_hook(lambda *_: pytest.fail("the encoder ran"))
     np.testing.assert_allclose(head.logits(z)[:, 0], wanted, atol=1e-5)
+    np.testing.assert_allclose(copy.deepcopy(head).logits(z[:1])[:, 0], wanted[:1], atol=1e-5)
     assert fl.importance(head, z, method="gradient").table["share"].gt(0).all()
 
 
@@ -72,6 +71,21 @@ def test_a_shared_encoder_is_cut_at_each_of_its_calls():
     head, z = fl.split_model(net, at={"left": "cnn", "right": net.cnn}, loader=[((IMAGE, -IMAGE), Y)])
     assert head.layout.names == ("left", "right")
     np.testing.assert_allclose(z[:, 5:], net.cnn(-IMAGE).detach(), atol=1e-6)
+
+
+def test_series_of_any_length_and_an_auxiliary_output():
+    class Recurrent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gru, self.top = nn.GRU(8, 2, batch_first=True), nn.Bilinear(2, 3, 1)
+
+        def forward(self, series, labs):
+            return self.top(self.gru(series)[1][-1], labs), (series.sum(2) * labs[:, :1])
+
+    net = Recurrent()
+    head, z = fl.split_model(net, loader=[(IMAGE[:, 0, :steps], LABS) for steps in (3, 8)])
+    assert head.layout.widths == (2, 3)
+    np.testing.assert_allclose(head.logits(z)[90:], net(IMAGE[:, 0], LABS)[0].detach(), atol=1e-5)
 
 
 def test_integer_codes_at_the_cut_are_never_cast_or_nudged():
@@ -107,6 +121,20 @@ def test_usual_kinds_of_batch(batch, unpack):
     sample = split.encode([batch])
     np.testing.assert_allclose(split.head.logits(sample.z), expected(net), atol=1e-5)
     np.testing.assert_array_equal([sample.y, sample.patients], [Y, SITE])
+
+
+def test_labels_are_never_passed_to_an_optional_parameter():
+    class Optional(Net):
+        def forward(self, image, labs=None, mask=None):
+            assert mask is None
+            return self.top(torch.cat([self.cnn(image), labs, labs[:, :2]], 1))
+
+    split = fl.split_model(Optional(), loader=[(IMAGE, LABS, Y, ["id"] * 90)])
+    assert split.head.layout.names == ("image", "labs") and split.y.tolist() == Y.tolist()
+    with pytest.raises(ValueError, match="an input or the labels"):
+        fl.split_model(Optional(), loader=[(IMAGE, LABS, Y, SITE)])
+    with pytest.raises(ValueError, match="cannot be run on the loader's first batch"):
+        fl.split_model(Net(), loader=[(LABS, IMAGE, SITE, Y)])
 
 
 def test_patients_cannot_be_matched_to_a_shuffling_loader():

@@ -36,7 +36,7 @@ class Call:
             return cls((dict(batch),), {}, y, patients) if names else cls((), inputs, y, patients)
         parts = tuple(batch) if isinstance(batch, tuple | list) else (batch,)
         if isinstance(parts[0], Tensor):
-            count = max(required, min(len(names) or len(parts), len(parts) - 1))
+            count = _inputs_among(parts, required, len(names) or len(parts))
             if len(parts) < count:
                 raise InputError(f"The model takes {', '.join(names)}, but a batch has {len(parts)} parts.")
             return cls(parts[:count], {}, parts[count] if len(parts) > count else None)
@@ -77,6 +77,20 @@ def model_output(out: Any) -> Tensor:
     if not (found := tensors_in(out)):
         raise InputError(f"The model returned a {type(out).__name__}, in which there is no tensor.")
     return found[0]
+
+
+def _inputs_among(parts: tuple[Any, ...], required: int, most: int) -> int:
+    """How many of a batch's parts are arguments. Optional parameters are filled up to the labels."""
+
+    def like_labels(part: Any) -> bool:
+        return not isinstance(part, Tensor) or (part[0].numel() == 1 and bool((part == part.long()).all()))
+
+    count = max(required, 1)
+    while count < min(most, len(parts) - 1) and not like_labels(parts[count]):
+        count += 1
+    if count < min(most, len(parts) - 1) and any(isinstance(part, Tensor) for part in parts[count + 1 :]):
+        raise InputError(f"Part {count + 1} of a batch could be an input or the labels. Say which with `unpack=`.")
+    return count
 
 
 def _named(name: str, value: Any) -> list[tuple[str, Tensor]]:

@@ -26,6 +26,7 @@ class Cut:
     widths: dict[str, int]  # by input; empty if the columns cannot be traced to separate inputs
     coded: list[str]  # the inputs that the model was given as one integer a row
     output: Tensor
+    last: Node  # the output's
 
     @property
     def features(self) -> Tensor:
@@ -55,19 +56,24 @@ def run_and_cut(model: nn.Module, at: At, call: Call) -> Cut:
             stack.enter_context(hook(lambda module, *given: note(module, given), with_kwargs=True))
         with evaluation_mode([model]), torch.no_grad(), recording:
             output = model_output(model(*call.args, **call.kwargs))
+    last = recording.node(output)
+    if last is None or not last.sources:
+        raise InputError("The model's output cannot be traced to its inputs: it leaves PyTorch, or is compiled.")
+    used = recording.ancestors(output)  # not, say, what goes to an auxiliary head
+    meetings = [node for node in recording.meetings if node in used]
 
     def next_call(place: Place) -> list[Node]:
-        if not (calls := seen[_submodule(model, place)]) or not calls[0]:
+        if not (calls := seen[_submodule(model, place)]) or not used.intersection(calls[0]):
             name = _name_of(model, _submodule(model, place))
             raise InputError(f"The model's inputs do not pass through {name!r}, or less often than `at` names it.")
-        return calls.pop(0)
+        return [node for node in calls.pop(0) if node in used]
 
     if at is None or isinstance(at, Mapping):
-        if at is None and not recording.meetings:
+        if at is None and not meetings:
             raise InputError("The model's inputs never meet. Say where to cut it with `at=`, and give `inputs=`.")
-        places = at or dict.fromkeys(min(node.sources) for node in recording.meetings)
+        places = at or dict.fromkeys(min(node.sources) for node in meetings)
         branches = {
-            name: _meetings(recording, name, list(inputs)) if place is None else next_call(place)[:1]
+            name: _own(meetings, name, list(inputs)) if place is None else next_call(place)
             for name, place in places.items()
         }
         nodes = [node for branch in branches.values() for node in branch]
@@ -79,13 +85,13 @@ def run_and_cut(model: nn.Module, at: At, call: Call) -> Cut:
     codes = {name for name, tensor in inputs.items() if not tensor.is_floating_point() and tensor[0].numel() == 1}
     widths = {name: sum(node.width for node in branch) for name, branch in branches.items()}
     coded = [name for name, branch in branches.items() if all(node.sources <= codes for node in branch)]
-    return Cut(recording, nodes, widths, coded, output)
+    return Cut(recording, nodes, widths, coded, output, last)
 
 
-def _meetings(recording: Recording, name: str, arguments: list[str]) -> list[Node]:
+def _own(meetings: list[Node], name: str, arguments: list[str]) -> list[Node]:
     if name not in arguments:
         raise InputError(f"{name!r} has no cut, and is none of the model's arguments: {', '.join(arguments)}.")
-    if not (nodes := [node for node in recording.meetings if name in node.sources]):
+    if not (nodes := [node for node in meetings if name in node.sources]):
         raise InputError(f"The model never combines its input {name!r} with another.")
     return nodes
 

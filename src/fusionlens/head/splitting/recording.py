@@ -1,5 +1,6 @@
 """Watch one forward pass: which operation made each tensor, and which of the model's inputs it comes from."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,10 +39,12 @@ class Node:
 
 
 class Recording(TorchFunctionMode):
-    """Attributes:
-    steps: every operation, in order.
-    meetings: the nodes that come from one input alone and go into an operation with another input.
-    inspected: the nodes whose values left PyTorch, for instance to decide an `if`.
+    """Active inside a `with` block, in its own thread only.
+
+    Attributes:
+        steps: every operation, in order.
+        meetings: the nodes that come from one input alone and go into an operation with another input.
+        inspected: the nodes whose values left PyTorch, for instance to decide an `if`.
     """
 
     def __init__(self, inputs: dict[str, Tensor]) -> None:
@@ -56,6 +59,16 @@ class Recording(TorchFunctionMode):
 
     def node(self, tensor: Tensor) -> Node | None:
         return self._nodes.get(tensor)
+
+    def ancestors(self, tensor: Tensor, until: Container[Node] = ()) -> set[Node]:
+        """The nodes that `tensor` was made from, and its own. The search does not pass those in `until`."""
+        reached: set[Node] = set()
+        waiting = list(filter(None, [self.node(tensor)]))
+        while waiting:
+            if (node := waiting.pop()) not in reached:
+                reached.add(node)
+                waiting += node.step.parents if node.step and node not in until else []
+        return reached
 
     def keep(self, value: Any) -> list[Node]:
         """The nodes of the tensors in `value` that come from an input, with their values as they are now."""
@@ -73,6 +86,9 @@ class Recording(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name in ("type_as", "to") and len(args) == 2 and isinstance(args[1], Tensor):
             func, args = Tensor.to, (args[0], args[1].device, args[1].dtype)  # no values flow from the second
+        if name in ("new_zeros", "new_ones") and len(args) == 2:
+            like = {"dtype": args[0].dtype, "device": args[0].device}
+            func, args, kwargs = getattr(torch, name.removeprefix("new_")), args[1:], like | kwargs
         given = [(node, tensor) for tensor in tensors_in((args, kwargs)) if (node := self.node(tensor))]
         sources = frozenset().union(*(node.sources for node, _ in given))
         if len(sources) > 1:

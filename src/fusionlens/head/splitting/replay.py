@@ -1,6 +1,6 @@
 """The operations between a cut and the output, replayed on any number of rows. No encoder runs."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,8 +10,13 @@ from fusionlens.errors import InputError
 from fusionlens.head.splitting.cut import Cut
 from fusionlens.head.splitting.recording import CONCATENATIONS, Node, Step, results_of
 
-Values = dict[Node, Tensor]
-Argument = Callable[[Values, int], Any]  # from the tensors so far, and the number of rows
+
+@dataclass(frozen=True)
+class _Count:
+    """An argument that depends on the number of rows, as in `x.view(len(x), -1)`."""
+
+    each: int
+    extra: int
 
 
 class Replay(nn.Module):
@@ -22,13 +27,12 @@ class Replay(nn.Module):
     def __init__(self, cut: Cut, other: Cut) -> None:
         super().__init__()
         self.nodes = cut.nodes
-        self.last, steps = _steps_after(cut)
-        twins = _steps_after(other)[1]
+        self.last, steps, twins = cut.last, _steps_after(cut), _steps_after(other)
         if [step.function for step in steps] != [step.function for step in twins]:
             raise InputError("After the cut, the model takes other steps for another number of rows. Cut it later.")
         rows = len(cut.output), len(other.output)
         self.steps = [
-            (step, _argument(step.arguments, twin.arguments, rows)) for step, twin in zip(steps, twins, strict=True)
+            (step, _template(step.arguments, twin.arguments, rows)) for step, twin in zip(steps, twins, strict=True)
         ]
         # Splitting the columns only to join them again would hide a plain dense head from the fast path.
         joins = [step for step in steps if set(step.parents) & set(self.nodes)]
@@ -39,6 +43,8 @@ class Replay(nn.Module):
         self.register_buffer("placement", cut.features[:0].clone())
         for node in [*cut.recording.meetings, *cut.nodes]:
             node.value = None  # patients' rows
+        for node in cut.nodes:
+            node.step = None  # the encoders
 
     def forward(self, z: Tensor) -> Tensor:
         if self.joined:
@@ -51,31 +57,22 @@ class Replay(nn.Module):
             }
         for step, arguments in self.steps:
             if step.results[0] is not self.joined:
-                args, kwargs = arguments(values, len(z))
+                args, kwargs = _filled(arguments, values, len(z))
                 results = results_of(step.function, args, step.function(*args, **kwargs))
                 values.update(zip(step.results, results, strict=True))
         return values[self.last]
 
 
-def _steps_after(cut: Cut) -> tuple[Node, list[Step]]:
-    """The output, and the steps that lead to it from the cut. Refuses a cut that something gets around."""
-    last = cut.recording.node(cut.output)
-    if last is None or not last.sources:
-        raise InputError("The model's output cannot be traced to its inputs: it leaves PyTorch, or is compiled.")
-    needed, waiting, reached = set(), [last], set()
-    while waiting:
-        if (node := waiting.pop()) in reached:
-            continue
-        reached.add(node)
-        if node in cut.nodes:
-            continue
-        if node.step is None:
-            raise InputError(
-                f"Input {min(node.sources)!r} reaches the output without passing the cut, so the head and the "
-                "features cannot reproduce the model's output. Give a cut for each branch, or leave `at` out."
-            )
-        needed.add(node.step)
-        waiting += node.step.parents
+def _steps_after(cut: Cut) -> list[Step]:
+    """The steps that lead from the cut to the output. Refuses a cut that something gets around."""
+    reached = cut.recording.ancestors(cut.output, until=cut.nodes)
+    needed = {node.step for node in reached.difference(cut.nodes)}
+    if None in needed:
+        name = min(min(node.sources) for node in reached.difference(cut.nodes) if node.step is None)
+        raise InputError(
+            f"Input {name!r} reaches the output without passing the cut, so the head and the features cannot "
+            "reproduce the model's output. Give a cut for each branch, or leave `at` out."
+        )
     if not reached.issuperset(cut.nodes):
         raise InputError("The model's output does not depend on every tensor at the cut. Cut elsewhere.")
     behind = set(cut.nodes)
@@ -87,7 +84,7 @@ def _steps_after(cut: Cut) -> tuple[Node, list[Step]]:
             "After the cut, the model reads a tensor's values in Python, as in `if x.sum() > 0`, which cannot be "
             "replayed. Write that part as a function of the features, and pass it to `FusionHead`."
         )
-    return last, [step for step in cut.recording.steps if step in needed]
+    return [step for step in cut.recording.steps if step in needed]
 
 
 def _only_joins(step: Step, nodes: list[Node]) -> bool:
@@ -97,18 +94,29 @@ def _only_joins(step: Step, nodes: list[Node]) -> bool:
     return step.function in CONCATENATIONS and every and flat and result.shape[0] == nodes[0].shape[0]
 
 
-def _argument(one: Any, twin: Any, rows: tuple[int, int]) -> Argument:
-    if isinstance(one, Node):
-        return lambda values, _: values[one]
+def _template(one: Any, twin: Any, rows: tuple[int, int]) -> Any:
+    """`one`, with a `_Count` for each number that differs in its twin."""
     if isinstance(one, dict):
-        named = {key: _argument(item, twin[key], rows) for key, item in one.items()}
-        return lambda *now: {key: part(*now) for key, part in named.items()}
+        return {key: _template(item, twin[key], rows) for key, item in one.items()}
     if isinstance(one, slice):
-        ends = _argument((one.start, one.stop, one.step), (twin.start, twin.stop, twin.step), rows)
-        return lambda *now: slice(*ends(*now))
+        return slice(*_template((one.start, one.stop, one.step), (twin.start, twin.stop, twin.step), rows))
     if isinstance(one, tuple | list) and len(one) == len(twin):
-        parts, kind = [_argument(a, b, rows) for a, b in zip(one, twin, strict=True)], type(one)
-        return lambda *now: kind(part(*now) for part in parts)
+        return type(one)(_template(a, b, rows) for a, b in zip(one, twin, strict=True))
     if isinstance(one, int) and one != twin:
-        return lambda _, count: one + (twin - one) * (count - rows[0]) // (rows[1] - rows[0])
-    return lambda *_: one
+        each = (twin - one) // (rows[1] - rows[0])
+        return _Count(each, one - each * rows[0])
+    return one
+
+
+def _filled(template: Any, values: dict[Node, Tensor], rows: int) -> Any:
+    if isinstance(template, Node):
+        return values[template]
+    if isinstance(template, _Count):
+        return template.each * rows + template.extra
+    if isinstance(template, dict):
+        return {key: _filled(item, values, rows) for key, item in template.items()}
+    if isinstance(template, slice):
+        return slice(*_filled((template.start, template.stop, template.step), values, rows))
+    if isinstance(template, tuple | list):
+        return type(template)(_filled(item, values, rows) for item in template)
+    return template

@@ -109,6 +109,8 @@ def split_model(
     """
     if not isinstance(model, nn.Module):
         raise InputError("`split_model` takes a PyTorch or Lightning module. Pass any other model to `FusionHead`.")
+    if isinstance(model, torch.jit.ScriptModule):
+        raise InputError("A TorchScript model's operations cannot be watched. Pass the module that it was made from.")
     encoder, train = _encode(model, at, loader, unpack)
     if not (inputs or encoder.widths):
         raise InputError(
@@ -132,13 +134,25 @@ def _encode(
     with torch.random.fork_rng([]):  # starting a data loader draws from the global generator
         for batch in progress(loader, "Encoding rows"):
             call = Call.of(model, unpack(batch) if unpack else batch)
-            encoder = encoder or Encoder(model, at, call)
+            encoder = encoder or _first_encoder(model, at, call)
             z.append(encoder(call))
             y += [] if call.y is None else [as_array(call.y)]
             patients += [] if call.patients is None else [as_array(call.patients)]
     if encoder is None or not z:
         raise InputError("`loader` gave no batch.")
     return encoder, Sample(np.concatenate(z), *(np.concatenate(parts) if parts else None for parts in (y, patients)))
+
+
+def _first_encoder(model: nn.Module, at: At, call: Call) -> Encoder:
+    try:
+        return Encoder(model, at, call)
+    except InputError:
+        raise
+    except Exception as error:  # the user's code
+        raise InputError(
+            f"The model cannot be run on the loader's first batch, read as {', '.join(call.tensors(model))} "
+            f"({type(error).__name__}: {error}). Say how to read a batch with `unpack=`."
+        ) from error
 
 
 def _with_rows(call: Call, count: int, rows: int) -> Call:

@@ -140,8 +140,12 @@ def _problem_chapter(study: Study, validation: Validation) -> Chapter:
         ),
         Table(encoders, "The classifier's inputs."),
     ]
+    # As in every summary, `model` and `importance` describe one model: that of the study's own problem.
+    own = next((one for one in solved if one.problem == (study.data.model_extra or {}).get("problem")), solved[0])
     summary = {
         "cohort": {"rows": validation.rows, "patients": validation.rows},
+        "model": {"problem": own.problem, "auroc": own.auroc, "accuracy": own.accuracy[0]},
+        "importance": dict(zip(INPUTS, own.shares[DEFAULT][0], strict=True)),
         "problems": {
             one.problem: {
                 "accuracy": one.accuracy[0],

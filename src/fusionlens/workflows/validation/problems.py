@@ -45,6 +45,7 @@ class Settings(Section):
 class Solved:
     problem: int
     accuracy: tuple[float, float, float]  # on test rows: value, low and high
+    auroc: float
     truth: np.ndarray  # (inputs,)
     shares: dict[str, np.ndarray]  # by variant: (1 + resamples, inputs)
 
@@ -106,5 +107,6 @@ def solve(drawn: Draw, problem: int, splits: pd.Series, work: Path) -> Solved:
     shares[IDEAL] = Scorer(ideal, ideal.rows(flat, test.y), seed=study.seed).shares(DEFAULT, "input")
 
     logits = head.logits(rows.z)
-    accuracy = measure(logits, rows.labels, rows.patients, (logits[:, 0] >= 0).astype(np.int64))["accuracy"]
-    return Solved(problem, accuracy.triple, np.array([index.truth[name] for name in INPUTS]), shares)
+    found = measure(logits, rows.labels, rows.patients, (logits[:, 0] >= 0).astype(np.int64))
+    truth = np.array([index.truth[name] for name in INPUTS])
+    return Solved(problem, found["accuracy"].triple, found["auroc"].triple[0], truth, shares)
