@@ -120,6 +120,14 @@ def test_new_patients_of_a_study_without_files_and_several_numbers_in_one_input(
     assert "'age' that is not a number" in found.table["problem"][0]
 
 
+def test_a_subgroup_is_a_measurement_only_if_it_has_many_values(tmp_path):
+    rows = "".join(f"{at},{at % 2},50,{at % 3},{20 + at / 2}\n" for at in range(30))
+    (tmp_path / "t.csv").write_text("patient,label,age,ward,bmi\n" + rows)
+    settings = {"data": {"kind": "table"}, "inputs": {"age": {"kind": "number"}}, "subgroups": ["ward", "bmi"]}
+    found = table.index(Study(name="t", source=tmp_path, **settings), tmp_path)
+    assert found.table.loc[1, ["ward", "bmi"]].tolist() == ["1", 20.5]
+
+
 def test_the_files_are_the_table_and_its_images(folder):
     assert [file.name for file in table.files(study(folder))] == ["cases.csv", "a.png", "b.png", "d.png", "e.png"]
 

@@ -16,6 +16,7 @@ from fusionlens.sources.tables import Table, find_table, fold, read_table
 from fusionlens.study import ImageInput, Input, NumberInput, Section, Study
 from fusionlens.study.loading import source_settings
 
+_MOST_CODES = 20
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "validate", "valid", "val", "dev"), "validation"),
@@ -96,7 +97,7 @@ def read_cases(
     folder = study.source if study.source and study.source.is_dir() else file.parent
     for name, spec in inputs.items():
         rows |= _values(name, spec, table, folder)
-    rows |= {name: table.categories(name) for name in groups}
+    rows |= {name: _subgroup(table, name) for name in groups}
     flow = [FlowStep("Rows in the table", 0, len(table.cells))]
     if not labelled:
         frame = pd.DataFrame({**rows, "problem": table.problems})
@@ -149,6 +150,13 @@ def _values(name: str, spec: Input, table: Table, folder: Path) -> dict[str, pd.
         return {name: fill_template(spec.path or f"{{{columns[0]}}}", table, folder)}
     parse = table.numbers if isinstance(spec, NumberInput) else table.categories
     return {field: parse(column) for field, column in zip(spec.fields(name), columns, strict=True)}
+
+
+def _subgroup(table: Table, column: str) -> pd.Series:
+    """Numbers with many different values are measurements, which the report divides into ranges."""
+    groups = table.categories(column)
+    measured = groups.nunique() > _MOST_CODES and groups.dropna().str.fullmatch(r"-?[\d.,]+").all()
+    return table.numbers(column) if measured else groups
 
 
 def refuse_shared_images(rows: pd.DataFrame, name: str) -> None:

@@ -8,7 +8,8 @@ _DYNAMIC = re.compile(r"dyn|vibrant|multiphase|\bdce\b|twist|thrive|disco|\bpass
 _OTHER = re.compile(
     r"\b(t 2|stir|tirm|dwi|dti|adc|diff\w*|loc|locali[sz]er|locator|scout|survey|sub|subtract\w*|mip)\b"
 )
-_FAT_SUPPRESSED = re.compile(r"(?<!non )(?<!no )\b(fs|fat ?sat\w*|spair|spir)\b")
+_UNSUPPRESSED = re.compile(r"\b(non?|without) ?(fs|fat)")
+_PLAIN_T1 = re.compile(r"((t 1|w|ax|axial|tra|sag|sagittal|cor|coronal|[23] d|[ft]?se|bilat|bilateral|breast) ?)+")
 _NUMBERED = re.compile(r"\b(?:ph|post|post contrast|pass) (\d)\b(?! d\b)|\b(\d) (?:st|nd|rd|th)\b")
 
 
@@ -45,5 +46,7 @@ def is_segmentation(name: str) -> bool:
     return bool(re.search(r"\b(seg|segmentation|mask|label|roi)s?\b", _words(name)))
 
 
-def is_fat_suppressed(name: str) -> bool:
-    return bool(_FAT_SUPPRESSED.search(_words(name)))
+def is_plain_t1(name: str) -> bool:
+    """The series without fat suppression that most protocols take before the dynamic one."""
+    words = _words(name)
+    return bool(_UNSUPPRESSED.search(words) or ("t 1" in words and _PLAIN_T1.fullmatch(words)))

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -66,22 +67,22 @@ def _fat_suppressed(one: Slice) -> bool:
 
 
 def _without_bystanders(family: list[Stack]) -> list[Stack]:
-    """Beside series that are named as dynamic, one such as "ax t1" is no phase, though its geometry is the same."""
-    named = [stack for stack in family if names.is_dynamic(stack.name) or stack.repeats > 1]
-    others = [stack for stack in family if stack not in named]
+    """A series such as "ax t1" is no phase, though its geometry is that of the dynamic ones."""
+    count = Counter(stack.name for stack in family)
+    named = [stack for stack in family if names.is_dynamic(stack.name) or stack.repeats * count[stack.name] > 1]
     phases = {names.named_phase(stack.name) for stack in named}
-    if not named or not others or names.PRE in phases or (None in phases and len(phases) > 1):
-        return named or family
-    doubles = [stack for stack in others if names.is_fat_suppressed(stack.name) or _fat_suppressed(stack.first)]
-    if None not in phases:  # all are named as post-contrast
-        return named + doubles
-    if doubles:
+    if names.PRE in phases or (None in phases and len(phases) > 1):
+        return named
+    others = [s for s in family if s not in named and (_fat_suppressed(s.first) or not names.is_plain_t1(s.name))]
+    if None not in phases:  # if there is a pre-contrast phase, it is among the others
+        return named + others
+    if any(strict_order(since_first([named[0].first.acquired, s.first.acquired])) != [0, 1] for s in others):
         raise UnusableExamError("the phases are ambiguous: another series may be the pre-contrast one; set `series`")
     return named
 
 
 def _is_repeated_volume(family: list[Stack]) -> bool:
-    deep = max(len(stack.by_position) for stack in family) >= _FEWEST_SLICES
+    deep = any(len(stack.by_position) >= _FEWEST_SLICES for stack in family)
     return deep and sum(stack.repeats for stack in family) > 1
 
 

@@ -47,47 +47,55 @@ def index(study: Study, work: Path, *, labelled: bool = True) -> Index:
     settings, (name, spec) = source_settings(BreastSettings, study), _image_input(study)
     found = _read(study, settings, labelled=labelled)
     rows = _with_ids(found.table, settings, labelled)
-    exams = [exam for exam in rows[name].dropna().unique() if Path(exam).exists()]
     if labelled:
         refuse_shared_images(rows, name)
-        if not exams:
-            message = (
-                "None of the table's exams exists: the join is empty. Give their paths in the column "
-                f"{spec.column or name!r}, or name each exam's folder as its patient."
-            )
-            raise InputError(message, rows[["id", name]])
-    series = settings.series.pattern if settings.series else None
-    options = {"size": spec.size, "post": settings.post, "series": series, "front": settings.front}
-    outcomes = stored_mips(exams, work / "mips", options)
-    chosen = [
-        _breast(outcomes.get(exam, _NOT_THERE), side) for exam, side in zip(rows[name], rows["side"], strict=True)
-    ]
-    reasons = pd.Series([one if isinstance(one, str) else None for one in chosen], dtype="str").mask(rows[name].isna())
-    mips = pd.DataFrame([one if isinstance(one, Stored) else (None, np.nan) for one in chosen], columns=Stored._fields)
-    set_aside = rows[["id", name]].assign(reason=reasons).dropna()
-    rows[name] = mips["path"].astype("str")
-    if labelled and (twice := rows[name].notna() & rows[name].duplicated(keep=False)).any():
-        raise InputError(f"{twice.sum():,} rows are duplicates: they name the same breast.", rows.loc[twice, ["id"]])
+    mips = _mips(rows[name], rows["side"], settings, spec.size, work / "mips")
+    set_aside = rows[["id", name]].assign(reason=mips["reason"]).dropna()
+    rows[name] = mips["path"]
     if MAXIMUM in study.inputs:  # a ready-made MIP may have been scaled since, so the table knows better
         stated = rows[MAXIMUM].where(rows[name].isna() | rows[name].str.endswith(f"{READY_MADE}.npy"))
         rows[MAXIMUM] = stated.fillna(mips["max_intensity"])
-    _write_for_checking(rows, name, set_aside, found.classes, work / ("check" if labelled else "check-new"))
     if not labelled:
-        rows["problem"] = (rows["problem"] + (" There is no MIP: " + reasons + ".").fillna("")).str.strip()
+        rows["problem"] = (rows["problem"] + (" There is no MIP: " + mips["reason"] + ".").fillna("")).str.strip()
         return replace(found, table=rows, inputs=study.inputs)
 
-    if rows[name].isna().all():
-        raise InputError(f"No exam can be used. The commonest reason: {reasons.mode()[0]}.", set_aside)
+    _refuse_unusable(rows, name, spec, set_aside)
+    _write_for_checking(rows, name, set_aside, found.classes, work / "check")
     flow = Flow("Breasts", rows)
-    for reason in reasons.value_counts().index:
-        flow.keep(reasons[flow.rows.index] != reason, f"Set aside: {reason}")
+    for reason in mips["reason"].value_counts().index:
+        flow.keep(mips["reason"][flow.rows.index] != reason, f"Set aside: {reason}")
     if settings.balance:
         fewest = flow.rows["label"].value_counts().min()
         drawn = flow.rows.groupby("label").sample(fewest, random_state=study.seed).index
         flow.keep(flow.rows.index.isin(drawn), "Left out at random to balance the classes")
-    return replace(
-        found, table=flow.rows.reset_index(drop=True), inputs=study.inputs, flow=(*found.flow, *flow.steps[1:])
-    )
+    steps = (*found.flow, *flow.steps[1:])
+    return replace(found, table=flow.rows.reset_index(drop=True), inputs=study.inputs, flow=steps)
+
+
+def _mips(exams: pd.Series, sides: pd.Series, settings: BreastSettings, size: int, folder: Path) -> pd.DataFrame:
+    """For each row, the `path` and `max_intensity` of its MIP, or the `reason` why its exam gives none."""
+    series = settings.series.pattern if settings.series else None
+    options = {"size": size, "post": settings.post, "series": series, "front": settings.front}
+    outcomes = stored_mips([exam for exam in exams.dropna().unique() if Path(exam).exists()], folder, options)
+    chosen = [_breast(outcomes.get(exam, _NOT_THERE), side) for exam, side in zip(exams, sides, strict=True)]
+    mips = pd.DataFrame(
+        [(None, np.nan, one) if isinstance(one, str) else (*one, None) for one in chosen],
+        columns=[*Stored._fields, "reason"],
+    ).astype({"path": "str", "max_intensity": float, "reason": "str"})
+    return mips.assign(reason=mips["reason"].mask(exams.isna()))
+
+
+def _refuse_unusable(rows: pd.DataFrame, name: str, spec: ImageInput, set_aside: pd.DataFrame) -> None:
+    if rows[name].isna().all():
+        if set_aside["reason"].eq(_NOT_THERE).all():
+            raise InputError(
+                "None of the table's exams exists: the join is empty. Give their paths in the column "
+                f"{spec.column or name!r}, or name each exam's folder as its patient.",
+                set_aside,
+            )
+        raise InputError(f"No exam can be used. The commonest reason: {set_aside['reason'].mode()[0]}.", set_aside)
+    if (twice := rows[name].notna() & rows[name].duplicated(keep=False)).any():
+        raise InputError(f"{twice.sum():,} rows are duplicates: they name the same breast.", rows.loc[twice, ["id"]])
 
 
 def _image_input(study: Study) -> tuple[str, ImageInput]:
@@ -134,7 +142,7 @@ def _write_for_checking(
     rows: pd.DataFrame, name: str, set_aside: pd.DataFrame, classes: tuple[str, ...], folder: Path
 ) -> None:
     shown = rows.dropna(subset=name)
-    labels = shown["label"].map(dict(enumerate(classes))).astype("str") if "label" in shown else ""
+    labels = shown["label"].map(dict(enumerate(classes))).astype("str")
     write_contact_sheet(shown[name], shown["id"].str[-24:] + "\n" + labels, folder)
     write_text(
         folder / "set-aside.txt", "".join(f"{id_}: {reason} ({exam})\n" for id_, exam, reason in set_aside.values)
