@@ -173,7 +173,7 @@ def test_angus_needs_infection_with_organ_failure_and_leaves_out_icd_10(tmp_path
 
 @pytest.mark.parametrize(
     "text",
-    ["subject_id,stay_id\n2,2\n", "Septic stays\n\nICUSTAY_ID;Sepsis3\n1;f\n002;t\n", "stay_id,sepsis3\n2,True\n"],
+    ["subject_id,stay_id\n2,2\n", "Septic stays\n\nICUSTAY_ID;Sepsis3\n1;f\n002;t\n", "stay_id,sepsis\n2,True\n3,0\n"],
 )
 def test_a_sepsis_3_table(tmp_path, text):
     write(tmp_path, 4, [{}, {}, {"diagnoses_icd": []}])

@@ -37,8 +37,12 @@ def test_the_counterfactual_is_a_change_in_risk_whichever_the_call(simulated, ca
     row = next(row for row in final.explained if final.calls[row] == call)
     anchor = int(final.anchors(np.array([row])).rows[0, 0])
     influence = Influence(final.head, final.z[final.train], final.y[final.train])
-    slopes = influence.counterfactual(final.z[[row]], [1], rows=anchor)[0, final.head.layout.slices["heart_rate"]]
-    expected = final.risk[row] * slopes.sum() / len(final.train)
+    slopes = influence.counterfactual(final.z[[row]], [1], rows=anchor)[0]
+    past, fields = final.cohort.take(final.train[[anchor]]), ["heart_rate.min", "heart_rate.max"]
+    past.table[fields] += final.cohort.table.loc[final.train, fields].std()
+    expected = (
+        final.risk[row] * slopes @ (final.model.encode(past).z[0] - final.z[final.train[anchor]]) / len(final.train)
+    )
     assert final.counterfactual(row, anchor)["heart_rate"] == pytest.approx(expected, rel=1e-2)
 
 

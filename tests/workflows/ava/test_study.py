@@ -38,7 +38,7 @@ def test_the_explanations_find_the_true_drivers_and_not_the_noise(simulated):
     scores = comparison.scores.query("model == 'all six'").set_index("method")
     assert scores.loc["random", "recall"] == pytest.approx(5 / 17, abs=0.05)
     assert (scores.drop("random")["recall_low"] > 0.5).all()
-    assert scores["faithfulness"].idxmax() in ("SHAP", "IG")
+    assert (scores.drop("random")["faithfulness"] > 2 * scores.loc["random", "faithfulness"]).all()
     assert comparison.decoys["rank"].min() > len(DRIVERS) + 2
     np.testing.assert_allclose(comparison.method_ranks.sum(), 1)
 

@@ -4,7 +4,7 @@ from kedro.pipeline import Node, Pipeline
 
 from fusionlens.cohort import Cohort
 from fusionlens.pipelines.ingestion import cohort_steps
-from fusionlens.pipelines.steps import step
+from fusionlens.pipelines.steps import SPREAD, step
 from fusionlens.report import Report
 from fusionlens.study import Study
 from fusionlens.workflows import ava
@@ -41,8 +41,8 @@ def create_pipeline() -> Pipeline:
     trained, results = ["cohort", "ava_networks"], ["ava_comparison", "ava_growth"]
     return cohort_steps() + Pipeline(
         [
-            Node(train_six_networks, ["study", "cohort"], "ava_networks", name="train_six_networks"),
-            Node(compare_explanations, trained, "ava_comparison", name="compare_explanations"),
+            Node(train_six_networks, ["study", "cohort"], "ava_networks", name="train_six_networks", tags=SPREAD),
+            Node(compare_explanations, trained, "ava_comparison", name="compare_explanations", tags=SPREAD),
             Node(follow_growth, trained, "ava_growth", name="follow_growth"),
             Node(report_ava, ["study", *trained, *results], "sepsis_ava_report", name="report_ava"),
             Node(tell_stories, trained, "sepsis_ava_patients", name="tell_stories"),

@@ -19,6 +19,7 @@ from fusionlens.sources.tables import read_table
 TABLES = (
     "icustays", "patients", "admissions", "services", "diagnoses_icd", "chartevents", "labevents", "outputevents",
 )  # fmt: skip
+_MARKS = ("sepsis3", "sepsis", "label")
 _LABEL_NOTES = {
     "explicit": f"The label is a code for severe sepsis or septic shock, which misses many cases. {UNTIMED}",
     "angus": f"The label follows the Angus criteria: infection with organ dysfunction. {UNTIMED}",
@@ -126,16 +127,16 @@ def _coded(connection: DuckDBPyConnection, file: Path, stays: pd.DataFrame) -> p
 
 
 def _listed_stays(file: Path, known: pd.Series) -> pd.Series:
-    """The septic stays of a user's table: all that it lists, or those that its column `sepsis3` marks."""
-    table = read_table(file, ["stay_id"], optional=["sepsis3"], aliases={"stay_id": "icustay_id"})
+    """The septic stays of a user's table: all that it lists, or those that a column of `_MARKS` marks."""
+    table = read_table(file, ["stay_id"], optional=_MARKS, aliases={"stay_id": "icustay_id"})
     ids = table.numbers("stay_id")
     table.reject(ids.isna(), "no `stay_id`")
     if not ids.isin(known).any():
         raise InputError(f"None of the {len(ids):,} stays in {file} is in `icustays`. Is it from another release?")
-    if "sepsis3" not in table:
+    if not (column := next((name for name in _MARKS if name in table), None)):
         return ids
-    marked = Label(column="sepsis3", positive=("1", "t"), negative=("0", "f")).read(table)
-    table.reject(marked.isna(), "an empty `sepsis3`")
+    marked = Label(column=column, positive=("1", "t"), negative=("0", "f")).read(table)
+    table.reject(marked.isna(), f"an empty `{column}`")
     return ids[marked == 1]
 
 

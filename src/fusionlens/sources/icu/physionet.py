@@ -109,7 +109,9 @@ def _summarise(batch: list[psv.Record], hours: int, labelled: bool) -> pd.DataFr
     problems = dict.fromkeys(rows.index[hour.isna()], "the record has a row with no hour in `ICULOS`.")
     if labelled:
         label = rows["SepsisLabel"]
-        problems |= dict.fromkeys(rows.index[~label.isin((0, 1))], "the record has a `SepsisLabel` that is not 0 or 1.")
+        problems |= dict.fromkeys(
+            rows.index[~label.isin((0, 1))], "the record has a row with no `SepsisLabel` of 0 or 1."
+        )
         early = table.index.isin(inside.index[inside["SepsisLabel"] == 1])
         table = table.assign(label=label.groupby(level=0).max(), early=early)
     problems |= unreadable

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,7 @@ BLOCK_BYTES = 1 << 22
 BATCH_ROWS = 100_000
 _THREADS = min(os.cpu_count() or 1, 6)  # more would only wait for the one that unzips
 _LONGEST_ROW = 1 << 20
+_DAMAGE: Any = (OSError, EOFError, isal_zlib.error)  # isal's stubs declare its error as an instance
 
 
 def rows_of_items(
@@ -75,8 +77,8 @@ def _blocks(file: Path) -> Iterator[pa.Buffer]:
             while stream.peek(1):
                 block = pa.allocate_buffer(BLOCK_BYTES + _LONGEST_ROW)
                 text = np.frombuffer(block, np.uint8)
-                end = stream.readinto(text[:BLOCK_BYTES])
-                quotes = sum(np.count_nonzero(part == ord('"')) for part in np.array_split(text[:end], 32))
+                end = stream.readinto(text[:BLOCK_BYTES].data)
+                quotes = sum(int(np.count_nonzero(part == ord('"'))) for part in np.array_split(text[:end], 32))
                 while line := stream.readline(len(text) - end):
                     text[end : end + len(line)] = memoryview(line)
                     end, quotes = end + len(line), quotes + line.count(b'"')
@@ -85,7 +87,7 @@ def _blocks(file: Path) -> Iterator[pa.Buffer]:
                 if quotes % 2:
                     raise InputError(f"{file} has a quote that is never closed. Use the file as published.")
                 yield block[:end]
-    except (OSError, EOFError, isal_zlib.error) as error:
+    except _DAMAGE as error:
         raise InputError(f"{file} is damaged or cut short. Download it again.") from error
 
 

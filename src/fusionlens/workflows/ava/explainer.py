@@ -1,5 +1,6 @@
 """One network with its training rows, ready for questions about any row of the cohort."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -21,7 +22,7 @@ class Explainer:
     """Rows are positions in the cohort. Anchors are positions among `train`."""
 
     def __init__(self, model: FittedModel, cohort: Cohort, settings: AvaSettings, seed: int) -> None:
-        self.cohort, self.settings, self.seed = cohort, settings, seed
+        self.model, self.cohort, self.settings, self.seed = model, cohort, settings, seed
         features = model.encode(cohort)
         self.z, self.missing, self.y = features.z, features.missing, cohort.table["label"].to_numpy(np.int64)
         self.train, validation = cohort.rows_of("train"), cohort.rows_of("validation")
@@ -67,8 +68,17 @@ class Explainer:
         (slopes,) = self.influence.counterfactual(self.z[[row]], self.calls[[row]], rows=[anchor])
         # The loss is minus the log of the called class's probability, so that probability scales the change.
         scale = (self.risk[row] if self.calls[row] else self.risk[row] - 1) / len(self.train)
-        changes = dict.fromkeys(self.cohort.inputs, np.nan)
-        for (name, spec), absent in zip(self.cohort.inputs.items(), self.missing[self.train[anchor]], strict=True):
-            if isinstance(spec, NumberInput) and not absent:
-                changes[name] = scale * slopes[self.head.layout.slices[name]][: len(spec.fields(name))].sum()
-        return pd.Series(changes)
+        past = self.train[anchor]
+        effects = scale * slopes * (self._raised[past] - self.z[past])
+        changes = pd.Series({name: effects[columns].sum() for name, columns in self.head.layout.slices.items()})
+        return changes.mask(self.missing[past] | self.head.layout.mask(self.head.layout.categorical))
+
+    @cached_property
+    def _raised(self) -> np.ndarray:
+        """`z` with every measurement one standard deviation higher, in its clinical unit."""
+        table, inputs = self.cohort.table, self.cohort.inputs
+        fields = [
+            field for name, spec in inputs.items() if isinstance(spec, NumberInput) for field in spec.fields(name)
+        ]
+        raised = table[fields] + table[fields].iloc[self.train].std().fillna(0)
+        return self.model.encode(replace(self.cohort, table=table.assign(**raised))).z
