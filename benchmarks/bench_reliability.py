@@ -50,9 +50,11 @@ def main() -> Iterator[Result]:
     )
 
     probability = expit(head.logits(small.z)[:, 0].astype(float))
-    # Its band alone, without the interval of its calibration error that it adds by default.
+    # Its band alone, without the calibration error that it adds by default.
     peer = seconds(
-        lambda: relplot.prepare_rel_diagram(probability, small.y, num_bootstrap=RESAMPLES, report_CE_std=False)
+        lambda: relplot.prepare_rel_diagram(
+            probability, small.y, num_bootstrap=RESAMPLES, report_CE=False, report_CE_std=False
+        )
     )
     yield speedup("The same, 2,000 rows", seconds(fitting(2000), repeats=5), peer, "relplot", 5)
 

@@ -59,7 +59,7 @@ def fit_curve(
     # Bins and knots crowd where the outcome is in doubt: equal counts would leave an accurate model two bins there.
     doubt = sizes * (np.cbrt(line * (1 - line)) + 0.02)
     place = (np.cumsum(doubt) - doubt / 2) / doubt.sum()
-    basis = _Basis(x, place)
+    basis = _Basis(x, place, sizes)
     design = basis.at(x)
     precision, start = _weigh_bends(design, weight * hits, weight * sizes)
 
@@ -87,14 +87,17 @@ def fit_curve(
 class _Basis:
     """A constant, a slope, and a change of slope at each knot, on a scale set by the rows in doubt."""
 
-    def __init__(self, x: np.ndarray, place: np.ndarray) -> None:
+    def __init__(self, x: np.ndarray, place: np.ndarray, sizes: np.ndarray) -> None:
         self.knots = np.interp(_KNOTS, place, x)
-        self.centre, self.scale = np.median(self.knots), np.ptp(self.knots) / 2 or np.ptp(x) or 1.0
+        self.scale = np.ptp(self.knots) / 2 or np.ptp(x) or 1.0
+        self.centre = np.average(self._terms(x), 0, sizes)  # so that bins which show no slope give a flat curve
 
     def at(self, x: np.ndarray) -> np.ndarray:
+        return np.column_stack([np.ones(len(x)), (self._terms(x) - self.centre) / self.scale])
+
+    def _terms(self, x: np.ndarray) -> np.ndarray:
         outward = np.where(_KNOTS < 0.5, -1, 1)
-        bends = np.maximum(outward * (x[:, None] - self.knots), 0)
-        return np.column_stack([np.ones(len(x)), (x - self.centre) / self.scale, bends / self.scale])
+        return np.column_stack([x, np.maximum(outward * (x[:, None] - self.knots), 0)])
 
 
 def _line(x: np.ndarray, hits: np.ndarray, sizes: np.ndarray) -> np.ndarray:

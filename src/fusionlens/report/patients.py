@@ -90,7 +90,7 @@ def patient_page(title: str, table: pd.DataFrame, cards: Cards, notes: tuple[str
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _findings(table: pd.DataFrame) -> list[Finding]:

@@ -31,7 +31,8 @@ class Scorer:
 
     def encode(self, cohort: Cohort) -> Features:
         """A value so wild that it overflows puts its own row out of range, and does not stop the others."""
-        features = self.model.fitted.encode(cohort)
+        with np.errstate(over="ignore"):
+            features = self.model.fitted.encode(cohort)
         return replace(features, z=np.nan_to_num(features.z, nan=_WILD).clip(-_WILD, _WILD))
 
     def score(self, cohort: Cohort) -> pd.DataFrame:
@@ -59,7 +60,7 @@ class Scorer:
                 pd.DataFrame(
                     {
                         "missing": [", ".join(head.layout.named(pattern)) for pattern in missing],
-                        "next_tests": worthwhile.agg(", ".join).reindex(rows.index, fill_value="").astype(str),
+                        "next_tests": worthwhile.agg(", ".join).astype(str).reindex(rows.index, fill_value=""),
                         "problem": rows["problem"].fillna("") if "problem" in rows else "",
                         "model_output": contributions.prediction,
                     }

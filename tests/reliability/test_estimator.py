@@ -1,0 +1,171 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.spatial.distance import cdist
+from scipy.special import expit, softmax
+
+import fusionlens as fl
+from benchmarks.patients import Patients
+from fusionlens.head import Layout, Moments
+from fusionlens.reliability import Curves
+from fusionlens.reliability.novelty import Whitener
+from fusionlens.reliability.scores import SCORES
+from fusionlens.storage import records
+
+SHARES = {"xray": 0.6, "lab": 0.3, "age": 0.1}
+PATIENTS = Patients()
+HELD, NEW = PATIENTS.draw(2000, 0), PATIENTS.draw(20_000, 1)
+
+
+@pytest.fixture(scope="module")
+def curve():
+    return fl.Reliability(PATIENTS.head(confidence=3), shares=SHARES).fit(HELD.z, HELD.y)
+
+
+def test_an_overconfident_model_gets_its_true_risk(curve):
+    said = curve.predict(NEW.z)
+    assert np.nanmean(np.abs(said["risk"] - PATIENTS.risk(NEW.z))) < 0.02
+    assert curve.evaluate(NEW.z, NEW.y).calibration.error < 0.02
+
+
+def test_each_call_gets_its_own_reliability_at_low_prevalence():
+    rare = Patients(-3.7)
+    held, new = rare.draw(2000, 0), rare.draw(20_000, 1)
+    for score in ("probability", "mahalanobis"):
+        calls = fl.Reliability(rare.head(threshold="balanced"), score).fit(held.z, held.y).evaluate(new.z, new.y).calls
+        assert calls["accuracy"][1] < 0.5 < 0.95 < calls["accuracy"][0]
+        assert calls["stated"].to_numpy() == pytest.approx(calls["accuracy"], abs=0.04)
+
+
+@pytest.mark.parametrize("score", ["probability", "class_distance", "combined"])
+def test_several_classes(score):
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(13_000, 3)).astype(np.float32)
+    truth = softmax(2 * z, 1)
+    y = (rng.random(len(z))[:, None] > truth.cumsum(1)).sum(1).clip(max=2)
+    curve = fl.Reliability(fl.FusionHead(lambda z: 6 * z, {"a": 2, "b": 1}, z), score).fit(z[:3000], y[:3000])
+    assert np.nanmean(np.abs(curve.predict(z)[["risk_0", "risk_1", "risk_2"]] - truth)) < 0.03
+    assert curve.evaluate(z[3000:], y[3000:], missing=["b"]).calibration.error < 0.04
+
+
+def test_a_rows_own_pattern_beats_the_equation(curve):
+    rule = fl.Reliability(curve.head, absence="linear", shares=SHARES).fit(HELD.z, HELD.y)
+    ours, theirs = (way.evaluate(NEW.z, NEW.y, missing=["xray"]).calibration.error for way in (curve, rule))
+    assert ours < min(0.03, theirs / 2)
+    z = NEW.z[:50].copy()
+    z[:, :4] = curve.head.moments.mean[:4]
+    complete, said = rule.predict(z), rule.predict(z, missing=["xray"])
+    chance = np.where(complete["prediction"], HELD.y.mean(), 1 - HELD.y.mean())
+    assert said["reliability"].to_numpy() == pytest.approx(0.4 * complete["reliability"] + 0.6 * chance)
+    assert set(said["basis"]) == {"equation 6.11"}
+
+
+def test_absence_that_tells_of_the_patient_is_learnt(curve):
+    def with_lab_ordered_for_the_sick(rows):
+        lacks = np.random.default_rng(0).random(len(rows.y)) < np.where(rows.y, 0.2, 0.6)
+        return pd.DataFrame({"lab": lacks})
+
+    fitted = fl.Reliability(curve.head).fit(HELD.z, HELD.y, missing=with_lab_ordered_for_the_sick(HELD))
+    assert fitted.evaluate(NEW.z, NEW.y, missing=with_lab_ordered_for_the_sick(NEW)).risk.error < 0.03
+
+
+@pytest.mark.parametrize("score", SCORES)
+def test_a_row_alone_and_among_others_and_twice(score):
+    state = np.random.get_state()[1].copy()  # noqa: NPY002
+    first, second = (fl.Reliability(PATIENTS.head(), score).fit(HELD.z, HELD.y) for _ in range(2))
+    missing = [[], ["lab"], ["xray", "sex"], []] * 500
+    before = pickle.dumps(first._curves)
+    together = first.predict(NEW.z[:2000], missing=missing)  # shaped like the training rows
+    pd.testing.assert_frame_equal(together, second.predict(NEW.z[:2000], missing=missing))
+    for row in range(3):
+        alone = first.predict(NEW.z[row : row + 1], missing=missing[row]).set_axis([row])
+        pd.testing.assert_frame_equal(alone, together.loc[[row]], atol=1e-5)
+    assert pickle.dumps(first._curves) == before
+    assert (np.random.get_state()[1] == state).all()  # noqa: NPY002
+    assert first.evaluate(NEW.z, NEW.y).calibration.error < 0.04
+
+
+def test_strange_rows_get_no_number(curve):
+    z = NEW.z[:4].copy()
+    z[0, 5], z[1, :4], z[2, 5] = 9, [5, -5, 5, -5], 1e6
+    said = curve.predict(z, missing=[[], [], ["age"], []])
+    assert said["out_of_range"].tolist() == [True, True, False, False]
+    assert said.loc[:1, ["reliability", "risk"]].isna().all(axis=None)
+    assert said.loc[0, ["low", "high"]].tolist() == [0, 1]
+    assert curve.predict(NEW.z)["out_of_range"].mean() < 0.001
+
+
+def test_distances_survive_collinear_and_unscaled_features():
+    z = np.random.default_rng(0).normal(size=(5000, 3)) @ [[1, 0.5, 0], [0, 1, 0.5], [0, 0, 1]]
+
+    def distances(z):
+        return Whitener(Moments.of(z, Layout(("a",), (z.shape[1],)))).distances(z)[:, 0]
+
+    exact = cdist(z, z.mean(0)[None], "mahalanobis", VI=np.linalg.inv(np.cov(z.T)))[:, 0]
+    assert distances(z * [1e-6, 1, 1e6]) == pytest.approx(exact, rel=0.02)
+    assert distances(np.c_[z * [1e-6, 1, 1e6], z[:, 0], np.full(5000, 7.0)]) == pytest.approx(exact, rel=0.15)
+
+
+@pytest.mark.parametrize("score", ["probability", "mahalanobis", "combined"])
+@pytest.mark.parametrize("case", ["fifty rows", "one class", "all right", "one row"])
+def test_too_little_gives_a_wide_band_and_says_so(case, score):
+    z, y = HELD.z[:50], HELD.y[:50]
+    z, y = {"one class": (z, 0 * y), "all right": (z, PATIENTS.risk(z) > 0.5), "one row": (z[:1], y[:1])}.get(
+        case, (z, y)
+    )
+    with pytest.warns(UserWarning, match="too (few|little) to tell"):
+        said = fl.Reliability(PATIENTS.head(), score).fit(z, y).predict(NEW.z[:200])
+    width = said["high"] - said["low"]
+    assert width.min() > 1e-4
+    assert width.mean() > 0.1
+
+
+def test_centred_features_make_cosine_say_so():
+    z = HELD.z - HELD.z.mean(0)
+    with pytest.warns(UserWarning, match="centred"):
+        fl.Reliability(fl.FusionHead(lambda z: z[:, 0], {"a": 8}, z), "cosine").fit(z, HELD.y)
+
+
+def test_gains_match_the_information_in_the_input():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(20_000, 3)).astype(np.float32)
+    head = fl.FusionHead(lambda z: 3 * z[:, 0] + 2 * z[:, 1], {"known": 1, "test": 1, "noise": 1}, z)
+    curve = fl.Reliability(head).fit(z, rng.random(len(z)) < expit(3 * z[:, 0] + 2 * z[:, 1]))
+    gains = curve.gains([[0, 0, 0], [2.2, 0, 0]], missing=["noise", "test"])
+
+    def entropy(p):
+        return -p * np.log(p) - (1 - p) * np.log(1 - p)
+
+    risks = expit(2 * z[:, 1].astype(float))
+    assert gains["input"].tolist() == ["test", "noise"] * 2
+    assert gains["gain"][0] == pytest.approx(entropy(risks.mean()) - entropy(risks).mean(), abs=0.02)
+    assert gains["gain"][2] < gains["gain"][0] / 3
+    assert gains["gain"][1] == pytest.approx(0, abs=1e-6)
+
+
+def test_stored_curves_stand_in_for_the_rows(tmp_path):
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(1000, 8)).astype(np.float32)
+    y, head = rng.random(1000) < expit(z.sum(1)), fl.FusionHead(lambda z: z.sum(1), dict.fromkeys("abcdefgh", 1), z)
+    fitted = fl.Reliability(head, shares=dict.fromkeys("abcdefgh", 1 / 8)).fit(z, y)
+    records.save(fitted.to_curves([["a", "b"]]), tmp_path)
+    curves, missing = records.load(Curves, tmp_path), [[], ["c"], ["a", "b"], ["c", "d"]]
+    bare, whole = (fl.Reliability.restore(head, curves, rows) for rows in (None, fl.Sample(z, y)))
+    expected, said = fitted.predict(z[:4], missing=missing), bare.predict(z[:4], missing=missing)
+    pd.testing.assert_frame_equal(whole.predict(z[:4], missing=missing), expected)
+    pd.testing.assert_frame_equal(said[:3], expected[:3])
+    assert said["basis"][3] == "equation 6.11"
+    pd.testing.assert_frame_equal(bare.gains(z[:4], missing=missing)[:3], fitted.gains(z[:4], missing=missing)[:3])
+    with pytest.raises(ValueError, match="another model"):
+        fl.Reliability.restore(PATIENTS.head(), curves)
+
+
+def test_bad_input_names_its_cause(curve):
+    with pytest.raises(ValueError, match="Unknown reliability score"):
+        fl.Reliability(curve.head, "entropy")
+    with pytest.raises(ValueError, match="Call `fit`"):
+        fl.Reliability(curve.head).predict(NEW.z)
+    with pytest.raises(ValueError, match="Unknown input"):
+        curve.predict(NEW.z, missing=["mri"])
