@@ -77,7 +77,10 @@ class RunHooks:
             if not is_alive:
                 close_killed(self.data, session)
                 runs.forget(self.data, session)
-        if isinstance(dataset := catalog.get("model_registry"), RegistryDataset) and "model_registry" in pipeline.inputs():
+        if (
+            isinstance(dataset := catalog.get("model_registry"), RegistryDataset)
+            and "model_registry" in pipeline.inputs()
+        ):
             self.registry = dataset.registry = replace(dataset.registry, run=self.tracked.id)
             self.cleanup.enter_context(self.registry.turn())
         package, follower = logging.getLogger("fusionlens"), _TrainingFollower(self.tracked)

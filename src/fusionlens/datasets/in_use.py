@@ -33,7 +33,7 @@ class RegistryDataset(AbstractDataset[None, Any]):
 
 
 class ModelInUseDataset(RegistryDataset):
-    """The registry's champion, else the last finished audit. It is chosen once, so all of a run's nodes get the same."""
+    """The registry's champion, else the last finished audit. It is chosen once for all of a run's nodes."""
 
     _folder: Path | None = None
 

@@ -9,17 +9,18 @@ from mlflow.pyfunc import PythonModel, PythonModelContext
 
 from fusionlens.errors import InputError
 from fusionlens.storage import records
-from fusionlens.workflows.audited import AuditedModel
+from fusionlens.workflows.applying import Scorer
+from fusionlens.workflows.audited import Audited, AuditedModel
 from fusionlens.workflows.serving import answer
 
 
 class Served(PythonModel):
     def load_context(self, context: PythonModelContext) -> None:
-        self.model = records.load(AuditedModel, Path(context.artifacts["model"]))
+        self.scorer = Scorer(Audited(records.load(AuditedModel, Path(context.artifacts["model"]))))
 
     def predict(self, context: PythonModelContext, model_input: pd.DataFrame, params: object = None) -> pd.DataFrame:
         try:
-            return answer(self.model, model_input)
+            return answer(self.scorer, model_input)
         except InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
 

@@ -1,0 +1,21 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t fusionlens:0.1.0 .
+# PyTorch's Linux wheels bring their own CUDA libraries, so the host needs only the NVIDIA driver.
+FROM python:3.11-slim
+
+COPY pyproject.toml README.md requirements.txt /build/
+COPY conf/logging.yml /build/conf/
+COPY conf/base /build/conf/base
+COPY src /build/src
+RUN pip install --no-cache-dir -c /build/requirements.txt "/build[imaging,xray,dask]" \
+    && rm -r /build \
+    && useradd --uid 10001 --create-home fusionlens \
+    && install -d -o fusionlens /project /project/data
+
+# Mount the study files at /project/studies, and a lasting volume at /project/data.
+USER 10001
+WORKDIR /project
+# Pretrained weights are kept on that volume, so that they are downloaded once.
+ENV HF_HOME=/project/data/huggingface PYTHONUNBUFFERED=1
+STOPSIGNAL SIGINT
+ENTRYPOINT ["fusionlens"]
+CMD ["run", "--pipeline=retrain"]
