@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from fusionlens.influence import Influence as Influence
     from fusionlens.missing import missing_inputs as missing_inputs
     from fusionlens.reliability import Reliability as Reliability
-    from fusionlens.workflows.applying import evaluate as evaluate
-    from fusionlens.workflows.applying import score as score
+    from fusionlens.tracking.in_use import evaluate as evaluate
+    from fusionlens.tracking.in_use import score as score
     from fusionlens.workflows.auditing import audit as audit
 
 # Names load on first use, so that `import fusionlens` does not wait for PyTorch.
@@ -31,10 +31,10 @@ _HOMES = {
     "Reliability": "reliability",
     "Sample": "head",
     "audit": "workflows.auditing",
-    "evaluate": "workflows.applying",
+    "evaluate": "tracking.in_use",
     "importance": "attribution",
     "missing_inputs": "missing",
-    "score": "workflows.applying",
+    "score": "tracking.in_use",
     "shapley": "attribution",
     "split_model": "head",
 }

@@ -37,10 +37,9 @@ def test_the_findings_at_low_prevalence(tmp_path):
     groups = pd.DataFrame(
         {"site": np.where(abroad, "abroad", "home"), "name": [f"P{i}x" for i in range(4000)], "age": test.z[:, 5]}
     )
-    page, findings = report(
-        rare.head(threshold="balanced"), rare.draw(2000, 0), replace(test, y=y, groups=groups), ("well", "ill"), tmp_path,
-        metric="accuracy", costs={"xray": 50, "sex": 5},
-    )  # fmt: skip
+    samples, costs = (rare.draw(2000, 0), replace(test, y=y, groups=groups)), {"xray": 50, "sex": 5}
+    head = rare.head(threshold="balanced")
+    page, findings = report(head, *samples, ("well", "ill"), tmp_path, metric="accuracy", costs=costs)
     assert findings["If an input is missing"].text.startswith("Without xray, AUROC on held-out rows falls")
     assert findings["Cost"].text.startswith("Leaving out sex cuts the cost from 55 to 50")
     assert findings["Trust in a call"].warning

@@ -24,7 +24,8 @@ def prices(layout: Layout, costs: Mapping[str, float]) -> np.ndarray:
 
 def greedy_path(head: FusionHead, rows: Rows, price: np.ndarray) -> np.ndarray:
     """Patterns to try where there are too many to try all: drop the input that loses least per cost, and repeat."""
-    pattern, path = np.zeros(len(price), bool), []
+    pattern = np.zeros(len(price), bool)
+    path: list[np.ndarray] = []
     score, loss_per_cost = _areas(head, rows, pattern[None])[0], np.zeros(len(price))
     while len(left := np.flatnonzero(~pattern & (price > 0))):
         if path:  # with very many inputs, look again only at those that last looked cheapest to lose

@@ -107,7 +107,7 @@ def _findings(table: pd.DataFrame) -> list[Finding]:
         findings.append(Finding("Problems", f"{text} What could not be read counts as absent.", warning=True))
     if incomplete := (table["missing"] != "").sum():
         helped = (table["next_tests"] != "").sum()
-        text = f"{_count(incomplete, 'row')} with an input absent; a further test would help {helped:,}."
+        text = f"{_count(incomplete, 'row')} with an input absent; a further test may help {helped:,}."
         findings.append(Finding("Absent inputs", text))
     return findings
 

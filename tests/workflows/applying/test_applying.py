@@ -32,7 +32,7 @@ STUDY = {
 
 
 def patients(folder, rows, seed, *, lab_effect=2.5, age_effect=0.7, bias=0.0, older=0):
-    """The lab value matters most, and one patient in ten lacks their age. Ids repeat between seeds, as at real sites."""
+    """The lab value matters most, and one patient in ten lacks their age. Ids repeat, as they do between sites."""
     rng = np.random.default_rng(seed)
     lab, age = rng.normal(size=(2, rows))
     names = [f"scan{number}.png" for number in range(rows)]
@@ -92,7 +92,7 @@ def test_each_fault_stays_with_its_patient(audited, today):
     assert table["gain_lab"][1] > 0.15 > table["gain_age"][1]
     assert table["out_of_range"].tolist() == (table.index == 2).tolist() == table["reliability"].isna().tolist()
     assert html.index("case2x: ") < html.index("case3x: ") < html.index("case5x: ")
-    assert html.count("data:image/png") == 12
+    assert html.count("<img") == 12
     assert "Past patients who most support" in html
     assert "<b>X</b>" not in html
     clean = fl.score(audited, new[5:], images=folder).table
@@ -131,7 +131,7 @@ def test_evaluation_passes_a_like_site_and_fails_an_unlike_one(audited, tmp_path
     assert like.holds["performance"] is True
     assert False not in like.holds.values()
     assert not like.drift["shifted"].any()
-    assert like.summary["judged"]["left_out"] <= 1
+    assert like.summary["judged"]["left_out"] == 0
     patients(tmp_path / "unlike", 1000, 4, lab_effect=0.3, age_effect=2, bias=-1, older=8)
     unlike = fl.evaluate(audited, tmp_path / "unlike")
     assert unlike.holds == {"performance": False, "importance": False, "calibration": False}

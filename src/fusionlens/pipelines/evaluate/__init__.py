@@ -13,8 +13,8 @@ from fusionlens.workflows.audited import Audited
 
 
 @step(watch=watched)
-def evaluate_model(audited: Audited, new: Any, *, scratch: Path) -> Report:
-    return evaluate_cohort(audited, read_patients(audited, new, scratch, labelled=True))
+def evaluate_model(audited: Audited, new: Any, *, work: Path, scratch: Path) -> Report:
+    return evaluate_cohort(audited, read_patients(audited, new, work, scratch, labelled=True))
 
 
 def create_pipeline() -> Pipeline:

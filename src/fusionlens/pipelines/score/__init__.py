@@ -13,8 +13,8 @@ from fusionlens.workflows.audited import Audited
 
 
 @step(watch=watched)
-def score_new_rows(audited: Audited, new: Any, *, scratch: Path) -> Scores:
-    return score_cohort(audited, read_patients(audited, new, scratch, labelled=False))
+def score_new_rows(audited: Audited, new: Any, *, work: Path, scratch: Path) -> Scores:
+    return score_cohort(audited, read_patients(audited, new, work, scratch, labelled=False))
 
 
 @step()

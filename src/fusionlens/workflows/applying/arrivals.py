@@ -1,36 +1,25 @@
-"""Find a stored model, and read other patients as its study read its own."""
+"""Read other patients as a stored model's study read its own."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeAlias
 
 import pandas as pd
 
 from fusionlens.cohort import Cohort, assemble
 from fusionlens.errors import InputError
 from fusionlens.sources.image_cache import prepare_images
-from fusionlens.storage.records import RECORD
-from fusionlens.storage.versions import LATEST, Versions
 from fusionlens.study import ImageInput, Study
+from fusionlens.study.schema import Data
 from fusionlens.workflows.audited import Audited
 from fusionlens.workflows.ingest import read_index, source_of
 
-StoredModel = Audited | str | Path
-Patients = str | Path | pd.DataFrame
+Patients: TypeAlias = str | Path | pd.DataFrame
 
-
-def find_model(model: StoredModel) -> Audited:
-    """An audited model, its folder, or a study's name, which stands for its last finished audit."""
-    if isinstance(model, Audited):
-        return model
-    if (Path(model) / RECORD).is_file():
-        return Audited.load(model)
-    audits = Path(os.environ.get("FUSIONLENS_DATA", "data"), "06_models", model, "audited_model")
-    if folder := Versions(audits).pointed(LATEST):
-        return Audited.load(folder)
-    raise InputError(f"{str(model)!r} is neither the folder of an audited model nor a study with a finished audit.")
+# A source's settings that shape a training cohort. Other patients are in no split, and are all wanted.
+_TRAINING_ONLY = ("split", "official_split", "balance")
 
 
 def watched(audited: Audited, new: str | Path | None) -> Iterable[Path]:
@@ -39,9 +28,9 @@ def watched(audited: Audited, new: str | Path | None) -> Iterable[Path]:
     return source_of(study).files(study)
 
 
-def read_patients(audited: Audited, new: str | Path | None, work: Path, *, labelled: bool) -> Cohort:
-    """`work` takes the decoded images, and must outlive the cohort."""
-    return _read(audited, _study_of(audited, new), work, labelled)
+def read_patients(audited: Audited, new: str | Path | None, work: Path, scratch: Path, *, labelled: bool) -> Cohort:
+    """The source keeps costly results in `work`. `scratch` takes the decoded images, and must outlive the cohort."""
+    return _read(audited, _study_of(audited, new), work, scratch, labelled)
 
 
 @contextmanager
@@ -54,15 +43,15 @@ def arriving(audited: Audited, new: Patients, *, labelled: bool, images: str | P
         work = Path(folder)
         frame = isinstance(new, pd.DataFrame)
         study = _study_of_frame(audited, new, Path(images), work) if frame else _study_of(audited, new)
-        yield _read(audited, study, work, labelled)
+        yield _read(audited, study, work, work, labelled)
 
 
-def _read(audited: Audited, study: Study, work: Path, labelled: bool) -> Cohort:
+def _read(audited: Audited, study: Study, work: Path, scratch: Path, labelled: bool) -> Cohort:
     index = read_index(study, work, labelled=labelled)
     if labelled and index.classes != audited.model.fitted.classes:
         found, known = (", ".join(classes) for classes in (index.classes, audited.model.fitted.classes))
         raise InputError(f"The cohort's classes are {found}, but the model's are {known}.")
-    return assemble(index, prepare_images(index, work / "images", strict=labelled))
+    return assemble(index, prepare_images(index, scratch / "images", strict=labelled))
 
 
 def _study_of(audited: Audited, new: str | Path | None, **settings: str) -> Study:
@@ -71,8 +60,7 @@ def _study_of(audited: Audited, new: str | Path | None, **settings: str) -> Stud
     study, path = audited.model.study, Path(str(new)).expanduser().resolve()
     if not path.exists():
         raise InputError(f"{new} does not exist.")
-    # Other patients are in no split, so their table need not have that column.
-    data = study.data.model_copy(update={"split": None, **settings}) if study.data.kind == "table" else study.data
+    data = Data(**study.data.model_dump(exclude=set(_TRAINING_ONLY)) | settings)
     return study.model_copy(update={"source": path, "data": data})
 
 

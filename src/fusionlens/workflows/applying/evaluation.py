@@ -1,7 +1,6 @@
-"""`evaluate`: whether a stored model and its curves still hold on a labelled cohort from another site or period."""
+"""Whether a stored model and its curves still hold on a labelled cohort from another site or period."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,6 @@ from fusionlens.report import comparison as compare
 from fusionlens.report.breakdowns import coverage_chapter, subgroup_chapters
 from fusionlens.report.cohort import cohort_chapter
 from fusionlens.report.drift import drift_chapter, measure_drift
-from fusionlens.workflows.applying.arrivals import Patients, StoredModel, arriving, find_model
 from fusionlens.workflows.applying.scorer import Scorer
 from fusionlens.workflows.audited import Audited
 
@@ -34,13 +32,6 @@ class Evaluation(Report):
     results: ReliabilityEvaluation
     importance: Importance
     drift: pd.DataFrame | None
-
-
-def evaluate(model: StoredModel, new: Patients, *, images: str | Path = ".") -> Evaluation:
-    """Apply a stored model and its curves, unchanged, to labelled patients. The arguments are those of `score`."""
-    audited = find_model(model)
-    with arriving(audited, new, labelled=True, images=images) as cohort:
-        return evaluate_cohort(audited, cohort)
 
 
 def evaluate_cohort(audited: Audited, cohort: Cohort) -> Evaluation:
@@ -96,14 +87,18 @@ def _seen_before(features: Features, reference: Features | None) -> np.ndarray:
     """
     if reference is None:
         return np.zeros(len(features.z), bool)
-    weights = np.random.default_rng(0).normal(size=features.z.shape[1])
+    # Among a patient's old rows, the one that could be the same is the nearest along any one direction.
+    direction = np.random.default_rng(0).normal(size=features.z.shape[1])
     new, old = (
-        pd.DataFrame({"patient": part.table["patient"].astype(str), "mark": part.z @ weights})
-        for part in (features, reference)
+        pd.DataFrame({"patient": part.table["patient"].astype(str).to_numpy(), "mark": part.z @ direction})
+        .reset_index(names=name)
+        .sort_values("mark")
+        for name, part in (("new", features), ("old", reference))
     )
-    old = old[reference.table["split"] != "test"].assign(found=True).sort_values("mark")
-    matched = pd.merge_asof(new.sort_values("mark"), old, on="mark", by="patient", tolerance=1e-3, direction="nearest")
-    return new["patient"].isin(matched.loc[matched["found"].notna(), "patient"]).to_numpy()
+    old = old[reference.table["split"].to_numpy()[old["old"]] != "test"]
+    pairs = pd.merge_asof(new, old, on="mark", by="patient", direction="nearest").dropna()
+    same = np.isclose(features.z[pairs["new"]], reference.z[pairs["old"].astype(int)], 1e-3, 1e-3).all(1)
+    return features.table["patient"].astype(str).isin(pairs.loc[same, "patient"]).to_numpy()
 
 
 def _drift(audited: Audited, reference: Features, features: Features) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""`score`: new, unlabelled patients, as a table and a page."""
+"""New, unlabelled patients, as a table and a page."""
 
 import logging
 from dataclasses import dataclass
@@ -14,7 +14,6 @@ from fusionlens.models import Features
 from fusionlens.report import Chapter, Report
 from fusionlens.report.export import write_csv
 from fusionlens.report.patients import MAX_CARDS, Cards, by_urgency, overview_chapter, patient_page, thumbnails
-from fusionlens.workflows.applying.arrivals import Patients, StoredModel, arriving, find_model
 from fusionlens.workflows.applying.scorer import Scorer
 from fusionlens.workflows.audited import Audited, AuditedModel
 
@@ -44,19 +43,6 @@ class Scores:
 
     def _repr_html_(self) -> str:
         return self.table.to_html(index=False, max_rows=20, max_cols=14, float_format="{:.3f}".format)
-
-
-def score(model: StoredModel, new: Patients, *, images: str | Path = ".") -> Scores:
-    """Give each new patient a call, a calibrated risk, its reliability, its reasons and the next test. Never trains.
-
-    Args:
-        model: a study's name, for its last finished audit; or an audited model, or its folder.
-        new: a file or folder in the format of the study's source, or a data frame with that table's columns.
-        images: for a data frame, the folder at which its image paths start.
-    """
-    audited = find_model(model)
-    with arriving(audited, new, labelled=False, images=images) as cohort:
-        return score_cohort(audited, cohort)
 
 
 def score_cohort(audited: Audited, cohort: Cohort) -> Scores:
