@@ -1,0 +1,43 @@
+"""Opens pages in headless Chromium, as a reader would."""
+
+import shutil
+
+import pytest
+
+PAPER_WIDTH = 720  # of A4 between its margins, in CSS pixels
+
+
+def read_pages(*files):
+    """Each page's text. A page must load nothing, run nothing, and fit the screen and the paper."""
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        pytest.skip("needs chromium on the path")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        return [_read(browser.new_page(viewport={"width": 1366, "height": 768}), file) for file in files]
+
+
+def _read(page, file):
+    faults = []
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("pageerror", faults.append)
+    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    page.on(
+        "request",
+        lambda request: request.url == file.as_uri() or request.url.startswith("data:") or faults.append(request.url),
+    )
+    page.goto(file.as_uri())
+    assert page.locator("script, iframe, object").count() == 0
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0 && image.alt)")
+    assert page.evaluate("document.querySelector('.findings').getBoundingClientRect().bottom") <= 768
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": PAPER_WIDTH, "height": 1000})
+    assert page.evaluate("[...document.querySelectorAll('details img')].every(image => image.checkVisibility())")
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), "cut off in print"
+    assert page.pdf(format="A4").startswith(b"%PDF")
+    assert faults == []
+    return page.evaluate("document.body.textContent")
