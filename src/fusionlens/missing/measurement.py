@@ -1,5 +1,6 @@
 """A model's performance on labelled rows with each pattern of inputs taken away."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy.special import expit, logit
 
 from fusionlens.head import FusionHead, Rows
 from fusionlens.progress import progress
-from fusionlens.stats.estimates import Estimate, area_under_roc, difference, measure
+from fusionlens.stats.estimates import Estimate, area_under_roc, difference, measure, measure_calls
 from fusionlens.stats.metrics import calls_at
 from fusionlens.stats.thresholds import balanced_cut_and_calls
 
@@ -48,8 +49,13 @@ def _measure(
     for i, logits in enumerate(head.logits_without(rows.z, patterns)):
         cut, calls = choose_cut(head, logits, rows.labels) if cuts is None else (cuts[i], calls_at(logits, cuts[i]))
         metrics = measure(logits, rows.labels, rows.patients, calls)
+        if not np.array_equal(calls, flattered := calls_at(logits, cut)):
+            # Leave-one-out calls are unbiased but noisy, so the intervals also span those of the cut as chosen.
+            for name, other in measure_calls(flattered, rows.labels, rows.patients, binary=True).items():
+                ours = metrics[name]
+                metrics[name] = replace(ours, low=min(ours.low, other.low), high=max(ours.high, other.high))
         line: dict[str, Any] = {"missing": head.layout.named(patterns[i])}
         for name, estimate in {**metrics, "loss": difference(full, metrics["auroc"])}.items():
             line |= estimate.columns(name)
-        lines.append(line | {"one_class": calls.min() == calls.max(), "threshold": expit(cut), "cut": cut})
+        lines.append(line | {"one_class": flattered.min() == flattered.max(), "threshold": expit(cut), "cut": cut})
     return lines

@@ -19,7 +19,7 @@ BIN_COUNTS = tuple(range(30, 110, 4))
 _CELLS = 400  # rows are first gathered in this many cells, of which bins are made
 _KNOTS = np.linspace(0, 1, 9)[1:-1]
 _BENDS = np.array([1e-3, 0.1, 0.3, 1, 3])  # how much the slope may change at a knot
-_BEND_PRIOR = np.log([0.8, 0.08, 0.06, 0.04, 0.02])
+_BEND_PRIOR = np.log([0.55, 0.1, 0.12, 0.13, 0.1])
 _LINE_PRECISION = 1e-4
 _GRID = 41
 

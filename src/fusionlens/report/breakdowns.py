@@ -1,6 +1,7 @@
 """The chapters on deferring the least reliable calls, and on subgroups."""
 
 import pandas as pd
+from scipy.special import ndtri
 
 from fusionlens.reliability import ReliabilityEvaluation
 from fusionlens.reliability.breakdowns import FEWEST_PATIENTS
@@ -8,8 +9,10 @@ from fusionlens.reliability.plots import plot_coverage, plot_subgroups
 from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Table, Text
 from fusionlens.report.wording import cells, listed, percent
 from fusionlens.stats.calibration import TOLERANCE
+from fusionlens.stats.estimates import Z
 
 DEFERRED = 0.2
+_NEAR_ENDS = {"behind": "behind_low", "gap": "gap_high"}  # the end of each interval that speaks for the model
 _HEADINGS = {
     "accuracy": "Accuracy",
     "sensitivity": "Sensitivity",
@@ -31,7 +34,7 @@ def coverage_chapter(test: ReliabilityEvaluation, classes: tuple[str, ...]) -> C
             f", {'but' if worse else 'and'} sensitivity from {start['sensitivity']:.0%} to {kept['sensitivity']:.0%}"
         )
     if pd.notna(kept.get("cases_deferred")):
-        text += f'. The deferred hold {kept["cases_deferred"]:.0%} of all true "{classes[1]}" cases'
+        text += f". The deferred hold {kept['cases_deferred']:.0%} of all true “{classes[1]}” cases"
     table = pd.DataFrame(
         {"Deferred": shown["deferred"].map("{:.0%}".format), "Reliability under": shown["below"]}
         | {heading: cells(shown, name) for name, heading in _HEADINGS.items() if name in shown}
@@ -82,8 +85,11 @@ def subgroup_chapters(test: ReliabilityEvaluation) -> list[Chapter]:
 
 def _subgroup_finding(groups: pd.DataFrame) -> Finding:
     groups = groups.reindex(columns=groups.columns.union(["behind", "behind_low", "behind_high"]))
-    behind = groups[(groups["behind_low"] > 0) & (groups["behind"] > 0.03)].nlargest(2, "behind")
-    flattered = groups[(groups["gap_high"] < 0) & (groups["gap"] < -TOLERANCE)].nsmallest(2, "gap")
+    # Among many subgroups some miss a 95% interval by chance, so a finding needs Bonferroni's wider one.
+    wider = ndtri(1 - 0.05 / max(len(groups), 2)) / Z
+    sure = {name: groups[name].abs() > wider * (groups[name] - groups[end]).abs() for name, end in _NEAR_ENDS.items()}
+    behind = groups[sure["behind"] & (groups["behind"] > 0.03)].nlargest(2, "behind")
+    flattered = groups[sure["gap"] & (groups["gap"] < -TOLERANCE)].nsmallest(2, "gap")
     sentences = [
         f"The model does worse where {g.column} is {g.level}: AUROC {g.auroc:.2f} against {g.auroc + g.behind:.2f}."
         for g in behind.itertuples()

@@ -59,7 +59,8 @@ def _subsets(table: pd.DataFrame) -> pd.Series:
 
 def _metrics(table: pd.DataFrame) -> pd.DataFrame:
     order = ["auroc", "sensitivity", "specificity", "balanced_accuracy", "accuracy"]
-    return pd.DataFrame({"Missing": _subsets(table)} | {metric_label(name): cells(table, name) for name in order})
+    front = {"Missing": _subsets(table), "AUROC lost": cells(table, "loss")}
+    return pd.DataFrame(front | {metric_label(name): cells(table, name) for name in order})
 
 
 def _warnings(assessment: MissingAssessment) -> list[Block]:
@@ -101,15 +102,13 @@ def _finding(assessment: MissingAssessment, singles: pd.DataFrame) -> Finding:
         if rest := needed[_NAMED:]:
             sentences.append(f"Losing {_some([line['missing'][0] for line in rest])} also costs, but less.")
     if unclear and not needed:
-        worst = unclear[0]
+        worst = unclear.pop(0)
         sentences.append(
-            f"Without {worst['missing'][0]}, AUROC on held-out rows may fall from {full['auroc']:.2f} by as much as "
-            f"{worst['loss_high']:.2f}."
+            f"Without {worst['missing'][0]}, AUROC on held-out rows goes from {full['auroc']:.2f} to "
+            f"{_auroc(worst)}; too few patients to be sure, but the loss could be {worst['loss_high']:.2f}."
         )
     if unclear:
-        sentences.append(
-            f"There are too few patients to tell what losing {_some([u['missing'][0] for u in unclear])} costs."
-        )
+        sentences.append(f"What losing {_some([u['missing'][0] for u in unclear])} costs is too uncertain to tell.")
     if spare:
         sentences.append(f"Losing only {_some(spare)} costs at most {TOLERANCE}.")
     return Finding("If an input is missing", " ".join(sentences), warning=any(line["one_class"] for line in lines))

@@ -99,7 +99,7 @@ def _findings(table: pd.DataFrame) -> list[Finding]:
     findings = [Finding("Calls", f"{calls}. {doubtful}")]
     if strange := table["out_of_range"].sum():
         text = (
-            f"{_count(strange, 'row')} unlike the patients that the model was checked on. Do not rely on those calls."
+            f"{_count(strange, 'row')} unlike the patients that the model was checked on. Do not rely on such a call."
         )
         findings.append(Finding("Out of range", text, warning=True))
     if faulty := (table["problem"] != "").sum():
@@ -123,7 +123,8 @@ def _guide(cards: Cards) -> Text:
     return Text(
         text + "Contributions move the model's own output, before calibration, from that of the average training "
         "patient. The gain from an absent input is the fall in log-loss that it brought for patients with a similar "
-        "prediction: 0 is useless, and 0.69 turns a coin toss into certainty."
+        "prediction: 0 is useless, and 0.69 turns a coin toss into certainty. Past patients are picked for "
+        "supporting the call, so they are no second opinion."
     )
 
 
@@ -205,4 +206,4 @@ def _anchors(anchors: pd.DataFrame, cards: Cards) -> list[Block]:
     past = listed(
         f"{name} ({cards.classes[label]})" for name, label in zip(anchors["id"], anchors["label"], strict=True)
     )
-    return [Text(f"Past patients who most support this call, and so are no second opinion: {past}.")]
+    return [Text(f"Past patients who most support this call: {past}.")]

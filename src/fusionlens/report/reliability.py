@@ -88,8 +88,8 @@ def _finding(test: ReliabilityEvaluation, classes: tuple[str, ...], notes: tuple
     worst, best = (
         (classes[made.index[i]], percent(*made[["accuracy", "accuracy_low", "accuracy_high"]].iloc[i])) for i in (0, -1)
     )
-    text = f'A call of "{worst[0]}" is right in {worst[1]} of cases'
-    text += f', and one of "{best[0]}" in {best[1]}.' if len(made) > 1 else ", and no other call was made."
+    text = f"A call of “{worst[0]}” is right in {worst[1]} of cases"
+    text += f", and one of “{best[0]}” in {best[1]}." if len(made) > 1 else ", and no other call was made."
     text += " " + calibration_sentence(test.calibration, "the reliability stated for a patient")
     doubtful = made["accuracy"].iloc[0] < 0.5 or test.calibration.holds is False or bool(notes)
     return Finding("Trust in a call", text, warning=doubtful)

@@ -36,15 +36,19 @@ class Estimate:
 
 def measure(logits: np.ndarray, y: np.ndarray, patients: np.ndarray, calls: np.ndarray) -> dict[str, Estimate]:
     """Every metric of `METRICS`. `patients` holds codes from 0, and `calls` the predicted classes."""
+    return {"auroc": area_under_roc(logits, y, patients), **measure_calls(calls, y, patients, logits.shape[-1] == 1)}
+
+
+def measure_calls(calls: np.ndarray, y: np.ndarray, patients: np.ndarray, binary: bool) -> dict[str, Estimate]:
+    """The metrics that depend on a threshold."""
     right = calls == y
-    if logits.shape[-1] == 1:
+    if binary:
         specificity, sensitivity = (rate(right, patients, y == k) for k in (0, 1))
         balanced = _average([specificity, sensitivity])
     else:
         sensitivity = balanced = _average([rate(right, patients, y == k) for k in np.unique(y)])
         specificity = _average([rate(calls != k, patients, y != k) for k in np.unique(y)])
     return {
-        "auroc": area_under_roc(logits, y, patients),
         "accuracy": rate(right, patients),
         "balanced_accuracy": balanced,
         "sensitivity": sensitivity,
