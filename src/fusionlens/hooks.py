@@ -65,6 +65,8 @@ class RunHooks:
         if "model" in self.outputs:
             from fusionlens.workflows.auditing import check_settings
 
+            if study.model:
+                study.model.require_split(study.data)
             check_settings(
                 study.audit.importance, study.audit.metric, [study.audit.reliability, *(study.audit.compare or ())]
             )

@@ -88,6 +88,7 @@ class Contributions:
                 ax.plot(median, shown.columns, "|", color="black", markersize=10, label="median")
                 ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3)
             ax.axvline(0, color=GREY, linewidth=0.8)
+            ax.set_ylim(-0.6, shown.shape[1] - 0.4)
             ax.set_xlabel("Contribution to the probability" + _left_out(values.shape[1]))
         return fig
 

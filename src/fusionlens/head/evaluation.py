@@ -113,7 +113,7 @@ class DenseEvaluator(Evaluator):
             return super().shuffled(z, donors, owner)
         start, change, weight = self._enter(z), donors - z, self.first.weight.T.contiguous()
         return self._tiled(
-            z, len(owner), lambda r, k: self._resume((change[r, k, None] * weight[k]).add_(start[r, None]))
+            z, len(owner), lambda r, k: self._resume(torch.addcmul(start[r, None], change[r, k, None], weight[k]))
         )
 
     def nudged(self, z: Tensor, offsets: Tensor) -> Tensor:

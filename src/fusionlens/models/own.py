@@ -155,14 +155,10 @@ class AdoptedModel:
 
 def adopt(cohort: Cohort, study: Study) -> AdoptedModel:
     """Load the model that `study.model` names, and check on its training rows that it can be cut and reproduced."""
-    own, named = study.model, study.data.model_extra or {}
+    own = study.model
     if own is None:
         raise InputError(f"Study {study.name!r} names no `model`.")
-    if not (named.get("split") or named.get("official_split")):
-        raise InputError(
-            "A study with its own `model` must say which patients that model was trained on, or the audit would "
-            "judge it on them. Set `data.split` to a column that holds train, validation or test."
-        )
+    own.require_split(study.data)
     if lacking := [name for name in study.inputs if name not in cohort.inputs]:
         raise InputError(f"The source lacks the model's input {lacking[0]!r}.")
     weights, saved = read_checkpoint(own.weights)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, PositiveFloat
 
+from fusionlens.errors import InputError
 from fusionlens.study.inputs import CategoryInput, ImageInput, Input
 from fusionlens.study.section import Section
 
@@ -43,6 +44,15 @@ class OwnModel(Section):
 
     def prepared(self, name: str) -> Prepared:
         return self.preprocessing.get(name, Prepared())
+
+    def require_split(self, data: Section) -> None:
+        """A split made by FusionLens would put the model's own training patients among those that judge it."""
+        named = data.model_extra or {}
+        if not (named.get("split") or named.get("official_split")):
+            raise InputError(
+                "A study with its own `model` must say which patients that model was trained on, or the audit would "
+                "judge it on them. Set `data.split` to a column that holds train, validation or test."
+            )
 
     def fault(self, inputs: Mapping[str, Input]) -> str | None:
         """What does not fit the study's inputs, if anything."""

@@ -74,7 +74,15 @@ def _error_chapter(solved: list[Solved], judged: list[Solved]) -> Chapter:
             "the encoding can tell. The last line shows the error that this alone causes."
         ),
         Table(by_problem, "RMSE in each problem."),
-        Details("Error for each input", [Table(points, f"Mean absolute error over {span}, in percentage points.")]),
+        Details(
+            "Error for each input",
+            [
+                Table(
+                    points,
+                    f"Mean absolute error over {span}, in points. The dissertation calls its own a relative error.",
+                )
+            ],
+        ),
     ]
     ours, average, floor = (estimate(*found[name], 3) for name in (DEFAULT, "average", IDEAL))
     best = min(PUBLISHED, key=lambda name: found[name][0])
