@@ -10,7 +10,7 @@ from fusionlens.cohort import Cohort
 from fusionlens.report import Block, Chapter, Details, Finding, Note, Picture, Report, Table, Text
 from fusionlens.report.cohort import cohort_chapter, cohort_report
 from fusionlens.report.performance import FEW_PATIENTS
-from fusionlens.report.wording import estimate, listed, percent
+from fusionlens.report.wording import estimate, listed
 from fusionlens.sources.icu.stays import UNTIMED
 from fusionlens.study import Study
 from fusionlens.workflows.ava import figures
@@ -18,7 +18,7 @@ from fusionlens.workflows.ava.candidates import Candidates
 from fusionlens.workflows.ava.comparison import ALL_MODELS, METHODS, Comparison
 from fusionlens.workflows.ava.growth import Growth
 from fusionlens.workflows.ava.performance import BOOSTING
-from fusionlens.workflows.ava.verdict import triple, verdict
+from fusionlens.workflows.ava.verdict import percent, triple, verdict
 
 
 def ava_report(study: Study, cohort: Cohort, candidates: Candidates, comparison: Comparison, growth: Growth) -> Report:
@@ -156,9 +156,9 @@ def _features(comparison: Comparison, cohort: Cohort, enough: bool) -> Chapter:
     text = f"The explanations lean most on {listed(leading)}."
     if drivers := [name for name, share in cohort.truth.items() if share]:
         text += f" {len(set(drivers) & set(leading))} of the {len(drivers)} true drivers are among them."
-    high = places.min() < among / 2
+    high = places.min() <= among / 3  # where few features matter, one that does not can well be in the upper half
     ranked = listed(f"{name.replace('_', ' ')} ranks {place:.0f}" for name, place in places.items())
-    check = f"Added as a check, {ranked} of {among}" + (", which is too high." if high else ", which is low.")
+    check = f"Added as a check, {ranked} of {among}" + (": too high." if high else ": outside the leading third.")
     spelt = decoys.assign(text=_spelt(decoys, "rank", partial(estimate, digits=1)))
     table = spelt.pivot(index="method", columns="input", values="text").loc[list(METHODS[:-1])]
     blocks: list[Block] = [

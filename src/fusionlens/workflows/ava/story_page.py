@@ -78,7 +78,7 @@ def _side_by_side(story: Story) -> list[Block]:
     ]
     weight = story.attributions[["SHAP", "WSHAP"]].abs().sum(axis=1).sort_values(ascending=False, kind="stable")
     lines = [
-        [name + f" ({unit})" * bool(unit) + " \N{BLACK CIRCLE}" * (name in story.shared), *values]
+        [name + f" ({unit})" * bool(unit) + "\N{NO-BREAK SPACE}\N{BLACK CIRCLE}" * (name in story.shared), *values]
         for name, *values, unit in story.values.loc[list(dict.fromkeys([*story.shared, *weight.index]))].itertuples()
     ]
     caption = (

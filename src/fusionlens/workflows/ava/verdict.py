@@ -7,9 +7,9 @@ import pandas as pd
 from scipy.special import ndtri
 
 from fusionlens.influence.explanations import AGGREGATED, PLAIN
-from fusionlens.report.wording import percent
+from fusionlens.report import wording
 from fusionlens.stats.estimates import Z
-from fusionlens.workflows.ava.comparison import ALL_MODELS, RANDOM, Comparison
+from fusionlens.workflows.ava.comparison import ALL_MODELS, Comparison
 
 # The best of six aggregates has had six chances, so its interval is widened accordingly (Bonferroni).
 _WIDENING = float(ndtri(1 - 0.025 / len(AGGREGATED))) / Z
@@ -29,6 +29,11 @@ class Verdict:
 
 def triple(row: pd.Series, name: str, scale: float = 1) -> tuple[float, float, float]:
     return scale * row[name], scale * row[f"{name}_low"], scale * row[f"{name}_high"]
+
+
+def percent(value: float, low: float, high: float) -> str:
+    """Student's interval for a mean of shares can pass 0 or 1 when there are few rows."""
+    return wording.percent(value, max(low, 0), min(high, 1))
 
 
 def verdict(comparison: Comparison, *, enough: bool) -> Verdict:
@@ -54,9 +59,10 @@ def verdict(comparison: Comparison, *, enough: bool) -> Verdict:
         "worse": f" It was {1 - ratio:.0%} less faithful to the patient's own prediction.",
         "undecided": " In faithfulness they could not be told apart." if enough else "",
     }[faithfulness]
+    chance = len(comparison.gold) / len(comparison.input_ranks)
     text = (
         f"{opening} The best aggregate, {aggregate}, found {percent(*triple(scores.loc[aggregate], 'recall'))} of a "
         f"decision tree's {len(comparison.gold)} features; plain {plain} found "
-        f"{percent(*triple(scores.loc[plain], 'recall'))} and chance {scores.loc[RANDOM, 'recall']:.0%}.{closing}"
+        f"{percent(*triple(scores.loc[plain], 'recall'))} and chance {chance:.0%}.{closing}"
     )
     return Verdict(aggregate, recall, faithfulness, text)
