@@ -16,6 +16,9 @@ USER 10001
 WORKDIR /project
 # Pretrained weights are kept on that volume, so that they are downloaded once.
 ENV HF_HOME=/project/data/huggingface PYTHONUNBUFFERED=1
+# Compiles UMAP now, and not in every new pod. Numba uses a cache only where its user can write.
+ENV NUMBA_CACHE_DIR=/home/fusionlens/numba
+RUN python -m fusionlens.reliability.embedding
 STOPSIGNAL SIGINT
 ENTRYPOINT ["fusionlens"]
 CMD ["run", "--pipeline=retrain"]

@@ -118,17 +118,23 @@ def test_promotion_rejection_rollback_and_pruning(retrain, registry, tmp_path, m
     assert registry.aliases() == {"champion": 3}
 
 
-@pytest.mark.parametrize("moment", ["fusionlens.tracking.registry.Registry.crown", "fusionlens.hooks.settle"])
-def test_an_interrupted_promotion_is_completed_without_a_second_version(retrain, registry, monkeypatch, moment):
+def test_an_interrupted_promotion_is_completed_without_a_second_version(retrain, registry, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(moment, interrupt)
-        retrain(300)
-    assert decisions(registry) == [""]
-    assert "Reused model" in retrain().output
-    assert (decisions(registry), registry.aliases()) == (["promoted"], {"champion": 1})
+    moments = {
+        1: "fusionlens.tracking.registry.Registry.crown",
+        2: "fusionlens.hooks.settle",
+    }  # around the alias's move
+    for version, moment in moments.items():
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(moment, interrupt)
+            retrain(200 + 100 * version)
+        assert decisions(registry)[-1] == ""
+        again = retrain()
+        assert "Reused model" in again.output
+        assert (decisions(registry), registry.aliases()) == (["promoted"] * version, {"champion": version})
+    assert "in place of version 1" in again.output
 
 
 def test_an_audit_in_use_is_the_model_to_beat_and_can_be_returned_to(retrain, registry, monkeypatch):

@@ -14,7 +14,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.pyfunc import load_model
 from PIL import Image
 
-from fusionlens.workflows.applying import score
+from fusionlens.tracking.in_use import score
 from tests.projects import BIN, HOSTILE, start, write_clinic
 
 CHAMPION = "models:/fusionlens-clinic@champion"

@@ -12,7 +12,8 @@ POSTPONED = "postponed"  # the champion changed during the run, so the next run 
 
 class Incumbent(TypedDict):
     folder: Path | None  # None if no model is in use
-    version: int | None  # None unless it is the registry's champion
+    version: int | None  # None if it is not registered
+    alias: int | None  # the version that holds the alias now
 
 
 class Outcome(TypedDict):
@@ -38,6 +39,19 @@ def require_news(registry: Registry, material: str, gates: str) -> None:
             )
 
 
+def incumbent_of(registry: Registry, challenger: Path) -> Incumbent:
+    folder, champion = registry.in_use()
+    if champion is None:
+        return {"folder": folder, "version": None, "alias": None}
+    if folder != challenger or champion.decision:
+        return {"folder": folder, "version": champion.number, "alias": champion.number}
+    # A run was killed after it moved the alias. Its report is still owed, against the version that was replaced.
+    before = registry.entries().get(int(champion.follows or 0))
+    if before is None:
+        return {"folder": None, "version": None, "alias": champion.number}
+    return {"folder": registry.folder(before), "version": before.number, "alias": champion.number}
+
+
 def enter(registry: Registry, challenger: Path, incumbent: Incumbent, *, passed: bool, **tags: str) -> Outcome:
     """Register the challenger, also a rejected one, and give it the alias if it passed. `settle` completes this."""
     folder, against = incumbent["folder"], incumbent["version"]
@@ -48,7 +62,7 @@ def enter(registry: Registry, challenger: Path, incumbent: Incumbent, *, passed:
         registry.tag(number, follows=str(against))
     decision = REJECTED
     if passed:
-        decision = PROMOTED if registry.crown(number, in_place_of=incumbent["version"]) else POSTPONED
+        decision = PROMOTED if registry.crown(number, in_place_of=incumbent["alias"]) else POSTPONED
     return {"model": registry.name, "version": number, "decision": decision, "against": against}
 
 

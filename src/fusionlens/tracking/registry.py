@@ -66,11 +66,10 @@ class Registry:
 
     def entries(self) -> dict[int, Entry]:
         """By version, oldest first."""
-        found, page = [], None
         with connected(self.data) as client:
-            while page is None or page.token:
-                page = client.search_model_versions(f'name = "{self.name}"', page_token=page and page.token)
-                found += page
+            found = list(page := client.search_model_versions(wanted := f'name = "{self.name}"'))
+            while page.token:
+                found += (page := client.search_model_versions(wanted, page_token=page.token))
         return {entry.number: entry for entry in sorted(map(Entry.of, found), key=lambda entry: entry.number)}
 
     def aliases(self) -> dict[str, int]:
@@ -182,7 +181,7 @@ class Registry:
             if old and old != number:
                 self.tag(old, decision=ROLLED_BACK)
             self.tag(number, decision=PROMOTED)
-            if folder.parent == self.audits.path:
+            if folder.parent == self.audits.path:  # a reader without the registry must not get the bad model
                 self.audits.point(LATEST, folder.name)
         return old, number
 

@@ -50,15 +50,17 @@ def _frame(request: Any) -> pd.DataFrame:
 
 def _cohort(model: AuditedModel, rows: pd.DataFrame, folder: Path) -> Cohort:
     """The cells go through the reader of users' tables, so that they mean here what they mean in a file."""
-    inputs, files, sent = dict(model.fitted.inputs), {}, {}
+    inputs, files, sent = dict(model.fitted.inputs), {}, []
     for position, (name, spec) in enumerate(model.fitted.inputs.items()):
         if isinstance(spec, ImageInput):
             inputs[name] = spec.model_copy(update={"path": None, "column": None})
             columns = [column for column in rows if fold(column) in (fold(name), fold(spec.column or name))]
             cells = rows[columns[0]] if columns else [None] * len(rows)
             files[name] = [_image_file(cell, name, folder / f"{position}-{row}") for row, cell in enumerate(cells)]
-            rows, sent = rows.drop(columns=columns), sent | ({name: ""} if columns else {})
-    text = rows.map(str, na_action="ignore").astype("string").assign(**sent, **{_PLACE: rows.index.astype(str)})
+            rows = rows.drop(columns=columns)
+            sent += [name] * bool(columns)
+    text = rows.map(str, na_action="ignore").astype("string")
+    text = text.assign(**dict.fromkeys(sent, ""), **{_PLACE: rows.index.astype(str)})
     text.to_parquet(table := folder / "request.parquet", index=False)
     study = model.study.model_copy(update={"source": table, "subgroups": ()})
     try:

@@ -13,7 +13,7 @@ from fusionlens.pipelines.training import run_frozen_encoders
 from fusionlens.report import Report
 from fusionlens.storage.fingerprints import fingerprint
 from fusionlens.study import Study
-from fusionlens.tracking.promotion import Incumbent, Outcome, enter, require_news
+from fusionlens.tracking.promotion import Incumbent, Outcome, enter, incumbent_of, require_news
 from fusionlens.tracking.registry import Registry
 from fusionlens.workflows.audited import Audited
 from fusionlens.workflows.retraining.change_report import change_report
@@ -41,8 +41,7 @@ def encode_if_new(study: Study, cohort: Cohort, news: dict[str, str]) -> Pending
 
 def find_incumbent(registry: Registry, challenger: Audited) -> Incumbent:
     """Asked only once the challenger is there, as a rollback may come during hours of training."""
-    folder, champion = registry.in_use()
-    return {"folder": folder, "version": champion.number if champion else None}
+    return incumbent_of(registry, _folder(registry, challenger))
 
 
 @step()
@@ -53,10 +52,9 @@ def compare_models(cohort: Cohort, challenger: Audited, incumbent: Incumbent, *,
 def decide(
     registry: Registry, challenger: Audited, incumbent: Incumbent, comparison: Comparison, news: dict[str, str]
 ) -> Outcome:
-    origin, model = origin_of(challenger), challenger.model
-    assert origin
+    model = challenger.model
     passed = all(gate.passed for gate in check(Gates.of(model.study), model.results.performance, comparison))
-    return enter(registry, registry.audits.path / origin.version, incumbent, passed=passed, **news)
+    return enter(registry, _folder(registry, challenger), incumbent, passed=passed, **news)
 
 
 @step()
@@ -64,6 +62,12 @@ def report_change(
     cohort: Cohort, challenger: Audited, incumbent: Incumbent, comparison: Comparison, outcome: Outcome
 ) -> Report:
     return change_report(cohort, challenger, _loaded(incumbent), comparison, **outcome)
+
+
+def _folder(registry: Registry, audited: Audited) -> Path:
+    origin = origin_of(audited)
+    assert origin
+    return registry.audits.path / origin.version
 
 
 def _loaded(incumbent: Incumbent) -> Audited | None:

@@ -143,8 +143,10 @@ def _importance_chapter(champion: Audited, challenger: Audited) -> Chapter:
     inputs = after.table.index.union(before.table.index, sort=False)  # an input that a model lacks has no share
     if before.method != after.method:
         after = replace(after, note=f"The model in use was audited by another method, {before.method}. {after.note}")
-    shares = (replace(one, table=one.table.reindex(inputs, fill_value=0)) for one in (before, after))
-    return replace(importance_shift_chapter(*shares, old="Model in use", new="Challenger"), title="Shift in importance")
+    before, after = (replace(one, table=one.table.reindex(inputs, fill_value=0)) for one in (before, after))
+    return replace(
+        importance_shift_chapter(before, after, old="Model in use", new="Challenger"), title="Shift in importance"
+    )
 
 
 def _drift_chapter(drift: pd.DataFrame, arrived: int) -> Chapter:

@@ -40,7 +40,7 @@ class Contender:
     def calibration(self, patterns: Sequence[tuple[str, ...]]) -> pd.DataFrame:
         """The error of its risks as the rows were recorded, and then with each of `patterns` taken away."""
         stored = {curves.missing for curves in self.curves.patterns}
-        lines = [((), *self._error(self._predicted, np.arange(len(self.rows))))]
+        lines: list[tuple[object, ...]] = [((), *self._error(self._predicted, np.arange(len(self.rows))))]
         for pattern in patterns:
             missing = self.rows.missing | self._mask(pattern)
             # Only rows that have a stored curve: fitting one for every other combination would take hours.

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from hashlib import file_digest, sha256
+from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -14,7 +15,7 @@ from fusionlens.storage.fingerprints import fingerprint
 from fusionlens.study import Study
 
 # The settings that say where the data lie and how to read them count only through the cohort that they give.
-_BESIDE_THE_POINT = {
+_BESIDE_THE_POINT: dict[str, Any] = {
     **dict.fromkeys(("name", "title", "source", "data", "split", "pipelines"), True),
     "training": {"accelerator", "devices", "nodes"},
     "model": {"weights"},
