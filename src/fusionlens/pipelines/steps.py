@@ -45,7 +45,7 @@ def step(
 
             version = fingerprint(
                 inspect.getsource(function),
-                code_version(*(("storage", *code) if code else ())),
+                code_version(*(("storage", "study", *code) if code else ())),
                 [_identity(value, uses) for value in inputs],
                 listing(watch(*inputs)) if watch else None,
             )

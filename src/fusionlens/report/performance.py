@@ -147,7 +147,7 @@ def _findings(performance: Performance, classes: tuple[str, ...]) -> list[Findin
     )
     if len(classes) == 2:
         text += (
-            f"It finds {percent(*metrics['sensitivity'])} of the “{classes[1]}” cases, "
+            f'It finds {percent(*metrics["sensitivity"])} of the "{classes[1]}" cases, '
             f"which are {performance.confusion[1].sum() / performance.rows:.0%} of all, "
             f"and clears {percent(*metrics['specificity'])} of the others."
         )

@@ -13,6 +13,7 @@ from fusionlens.tracking.client import connected
 
 SESSION_TAG = "fusionlens.session"
 _LONGEST_VALUE = 500
+_KIND = {"mlflow.experimentKind": "custom_model_development"}  # or MLflow opens on its page for language models
 
 
 class TrackedRun:
@@ -22,7 +23,7 @@ class TrackedRun:
         with connected(data) as client:
             found = client.get_experiment_by_name(name := f"fusionlens-{study.name}")
             artifacts = None if _on_a_server() else (data.resolve() / "mlflow" / "artifacts" / study.name).as_uri()
-            experiment = found.experiment_id if found else client.create_experiment(name, artifacts)
+            experiment = found.experiment_id if found else client.create_experiment(name, artifacts, _KIND)
             self.id: str = client.create_run(experiment, tags=tags, run_name=f"{study.name}/{pipeline}").info.run_id
 
     def log_settings(self, study: Study) -> None:
