@@ -60,6 +60,7 @@ class DaskRunner(AbstractRunner):
         except ImportError as error:
             raise InputError("The Dask runner needs the `dask` extra: pip install '.[dask]'.") from error
 
+        logging.getLogger("distributed").setLevel(logging.ERROR)
         with ExitStack() as stack:
             cluster = self.address
             if cluster is None:
@@ -76,7 +77,8 @@ class DaskRunner(AbstractRunner):
                     n_workers=self.workers,
                     threads_per_worker=1,
                     host="127.0.0.1",
-                    dashboard_address=None,
+                    dashboard_address="127.0.0.1:0",  # None would still open port 8787
+                    scheduler_kwargs={"dashboard": False},
                     memory_limit=None,
                     resources={RESOURCE: 1} if torch.cuda.is_available() else None,
                     silence_logs=logging.ERROR,
