@@ -9,7 +9,6 @@ from scipy.special import expit
 
 from fusionlens.errors import InputError
 from fusionlens.head import FusionHead, Sample
-from fusionlens.missing.measurement import choose_cut
 from fusionlens.missing.patterns import by_pattern
 from fusionlens.reliability.held_out import HeldOut
 from fusionlens.report.blocks import Chapter, Finding, Picture, Table
@@ -54,12 +53,9 @@ def measure_performance(head: FusionHead, validation: Sample, test: Sample, *, s
     logits, y, patients = head.logits(rows.z), rows.labels, rows.patients
     held_out, calls = HeldOut(head, held, seed=seed), np.empty(len(rows), np.int64)
 
-    def cut(pattern: np.ndarray) -> float:
-        chosen = held_out.rows_for(pattern)
-        return choose_cut(head, head.logits_without(held.z[chosen], pattern[None])[0], held.labels[chosen])[0]
-
-    for pattern, members in by_pattern(rows.missing):  # each pattern of absence has its own threshold, as in scoring
-        calls[members] = calls_at(logits[members], cut(pattern))
+    # Each pattern of absence has its own threshold, as in scoring.
+    for pattern, members in by_pattern(rows.missing & ~held_out.usual):
+        calls[members] = calls_at(logits[members], held_out.fit(pattern).cut)
     found = measure(logits, y, patients, calls)
     if head.classes == 2:
         found |= {"ppv": rate(y == 1, patients, calls == 1), "npv": rate(y == 0, patients, calls == 0)}
@@ -69,7 +65,7 @@ def measure_performance(head: FusionHead, validation: Sample, test: Sample, *, s
         metrics={name: found[name].triple for name in _NAMES if name in found},
         confusion=np.bincount(y * head.classes + calls, minlength=head.classes**2).reshape(head.classes, -1),
         roc={k: roc_band(score, (y == k).astype(int), patients, seed=seed) for k, score in scores.items()},
-        threshold=float(expit(cut(np.zeros(len(head.layout.names), bool)))),
+        threshold=float(expit(held_out.fit(head.layout.mask(())).cut)),
         rows=len(rows),
         patients=int(patients.max()) + 1,
         rarest_patients=min(len(np.unique(patients[y == k])) for k in range(head.classes)),
@@ -147,7 +143,7 @@ def _findings(performance: Performance, classes: tuple[str, ...]) -> list[Findin
     )
     if len(classes) == 2:
         text += (
-            f'It finds {percent(*metrics["sensitivity"])} of the "{classes[1]}" cases, '
+            f"It finds {percent(*metrics['sensitivity'])} of the “{classes[1]}” cases, "
             f"which are {performance.confusion[1].sum() / performance.rows:.0%} of all, "
             f"and clears {percent(*metrics['specificity'])} of the others."
         )
