@@ -22,10 +22,13 @@ def test_firths_fit_of_two_groups_adds_half_a_row_to_each_cell():
     assert expit(fits.coefficients[0]) == pytest.approx([20.5 / 21, 3.5 / 11], abs=1e-3)
 
 
-def test_where_a_line_is_right_the_curve_is_platt_scaling():
-    x, events, curve = fitted(lambda x: expit(x / 2 - 1))
-    platt = LogisticRegression(C=1e6).fit(x[:, None], events).predict_proba(GRID[:, None])[:, 1]
-    assert curve.band(GRID)[0] == pytest.approx(platt, abs=0.015)
+def test_where_a_line_is_right_the_curve_is_nearly_platt_scaling():
+    gaps = []
+    for seed in range(10):
+        x, events, curve = fitted(lambda x: expit(x / 2 - 1), seed=seed)
+        platt = LogisticRegression(C=1e6).fit(x[:, None], events).predict_proba(x[:, None])[:, 1]
+        gaps.append(np.abs(curve.band(x)[0] - platt).mean())
+    assert np.mean(gaps) < 0.004  # a third of the error that either has on these rows
 
 
 def test_the_curve_bends_where_labels_are_noisy():

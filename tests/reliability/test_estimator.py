@@ -71,6 +71,22 @@ def test_absence_that_tells_of_the_patient_is_learnt(curve):
     assert fitted.evaluate(NEW.z, NEW.y, missing=with_lab_ordered_for_the_sick(NEW)).risk.error < 0.03
 
 
+def test_where_gaps_are_everywhere_rows_are_taken_as_they_come():
+    rng, names = np.random.default_rng(0), [f"lab{number}" for number in range(12)]
+    z = rng.normal(size=(12_000, 13)).astype(np.float32)
+    y = rng.random(len(z)) < expit(z[:, 0] + 1.5 * z[:, 1] - 2)
+    missing = np.c_[np.zeros(len(z), bool), rng.random((len(z), 12)) < np.where(y, 0.4, 0.6)[:, None]]
+    head = fl.FusionHead(lambda z: z[:, 0] + z[:, 1], dict.fromkeys(["age", *names], 1), z, threshold="balanced")
+    fitted = fl.Reliability(head, shares={"age": 1}).fit(z[:2000], y[:2000], missing=missing[:2000])
+    bare, new = fl.Reliability.restore(head, fitted.to_curves()), slice(2000, None)
+    said = bare.predict(z[new], missing=missing[new])
+    pd.testing.assert_frame_equal(said, fitted.predict(z[new], missing=missing[new]))
+    assert said["threshold"].nunique() == 1
+    assert said["risk"].mean() == pytest.approx(y[new].mean(), abs=0.02)
+    assert bare.predict(z[:1], missing=["age", "lab3"])["threshold"][0] != said["threshold"][0]
+    assert bare.gains(z[:1], missing=names)["input"][0] == "lab0"
+
+
 @pytest.mark.parametrize("score", SCORES)
 def test_a_row_alone_and_among_others_and_twice(score):
     state = np.random.get_state()[1].copy()  # noqa: NPY002
@@ -160,6 +176,13 @@ def test_stored_curves_stand_in_for_the_rows(tmp_path):
     pd.testing.assert_frame_equal(bare.gains(z[:4], missing=missing)[:3], fitted.gains(z[:4], missing=missing)[:3])
     with pytest.raises(ValueError, match="another model"):
         fl.Reliability.restore(PATIENTS.head(), curves)
+
+
+def test_the_plot_shows_what_predict_says(curve):
+    said, logits = curve.predict(NEW.z[:20]), curve.head.logits(NEW.z[:20])[:, 0]
+    for call, line in enumerate(curve.plot().axes[0].lines):
+        mine = said["prediction"] == call
+        assert np.interp(logits[mine], *line.get_data()) == pytest.approx(said["reliability"][mine], abs=0.005)
 
 
 def test_bad_input_names_its_cause(curve):

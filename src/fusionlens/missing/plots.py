@@ -44,7 +44,7 @@ def plot_forecasts(evaluation: MissingEvaluation) -> Figure:
         ax.plot(table["expected"], table["observed"], "o", color=BLUE, markersize=3.5, label="expected")
         ax.plot(table["linear"], table["observed"], "x", color=ORANGE, markersize=4.5, label="linear rule")
         ax.set(xlabel=f"Forecast {label}", ylabel=f"{label} on test rows")
-        ax.legend()
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return fig
 
 

@@ -9,8 +9,6 @@ import pandas as pd
 from fusionlens.cohort import Cohort
 from fusionlens.head import Sample
 
-NOT_RECORDED = "not recorded"
-
 
 @dataclass(frozen=True)
 class Features:
@@ -33,7 +31,7 @@ class Features:
         """The rows of one split, or all of them."""
         rows = np.arange(len(self.z)) if split is None else np.flatnonzero(self.table["split"] == split)
         table = self.table.iloc[rows]
-        groups = {name: _grouped(self.table[name]).to_numpy()[rows] for name in subgroups if name in table}
+        groups = {name: table[name].to_numpy() for name in subgroups if name in table}
         return Sample(
             self.z[rows],
             table["label"].to_numpy(np.int64) if "label" in table else None,
@@ -41,14 +39,3 @@ class Features:
             self.missing[rows],
             pd.DataFrame(groups) if groups else None,
         )
-
-
-def _grouped(values: pd.Series) -> pd.Series:
-    """Categories as they are, and a measurement in thirds."""
-    if pd.api.types.is_numeric_dtype(values):
-        if values.nunique() > 6:
-            low, high = values.quantile([1 / 3, 2 / 3], interpolation="lower")
-            names = [f"up to {low:.4g}", f"over {low:.4g} to {high:.4g}", f"over {high:.4g}"]
-            return pd.Series(np.select([values <= low, values <= high, values > high], names, NOT_RECORDED))
-        values = values.map("{:g}".format, na_action="ignore")
-    return values.astype(object).fillna(NOT_RECORDED)

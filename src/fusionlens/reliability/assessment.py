@@ -115,10 +115,12 @@ def _compare_with_rule(head: FusionHead, curves: Curves, held: Rows, test: Rows,
     reference = Sample(held.z, held.y, held.patients, held.missing)
     default = replace(curves, score=DEFAULT)
     ways = {way: Reliability.restore(head, default, reference, absence=way) for way in _WAYS}
+    usual = head.layout.mask(curves.usual_gaps)
     # Each further pattern costs a fit for each input.
-    at = np.sort(np.concatenate([rows for _, rows in by_pattern(test.missing)[:5]]))
+    at = np.sort(np.concatenate([rows for _, rows in by_pattern(test.missing & ~usual)[:5]]))
     z, y, patients, table, bins, lines = test.z[at], test.labels[at], test.patients[at], {}, [], []
-    for absent in np.argsort(-np.array(curves.importance), kind="stable")[:MAX_COMPARED]:
+    # A usual gap has no curve to compare, so those inputs come last.
+    for absent in np.lexsort((-np.array(curves.importance), usual))[:MAX_COMPARED]:
         name = head.layout.names[absent]
         missing = test.missing[at] | head.layout.mask(name)
         table[name] = {"share": curves.importance[absent]}

@@ -52,6 +52,7 @@ class Curves:
     importance: tuple[float, ...]  # each input's share, for equation 6.11
     patterns: tuple[PatternCurves, ...]  # the first lacks nothing
     seed: int = 0
+    usual_gaps: tuple[str, ...] = ()  # inputs whose absence makes no pattern; see `held_out.usual_gaps`
 
 
 def position(logits: np.ndarray) -> np.ndarray:

@@ -82,6 +82,7 @@ class Reliability:
             importance=self._importance(rows) if self.absence == "linear" else (),
             patterns=(scores.held_out.fit(self.head.layout.mask(())),),
             seed=self.seed,
+            usual_gaps=self.head.layout.named(scores.held_out.usual),
         )
         self._complete = self._fit_score(self._curves.patterns[0])
         self.notes = (*too_little(rows, self.head.classes, "held-out"), *scores.notes(self.score))
@@ -95,7 +96,8 @@ class Reliability:
             return self._fitted
         held_out, inputs, curves_for = self._scores.held_out, len(self.head.layout.names), self._curves_for()
         likely = subsets(inputs, range(inputs + 1) if inputs <= _STORE_ALL_UP_TO else [0, 1, inputs])
-        chosen = distinct(likely, observed(held_out.rows.missing, _STORE_OBSERVED), named(self.head.layout, patterns))
+        wanted = (likely, observed(held_out.missing, _STORE_OBSERVED), named(self.head.layout, patterns))
+        chosen = distinct(*map(self._unusual, wanted))
         stored = [
             replace(curves_for(p), gains=held_out.gains(p, curves_for)) for p in progress(chosen, "Fitting curves")
         ]
@@ -133,7 +135,7 @@ class Reliability:
         score's name or "equation 6.11".
         """
         rows, curves_for = self.head.rows(z, patients=patients, missing=missing), self._curves_for()
-        logits, groups = self.head.logits(rows.z), by_pattern(rows.missing)
+        logits, groups = self.head.logits(rows.z), by_pattern(self._unusual(rows.missing))
         parts = [self._predict(p, rows.z[at], logits[at], curves_for(p)) for p, at in progress(groups, "Reliability")]
         order = np.argsort(np.concatenate([at for _, at in groups]))
         columns = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
@@ -148,17 +150,17 @@ class Reliability:
         rows, curves_for = self.head.rows(z, missing=missing), self._curves_for()
         positions, stored = position(self.head.logits(rows.z)), {p.missing: p.gains for p in self._fitted.patterns}
         at_rows, inputs, bands = [np.empty(0, int)], [], [np.empty((3, 0))]
-        for pattern, at in progress(by_pattern(rows.missing), "Gains from absent inputs"):
-            absent = self.head.layout.named(pattern)
-            gains = stored.get(absent, {})
+        for pattern, at in progress(by_pattern(self._unusual(rows.missing)), "Gains from absent inputs"):
+            gains = stored.get(self.head.layout.named(pattern), {})
             if not gains and self._scores is not None:
                 gains = self._scores.held_out.gains(pattern, curves_for)
-            for name in absent:
+            for column in np.flatnonzero(rows.missing[at].any(0)):
+                name, lacking = self.head.layout.names[column], at[rows.missing[at, column]]
                 # Without rows or a stored curve, the nearest thing known is the gain when only this input is absent.
-                gain = gains.get(name) or stored.get((name,), {}).get(name)
-                bands.append(gain.band(positions[at]) if gain else np.full((3, len(at)), np.nan))
-                at_rows.append(at)
-                inputs += [name] * len(at)
+                gain = gains.get(name) or stored.get((name,), stored[()]).get(name)
+                bands.append(gain.band(positions[lacking]) if gain else np.full((3, len(lacking)), np.nan))
+                at_rows.append(lacking)
+                inputs += [name] * len(lacking)
         value, low, high = np.concatenate(bands, axis=1)
         table = pd.DataFrame({"row": np.concatenate(at_rows), "input": inputs, "gain": value, "low": low, "high": high})
         return table.sort_values(["row", "gain"], ascending=[True, False], ignore_index=True)
@@ -194,6 +196,9 @@ class Reliability:
         if self._curves is None:
             raise InputError("Call `fit` with held-out rows first.")
         return self._curves
+
+    def _unusual(self, missing: np.ndarray) -> np.ndarray:
+        return missing & ~self.head.layout.mask(self._fitted.usual_gaps)
 
     def _keep(self, rows: Rows) -> Scores:
         held_out = HeldOut(self.head, rows, resamples=self.resamples, bin_counts=self.bin_counts, seed=self.seed)

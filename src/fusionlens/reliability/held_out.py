@@ -9,6 +9,7 @@ from scipy.stats import rankdata
 
 from fusionlens.head import FusionHead, Rows
 from fusionlens.missing.measurement import choose_cut
+from fusionlens.missing.patterns import by_pattern
 from fusionlens.reliability.curve import BIN_COUNTS, Curve, fit_curve
 from fusionlens.reliability.curves import Gain, PatternCurves, class_risks, position
 from fusionlens.reliability.novelty import Whitener
@@ -17,6 +18,7 @@ from fusionlens.stats.metrics import calls_at, log_losses
 from fusionlens.stats.resampling import RESAMPLES, Bootstrap
 
 _FEWEST_ROWS = 50
+_USUAL = 0.05
 _GAIN_POINTS = 17
 
 
@@ -29,7 +31,20 @@ class Cases:
     calls: np.ndarray
 
 
+def usual_gaps(missing: np.ndarray) -> np.ndarray:
+    """The inputs whose absence makes no pattern: those that are often absent, where gaps are everywhere.
+
+    With lab values in intensive care, hardly any row is complete and most patterns occur a few times. The rows that
+    could be masked to one are then few, and sicker than the rest, so a curve on the rows as they come is better.
+    """
+    shared = sum(len(rows) for _, rows in by_pattern(missing) if len(rows) >= 2 * _FEWEST_ROWS)
+    everywhere = missing.any(1).mean() > 0.9 and shared < len(missing) / 2
+    return everywhere & (missing.mean(0) >= _USUAL)
+
+
 class HeldOut:
+    """Patterns that are passed to its methods must not hold the `usual` gaps."""
+
     def __init__(
         self,
         head: FusionHead,
@@ -41,10 +56,12 @@ class HeldOut:
     ) -> None:
         self.head, self.rows, self.y, self.bin_counts = head, rows, rows.labels, bin_counts
         self.bootstrap = Bootstrap(rows.patients, resamples, seed=seed)
+        self.usual = usual_gaps(rows.missing)
+        self.missing = rows.missing & ~self.usual
 
     def rows_for(self, pattern: np.ndarray) -> np.ndarray:
         """The rows that have every input which `pattern` has; where those are few, also the nearest to that."""
-        lacking = self.rows.missing[:, ~pattern].sum(1)
+        lacking = self.missing[:, ~pattern].sum(1)
         enough = min(max(_FEWEST_ROWS, len(lacking) // 10), len(lacking))
         return np.flatnonzero(lacking <= np.partition(lacking, enough - 1)[enough - 1])
 
@@ -75,23 +92,31 @@ class HeldOut:
         fitted = self._fit(pattern, logits, chosen, cut, limits)
         # A test that was not ordered says something of the patient. Where those who truly have this pattern
         # differ from the rows that were masked to it, they speak for themselves.
-        own = (self.rows.missing[chosen] == pattern).all(1)
+        own = (self.missing[chosen] == pattern).all(1)
         if _FEWEST_ROWS <= own.sum() < len(own) and self._miscalibrated(fitted, logits[own], chosen[own]):
             return self._fit(pattern, logits[own], chosen[own], cut, limits)
         return fitted
 
     def gains(self, pattern: np.ndarray, curves_for: Callable[[np.ndarray], PatternCurves]) -> dict[str, Gain]:
         """For each absent input, the fall in calibrated log-loss when rows that have it are given it back."""
-        gains, without = {}, curves_for(pattern)
-        for absent in np.flatnonzero(pattern):
-            restored = pattern & (np.arange(len(pattern)) != absent)
-            chosen = self.rows_for(restored)
+        gains, inputs = {}, np.eye(len(pattern), dtype=bool)
+        for absent in np.flatnonzero(pattern | self.usual):
+            patterns = (pattern | inputs[absent], pattern & ~inputs[absent])
+            chosen = self.rows_for(patterns[1])
             chosen = chosen[~self.rows.missing[chosen, absent]]
-            if len(chosen) > 1:
-                before, after = (self._logits(p, self.masked(p, chosen)) for p in (pattern, restored))
-                y = self.y[chosen]
-                fall = _calibrated_losses(without, before, y) - _calibrated_losses(curves_for(restored), after, y)
-                gains[self.head.layout.names[absent]] = _smooth(position(before), fall, self.bootstrap.units[chosen])
+            if len(chosen) < 2:
+                continue
+            logits = [self._logits(p, self.masked(p, chosen)) for p in patterns]
+            # A usual gap has no curves of its own, and those who have such an input are not like the rest.
+            before, after = (
+                _calibrated_losses(
+                    self._fit(p, out, chosen, 0, (0, 0)) if self.usual[absent] else curves_for(p), out, self.y[chosen]
+                )
+                for p, out in zip(patterns, logits, strict=True)
+            )
+            gains[self.head.layout.names[absent]] = _smooth(
+                position(logits[0]), before - after, self.bootstrap.units[chosen]
+            )
         return gains
 
     def _logits(self, pattern: np.ndarray, z: np.ndarray) -> np.ndarray:

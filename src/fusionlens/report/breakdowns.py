@@ -79,22 +79,28 @@ def subgroup_chapters(test: ReliabilityEvaluation) -> list[Chapter]:
             f"Performance and mean reliability. Groups of under {FEWEST_PATIENTS} patients are pooled or left out.",
         ),
     ]
+    overall = test.table.iloc[0]
+    usual_gap = overall.get("accuracy", 0) - overall.get("stated", 0)  # a fault of the whole cohort is no subgroup's
     kept = ["column", "level", "rows", "patients", "auroc", "sensitivity", "specificity", "accuracy", "stated"]
-    return [Chapter("Subgroups", blocks, [_subgroup_finding(groups)], {"subgroups": groups[kept].to_dict("records")})]
+    return [
+        Chapter(
+            "Subgroups", blocks, [_subgroup_finding(groups, usual_gap)], {"subgroups": groups[kept].to_dict("records")}
+        )
+    ]
 
 
-def _subgroup_finding(groups: pd.DataFrame) -> Finding:
+def _subgroup_finding(groups: pd.DataFrame, usual_gap: float) -> Finding:
     groups = groups.reindex(columns=groups.columns.union(["behind", "behind_low", "behind_high"]))
     # Among many subgroups some miss a 95% interval by chance, so a finding needs Bonferroni's wider one.
     wider = ndtri(1 - 0.05 / max(len(groups), 2)) / Z
     sure = {name: groups[name].abs() > wider * (groups[name] - groups[end]).abs() for name, end in _NEAR_ENDS.items()}
     behind = groups[sure["behind"] & (groups["behind"] > 0.03)].nlargest(2, "behind")
-    flattered = groups[sure["gap"] & (groups["gap"] < -TOLERANCE)].nsmallest(2, "gap")
+    flattered = groups[sure["gap"] & (groups["gap"] < min(usual_gap, 0) - TOLERANCE)].nsmallest(2, "gap")
     sentences = [
         f"The model does worse where {g.column} is {g.level}: AUROC {g.auroc:.2f} against {g.auroc + g.behind:.2f}."
         for g in behind.itertuples()
     ] + [
-        f"Reliability is overstated by {-100 * g.gap:.0f} points where {g.column} is {g.level}."
+        f"Reliability is overstated by {-100 * g.gap:.0f} in 100 where {g.column} is {g.level}."
         for g in flattered.itertuples()
     ]
     if sentences:

@@ -116,13 +116,11 @@ def calibration_shift_chapter(
     drawn = plot_calibration(
         {old: before.calibration, new: after.calibration}, "Stated reliability", "Calls that were right"
     )
-    blocks: list[Block] = [
-        Picture.of(drawn, f"On the line, reliability holds. {calibration_caption(after.calibration)}")
-    ]
+    blocks: list[Block] = [Picture.of(drawn, f"Dots should lie on the line. {calibration_caption(after.calibration)}")]
     text = calibration_sentence(after.calibration, "stated reliability")
     if before.risk is not None and after.risk is not None:
         drawn = plot_calibration({old: before.risk, new: after.risk}, "Calibrated risk", f"Rows that were {classes[1]}")
-        blocks.append(Picture.of(drawn, f"On the line, risk holds. {calibration_caption(after.risk)}"))
+        blocks.append(Picture.of(drawn, f"Dots should lie on the line. {calibration_caption(after.risk)}"))
         if len(bins := after.risk.bins):
             stated, seen = (np.average(bins[name], weights=bins["rows"]) for name in ("forecast", "observed"))
             text += f" {calibration_sentence(after.risk, 'risk')}" * (after.risk.holds != after.calibration.holds)

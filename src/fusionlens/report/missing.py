@@ -108,9 +108,10 @@ def _finding(assessment: MissingAssessment, singles: pd.DataFrame) -> Finding:
             f"{_auroc(worst)}; too few patients to be sure, but the loss could be {worst['loss_high']:.2f}."
         )
     if unclear:
-        sentences.append(f"What losing {_some([u['missing'][0] for u in unclear])} costs is too uncertain to tell.")
+        bound = max(line["loss_high"] for line in unclear)
+        sentences.append(f"Losing only {_some([line['missing'][0] for line in unclear])} costs at most {bound:.2f}.")
     if spare:
-        sentences.append(f"Losing only {_some(spare)} costs at most {TOLERANCE}.")
+        sentences.append(f"Losing only {_some(spare)} costs next to nothing (at most {TOLERANCE}).")
     return Finding("If an input is missing", " ".join(sentences), warning=any(line["one_class"] for line in lines))
 
 

@@ -89,6 +89,22 @@ def patient_page(title: str, table: pd.DataFrame, cards: Cards, notes: tuple[str
     return Report(f"New patients: {title}", chapters, subtitle, simulated, patient_level=True)
 
 
+def examples_page(title: str, table: pd.DataFrame, cards: Cards, *, simulated: bool) -> Report:
+    """A chapter for each pair of true and called class, the wrong calls first. `cards` has every row of `table`."""
+    kinds: dict[tuple[bool, str, str], list[Block]] = {}
+    for place, (line, values) in enumerate(zip(table.to_dict("records"), cards.rows.to_dict("records"), strict=True)):
+        truth, card = cards.classes[values["label"]], _card(line, values, place, cards)
+        blocks = kinds.setdefault((truth == line["prediction"], truth, line["prediction"]), [])
+        blocks += [Details(_headline(line, cards.classes), card)] if blocks else [Text(f"{line['id']}:"), *card]
+    chapters = [
+        Chapter(f"{'Right' if right else 'Wrong'}: “{truth}” called “{call}”", blocks)
+        for (right, truth, call), blocks in sorted(kinds.items())
+    ]
+    subtitle = "Test rows. For each outcome: its most reliable call and, folded, a middling one and the least reliable."
+    guide = Chapter("How to read this page", [_guide(cards)])
+    return Report(f"Examples: {title}", [guide, *chapters], subtitle, simulated, patient_level=True)
+
+
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -120,11 +136,12 @@ def _guide(cards: Cards) -> Text:
             "alarm by how rare each class is, so a rare condition is called at a low risk, and such a call has a low "
             "reliability. "
         )
+    if cards.anchors is not None:
+        text += "Past patients are picked for supporting the call, so they are no second opinion. "
     return Text(
         text + "Contributions move the model's own output, before calibration, from that of the average training "
         "patient. The gain from an absent input is the fall in log-loss that it brought for patients with a similar "
-        "prediction: 0 is useless, and 0.69 turns a coin toss into certainty. Past patients are picked for "
-        "supporting the call, so they are no second opinion."
+        "prediction: 0 is useless, and 0.69 turns a coin toss into certainty."
     )
 
 
@@ -161,7 +178,7 @@ def _card(line: dict[Any, Any], values: dict[Any, Any], place: int, cards: Cards
     if line["problem"]:
         blocks.append(Note(line["problem"]))
     if len(absent) == len(cards.inputs):
-        blocks.append(Note("Every input is absent, so these numbers say nothing about this patient."))
+        blocks.append(Note("Every input is absent, so the call says nothing about this patient."))
     if line["basis"] == LINEAR:
         blocks.append(Note(f"No curve is stored for these absent inputs: the numbers are a rough guess by {LINEAR}."))
     blocks += [Picture.of_pixels(pixels[place], name) for name, pixels in cards.images.items() if name not in absent]

@@ -64,13 +64,16 @@ def _curves_chapter(assessment: ReliabilityAssessment, classes: tuple[str, ...])
         ),
         Picture.of(
             test.plot(),
-            f"Stated reliability against the test rows; on the line, it holds. {calibration_caption(test.calibration)}",
+            f"Stated reliability on test rows; dots should lie on the line. {calibration_caption(test.calibration)}",
         ),
         calls_table(test, classes, "How often each kind of call was right on the test rows."),
     ]
     if test.risk is not None:
         drawn = plot_calibration({"test rows": test.risk}, "Calibrated risk", f"Rows that were {classes[1]}")
         blocks.append(Picture.of(drawn, f"Calibrated risk against the test rows. {calibration_caption(test.risk)}"))
+    if usual := assessment.curves.usual_gaps:
+        text = f"Gaps in {len(usual)} inputs are usual in this cohort, so one curve serves rows with or without those."
+        blocks.insert(1, Text(text))
     blocks += [_scores(assessment, classes), _absence(assessment)]
     summary = {
         "score": score,
@@ -133,7 +136,7 @@ def _absence(assessment: ReliabilityAssessment) -> Details:
     picture = Picture.of(
         plot_absence(assessment.absence_lines, assessment.absence_bins, list(absence.index[:_DRAWN_INPUTS])),
         "Above: the reliability that each way states, with the share of test rows in grey. Below: what came true, "
-        "with 95% intervals; on the line, it holds.",
+        "with 95% intervals; dots should lie on the line.",
     )
     text = Text(
         "With an input missing, the curve is fitted again on held-out rows without it. Equation 6.11 (Azmat 2023) "

@@ -90,7 +90,7 @@ def test_each_fault_stays_with_its_patient(audited, today):
     assert "cannot be read" in table["problem"][3]
     assert table["next_tests"][1].startswith("lab")
     assert table["gain_lab"][1] > 0.15 > table["gain_age"][1]
-    assert table["out_of_range"].tolist() == (table.index == 2).tolist() == table["reliability"].isna().tolist()
+    assert table["out_of_range"].tolist() == table.index.isin([2, 4]).tolist() == table["reliability"].isna().tolist()
     assert html.index("case2x: ") < html.index("case3x: ") < html.index("case5x: ")
     assert html.count("<img") == 12
     assert "Past patients who most support" in html
@@ -154,7 +154,10 @@ def test_the_pipelines(kedro, today, tmp_path):
     (tmp_path / "studies" / "ward.yml").write_text(yaml.safe_dump(STUDY | {"training": {"max_epochs": 1}}))
     with pytest.raises(ValueError, match="never trains"):
         kedro("score", study="ward", new=today[0])
-    kedro("rcc", study="ward", source=tmp_path / "source")
+    audit = kedro("rcc", study="ward", source=tmp_path / "source")
+    examples = (audit.data / "07_model_output" / "ward" / "examples.html").read_text()
+    assert "Right: “ill” called “ill”" in examples
+    assert examples.count("<img") == examples.count("The model calls this") > 4
     with pytest.raises(ValueError, match="new=<path>"):
         kedro("score", study="ward")
 

@@ -12,6 +12,7 @@ from fusionlens.reliability import ReliabilityAssessment, assess_reliability
 from fusionlens.report import Report
 from fusionlens.report.performance import Performance
 from fusionlens.study import Study
+from fusionlens.workflows.applying.examples import examples
 from fusionlens.workflows.audited import Audited, audit_report, head_and_samples
 from fusionlens.workflows.auditing import Assessments
 
@@ -50,6 +51,11 @@ def report_audit(cohort: Cohort, audited: Audited) -> Report:
     return audit_report(cohort, audited.model)
 
 
+@step()
+def show_examples(cohort: Cohort, features: Features, audited: Audited) -> dict[str, Report]:
+    return {"examples.html": examples(audited, cohort, features)}
+
+
 def audit_steps() -> Pipeline:
     """Everything up to the dataset `audited_model`."""
     model = ["model", "fusion_features"]
@@ -64,5 +70,8 @@ def audit_steps() -> Pipeline:
 
 def create_pipeline() -> Pipeline:
     return audit_steps() + Pipeline(
-        [Node(report_audit, ["cohort", "audited_model"], "rcc_report", name="report_audit")]
+        [
+            Node(report_audit, ["cohort", "audited_model"], "rcc_report", name="report_audit"),
+            Node(show_examples, ["cohort", "fusion_features", "audited_model"], "rcc_patients", name="show_examples"),
+        ]
     )

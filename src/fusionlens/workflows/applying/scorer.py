@@ -13,6 +13,7 @@ from fusionlens.reliability import Reliability
 from fusionlens.workflows.audited import Audited
 
 _WILD = 1e12  # far out of any range, yet finite all through the head
+_NO_NUMBER = {"risk_low": 0.0, "risk_high": 1.0, "reliability_low": 0.0, "reliability_high": 1.0}
 _WORTHWHILE = 0.001  # the least gain for which a test is named
 
 
@@ -49,6 +50,11 @@ class Scorer:
         contributions = shapley(head, z, missing=missing, seed=self.model.study.seed)
         gains = self.reliability.gains(z, missing=missing)
         gains = gains[~predicted["out_of_range"].to_numpy()[gains["row"]]]
+        # The base rate is all that is known of a row with no input, such as an unreadable file: no number is its own.
+        empty = missing.all(1)
+        predicted.loc[empty, "out_of_range"] = True
+        for column in predicted.filter(regex="^(risk|reliability)"):
+            predicted.loc[empty, column] = _NO_NUMBER.get(column, np.nan)
         worthwhile = gains[gains["gain"] >= _WORTHWHILE].groupby("row")["input"]
         return pd.concat(
             [
