@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from fusionlens.cohort.spelling import fold
 from fusionlens.errors import InputError
 from fusionlens.models.ranks import Ranks
 from fusionlens.study import CategoryInput, Input, NumberInput
@@ -29,8 +30,9 @@ class Levels:
 
     def codes(self, values: pd.Series) -> np.ndarray:
         """Each value's level, whatever its letter case; -1 if it is empty or was never seen."""
-        known = {_folded(name): code for code, name in enumerate(self.names)}
-        return values.astype(object).map(lambda value: known.get(_folded(value), -1)).to_numpy(np.int64)
+        known = {fold(name): code for code, name in enumerate(self.names)}
+        places, spellings = pd.factorize(values)
+        return np.array([*(known.get(fold(str(spelling)), -1) for spelling in spellings), -1])[places]
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,3 @@ class Preprocessing:
 def _numbers(table: pd.DataFrame, name: str, spec: NumberInput) -> np.ndarray:
     values = table[spec.fields(name)].to_numpy(np.float64, na_value=np.nan)
     return np.sign(values) * np.log1p(np.abs(values)) if spec.scaling == "log" else values
-
-
-def _folded(value: object) -> str | None:
-    return None if pd.isna(value) else str(value).strip().casefold()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fusionlens.cohort.spelling import fold
 from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Table
 from fusionlens.report.cohort import SMALLEST_CELL
 from fusionlens.report.wording import cells, listed
@@ -79,7 +80,7 @@ def _aspects(
         for field in spec.fields(name):
             yield "mean" if field == name else f"mean of {field}", present(*(t[field].to_numpy(float) for t in tables))
     elif not isinstance(spec, ImageInput):
-        keys = [t[name].astype("str").str.strip().str.casefold() for t in tables]  # as the model reads categories
+        keys = [t[name].astype("category").map(lambda level: fold(str(level)), "ignore").astype("str") for t in tables]
         both = pd.concat(
             [t.assign(key=k, patient=rows["patient"]) for t, k, rows in zip(tables, keys, (old, new), strict=True)]
         )

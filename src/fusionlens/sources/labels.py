@@ -6,8 +6,9 @@ from typing import Annotated, Any, Self
 import pandas as pd
 from pydantic import BeforeValidator, Field, model_validator
 
+from fusionlens.cohort.spelling import fold
 from fusionlens.errors import InputError
-from fusionlens.sources.tables import Table, fold
+from fusionlens.sources.tables import Table
 from fusionlens.study import Section
 
 MAX_CLASSES = 50

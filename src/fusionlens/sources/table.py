@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from fusionlens.cohort import FlowStep, Index
+from fusionlens.cohort.spelling import fold
 from fusionlens.errors import InputError
 from fusionlens.sources.labels import Label
 from fusionlens.sources.marker import is_stand_in
 from fusionlens.sources.paths import fill_template, template_columns
-from fusionlens.sources.tables import Table, find_table, fold, read_table
+from fusionlens.sources.tables import Table, find_table, read_table
 from fusionlens.study import ImageInput, Input, NumberInput, Section, Study
 from fusionlens.study.loading import source_settings
 

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from fusionlens.cohort import Cohort, assemble
+from fusionlens.cohort.spelling import fold
 from fusionlens.errors import InputError
 from fusionlens.sources.image_cache import prepare_images
 from fusionlens.sources.table import TableSettings, read_cases
-from fusionlens.sources.tables import fold
 from fusionlens.study import ImageInput
 from fusionlens.workflows.applying import Scorer
 from fusionlens.workflows.audited import AuditedModel

@@ -1,11 +1,11 @@
 """Find each patient's exam by name, for a table that does not say where the exams are."""
 
-import re
 from collections import defaultdict
 from pathlib import Path
 
 import pandas as pd
 
+from fusionlens.cohort.spelling import patient_key
 from fusionlens.errors import InputError
 from fusionlens.sources.breast.nifti import SUFFIXES
 from fusionlens.sources.images import IMAGE_SUFFIXES
@@ -18,14 +18,15 @@ def exams_by_patient(patients: pd.Series, folder: Path) -> pd.Series:
 
     Only the highest level with such a name counts: deeper down, series can be named like patients.
     """
-    keys, level = patients.map(_key), [folder.absolute()]
+    keys, level = patients.map(patient_key), [folder.absolute()]
     named: dict[str, list[Path]] = defaultdict(list)
     for _ in range(_DEPTH):
         level = [entry for parent in level if parent.is_dir() for entry in sorted(parent.iterdir())]
         named.clear()
         for entry in level:
             if entry.is_dir() or entry.name.lower().endswith((*SUFFIXES, *IMAGE_SUFFIXES)):
-                named[_key(entry.name if entry.is_dir() else Path(entry.name.removesuffix(".gz")).stem)].append(entry)
+                name = entry.name if entry.is_dir() else Path(entry.name.removesuffix(".gz")).stem
+                named[patient_key(name)].append(entry)
         if keys.isin(list(named)).any():
             break
     if (several := keys.map(lambda key: len(named[key]) > 1)).any():
@@ -33,8 +34,3 @@ def exams_by_patient(patients: pd.Series, folder: Path) -> pd.Series:
         raise InputError(message, patients[several].to_frame())
     found = [named[key][0] if named[key] else folder.absolute() / f"{key} (not found)" for key in keys]
     return pd.Series(map(str, found), patients.index, dtype="str")
-
-
-def _key(name: str) -> str:
-    """A spreadsheet drops leading zeros, and a folder's name keeps them."""
-    return re.sub(r"^0+(?=\d+$)", "", name.casefold())

@@ -11,13 +11,13 @@ import pandas as pd
 from pydantic import Field, PositiveInt
 
 from fusionlens.cohort import Index
+from fusionlens.cohort.spelling import fold
 from fusionlens.errors import InputError
 from fusionlens.sources.breast.cache import READY_MADE, Outcome, Stored, stored_mips
 from fusionlens.sources.breast.contact_sheet import write_contact_sheet
 from fusionlens.sources.breast.folders import exams_by_patient
 from fusionlens.sources.flow import Flow
 from fusionlens.sources.table import TableSettings, locate, read_cases, refuse_shared_images
-from fusionlens.sources.tables import fold
 from fusionlens.storage.atomic import write_text
 from fusionlens.study import CategoryInput, ImageInput, Study
 from fusionlens.study.loading import source_settings

@@ -1,7 +1,5 @@
 """Turn a table's text into ids, categories and numbers."""
 
-import re
-import unicodedata
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -9,6 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from fusionlens.cohort.spelling import fold, tidy
 from fusionlens.errors import InputError
 
 _ABSENT = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n")
@@ -22,16 +21,6 @@ def _number_pattern(decimal: str, group: str) -> str:
 
 
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
-
-
-def fold(text: str) -> str:
-    """What is left of a name or a category when letter case and stray spaces are set aside."""
-    return _tidy(unicodedata.normalize("NFKC", text)).casefold()
-
-
-def _tidy(text: str) -> str:
-    """Single spaces, and no ".0" on a code that has been through a column of floats."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(unicodedata.normalize("NFC", text).split()))
 
 
 class Table:
@@ -82,7 +71,7 @@ class Table:
         """Spellings that differ only by letter case or spaces become the commonest of them."""
         counts = self.cells[column].value_counts().sort_index().sort_values(ascending=False, kind="stable")
         chosen: dict[str, str] = {}
-        spelling = {text: chosen.setdefault(fold(text), _tidy(text)) for text in counts.index}
+        spelling = {text: chosen.setdefault(fold(text), tidy(text)) for text in counts.index}
         return self.cells[column].map(spelling).astype("str")
 
     def numbers(self, column: str) -> pd.Series:

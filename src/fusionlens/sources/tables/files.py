@@ -16,8 +16,9 @@ import pandas as pd
 from charset_normalizer import from_bytes
 
 from fusionlens.cohort.assembly import MAX_ROWS
+from fusionlens.cohort.spelling import fold
 from fusionlens.errors import InputError
-from fusionlens.sources.tables.cells import Table, fold
+from fusionlens.sources.tables.cells import Table
 
 logger = logging.getLogger(__name__)
 
