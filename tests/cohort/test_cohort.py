@@ -28,6 +28,14 @@ def test_splits_are_stratified_and_never_change_as_patients_arrive(labels, step)
         assert abs(counts.get("test", 0) - 0.2 * len(members)) <= 1.5
 
 
+@pytest.mark.parametrize(("before", "after"), [("p{}", "P{}"), ("{:05}", "{}")])
+def test_a_patient_keeps_their_split_when_an_export_respells_the_id(before, after):
+    table = pd.DataFrame({"patient": map(before.format, range(50)), "label": 0})
+    known, respelt = assign_splits(table, Split(), 0), list(map(after.format, range(50)))
+    again = assign_splits(table.assign(patient=respelt), Split(), 1, known)
+    assert again[respelt].tolist() == known[table["patient"]].tolist()
+
+
 def test_a_patient_in_two_splits_is_refused_without_being_named():
     table = pd.DataFrame({"id": list("abc"), "patient": ["SECRET", "SECRET", "q"], "split": ["train", "test", "test"]})
     with pytest.raises(InputError, match="1 patients are in more than one split") as refusal:

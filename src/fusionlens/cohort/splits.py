@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
+from fusionlens.cohort.spelling import patient_key
 from fusionlens.cohort.types import SPLITS
 from fusionlens.errors import InputError
 from fusionlens.storage.atomic import whole
@@ -29,10 +30,10 @@ def lasting_splits(table: pd.DataFrame, shares: Split, file: Path) -> pd.Series:
 
 def assign_splits(table: pd.DataFrame, shares: Split, seed: int, known: pd.Series | None = None) -> pd.Series:
     """Each patient's split. Those in `known` keep theirs; new ones are stratified by their highest label."""
-    known = pd.Series(dtype="str") if known is None else known
     if "split" in table:
         return _dictated(table)
     strata = table.groupby("patient")["label"].max()
+    known = pd.Series(dtype="str") if known is None else _with_respelt(known, strata.index)
     wanted = np.array([1 - shares.validation - shares.test, shares.validation, shares.test])
     rng = np.random.default_rng(seed)
     assigned = [known]
@@ -43,6 +44,14 @@ def assign_splits(table: pd.DataFrame, shares: Split, seed: int, known: pd.Serie
         ends = np.rint(np.cumsum(short) / short.sum() * len(new)).astype(int)
         assigned.append(pd.Series(np.repeat(SPLITS, np.diff(ends, prepend=0)), index=new, dtype="str"))
     return pd.concat(assigned).sort_index().rename_axis("patient").rename("split")
+
+
+def _with_respelt(known: pd.Series, patients: pd.Index) -> pd.Series:
+    """`known`, and those of `patients` whom it has under another spelling."""
+    if (unknown := patients.difference(known.index)).empty:
+        return known
+    by_key = known.groupby(patient_key).first()
+    return pd.concat([known, by_key.reindex(unknown.map(patient_key)).set_axis(unknown).dropna()])
 
 
 def _dictated(table: pd.DataFrame) -> pd.Series:
