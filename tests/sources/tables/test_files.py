@@ -110,3 +110,10 @@ def test_finding_the_table_in_a_folder(tmp_path):
     assert find_table(tmp_path, "a_*.csv") == find_table(tmp_path / "a_2020.csv") == tmp_path / "a_2020.csv"
     with pytest.raises(InputError, match="2 tables"):
         find_table(tmp_path)
+
+
+def test_a_patient_s_row_is_not_quoted_as_the_header(tmp_path):
+    (file := tmp_path / "t.csv").write_text("SECRET1,61,benign\nSECRET2,48,malignant\n")
+    with pytest.raises(InputError, match="no column 'patient', 'age'") as refusal:
+        read_table(file, ["patient", "age", "malignant"])
+    assert "SECRET" not in str(refusal.value)

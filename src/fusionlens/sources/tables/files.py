@@ -115,7 +115,9 @@ class _Wanted:
             raise InputError(f"{self.path} has no header row that names any of the columns {names}.")
         if lacking := [column for column in dict.fromkeys(self.required) if column not in places]:
             present = ", ".join(repr(str(cell).strip()) for cell in header[:40] if str(cell).strip())
-            raise InputError(f"{self.path} has no column {', '.join(map(repr, lacking))}. Its columns are {present}.")
+            # One match proves no header: in a file without any, a patient's label may be spelt like its column.
+            shown = f" Its columns are {present}." if len(places) > 1 or not re.search(r"\d", present) else ""
+            raise InputError(f"{self.path} has no column {', '.join(map(repr, lacking))}.{shown}")
         if twice := [column for column, at in places.items() if len(at) > 1]:
             raise InputError(f"{self.path} has more than one column named {twice[0]!r}.")
         return {column: at[0] for column, at in places.items()}
