@@ -2,14 +2,14 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from joblib import cpu_count, parallel_config
-from kedro.framework.hooks.manager import _NullPluginManager
+from kedro.framework.hooks.manager import _create_hook_manager
 from kedro.io import CatalogProtocol, DataCatalog
 from kedro.pipeline import Node, Pipeline
 from kedro.runner import AbstractRunner
@@ -102,7 +102,7 @@ class _Dispatcher(ThreadPoolExecutor):
         self.client, self.topic = client, f"fusionlens-{uuid4().hex}"
         client.subscribe_topic(self.topic, _relay)
 
-    def submit(self, task: Callable[..., Any], /, *_: Any, **__: Any) -> Future[Any]:
+    def submit(self, task: Any, /, *_: Any, **__: Any) -> Future[Any]:
         return super().submit(self._dispatch, task)
 
     def __exit__(self, *_: object) -> None:
@@ -131,7 +131,7 @@ def _execute(node: Node, datasets: dict[str, Any], gpus: list[str], topic: str) 
     preferred = {"workers": gpus, "allow_other_workers": True} if gpus else {}
     try:
         with parallel_config("dask", n_jobs=-1, **preferred) if SPREAD in node.tags else nullcontext():
-            Task(node, DataCatalog(datasets), is_async=False, hook_manager=_NullPluginManager()).execute()
+            Task(node, DataCatalog(datasets), is_async=False, hook_manager=_create_hook_manager()).execute()
     except Exception as error:
         for cause in causes(error):
             if isinstance(cause, InputError):

@@ -6,4 +6,12 @@ from fusionlens.datasets.previews import PlottedDataset
 from fusionlens.datasets.step import StepDataset
 from fusionlens.datasets.study import StudyDataset
 
-__all__ = ["ModelInUseDataset", "PatientFilesDataset", "PlottedDataset", "RegistryDataset", "ReportDataset", "StepDataset", "StudyDataset"]
+__all__ = [
+    "ModelInUseDataset",
+    "PatientFilesDataset",
+    "PlottedDataset",
+    "RegistryDataset",
+    "ReportDataset",
+    "StepDataset",
+    "StudyDataset",
+]

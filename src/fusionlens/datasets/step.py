@@ -57,8 +57,8 @@ class StepDataset(AbstractDataset[Pending, Any]):
         self, *, path: str, holds: str = "", version: Version | None = None, metadata: dict[str, Any] | None = None
     ) -> None:
         self.versions, self.holds, self.metadata = Versions(Path(path)), holds, metadata
-        self.wanted, run = version or (None, "")
-        self.pointer = f"{RUN_POINTER}{run}"
+        self.wanted: str | None = version.load if version else None
+        self.pointer = f"{RUN_POINTER}{version.save if version else ''}"
 
     @property
     def label(self) -> str:

@@ -9,4 +9,14 @@ from fusionlens.models.training import train
 
 Model = FittedModel | AdoptedModel
 
-__all__ = ["AdoptedModel", "Features", "FittedModel", "FrozenFeatures", "Model", "adopt", "encode_frozen", "model_files", "train"]
+__all__ = [
+    "AdoptedModel",
+    "Features",
+    "FittedModel",
+    "FrozenFeatures",
+    "Model",
+    "adopt",
+    "encode_frozen",
+    "model_files",
+    "train",
+]

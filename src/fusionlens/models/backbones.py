@@ -1,6 +1,7 @@
 """Networks from pixels to a feature vector."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -64,17 +65,17 @@ def _timm_backbone(spec: ImageInput, pretrained: bool) -> Backbone:
     import timm
 
     try:
-        config = timm.get_pretrained_cfg(spec.encoder, allow_unregistered=False)
+        config: Any = timm.get_pretrained_cfg(spec.encoder, allow_unregistered=False)
     except RuntimeError as error:
         raise InputError(
             f"Unknown encoder {spec.encoder!r}. Use small_cnn, a name from timm.list_models(pretrained=True) "
             f"or {XRAY_PREFIX}<weights>."
         ) from error
-    sized = {"img_size": spec.size} if config.fixed_input_size else {}
+    sized: dict[str, Any] = {"img_size": spec.size} if config.fixed_input_size else {}
     network = timm.create_model(spec.encoder, pretrained=pretrained, num_classes=0, in_chans=spec.channels, **sized)
     with torch.no_grad():
         features = network.eval()(torch.zeros(1, spec.channels, spec.size, spec.size)).shape[1]
-    mean, spread = (values if spec.channels == 3 else [np.mean(values)] for values in (config.mean, config.std))
+    mean, spread = (values if spec.channels == 3 else [float(np.mean(values))] for values in (config.mean, config.std))
     return Backbone(network.train(), features, mean, spread)
 
 

@@ -11,7 +11,7 @@ from fusionlens.errors import InputError
 from fusionlens.head import FusionHead, Sample
 from fusionlens.missing.patterns import by_pattern
 from fusionlens.reliability.held_out import HeldOut
-from fusionlens.report.blocks import Chapter, Finding, Picture, Table
+from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Table
 from fusionlens.report.wording import estimate, percent
 from fusionlens.stats.estimates import measure, rate
 from fusionlens.stats.metrics import calls_at, class_log_odds
@@ -79,7 +79,7 @@ def performance_chapter(performance: Performance, classes: tuple[str, ...]) -> C
         {"Measure": map(_NAMES.get, metrics), "On test rows": [estimate(*m) for m in metrics.values()]}
     )
     threshold = f" A row with every input is called {classes[1]} from an output of {performance.threshold:.3g}."
-    blocks = [
+    blocks: list[Block] = [
         Picture.of(
             roc_figure(performance, classes),
             "ROC curve with its 95% band. The nearer the top left corner, the better; the diagonal is chance.",
@@ -99,7 +99,7 @@ def performance_chapter(performance: Performance, classes: tuple[str, ...]) -> C
         for end, value in zip(("", "_low", "_high"), m, strict=True)
     }
     summary |= {"threshold": performance.threshold, "test_rows": performance.rows}
-    return Chapter("Performance", list(blocks), _findings(performance, classes), {"model": summary})
+    return Chapter("Performance", blocks, _findings(performance, classes), {"model": summary})
 
 
 def roc_figure(performance: Performance, classes: tuple[str, ...] = ()) -> "Figure":
