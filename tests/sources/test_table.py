@@ -137,3 +137,11 @@ def test_the_real_nih_table(real_data, tmp_path):
     assert (len(found), found["patient"].nunique(), found["label"].sum()) == (1860, 1100, 185)
     assert (found["sex"].eq("M").sum(), found["view"].eq("PA").sum()) == (996, 1188)
     assert found["xray"].str.endswith(".jpg").all()
+
+
+def test_an_image_that_the_system_cannot_look_up_is_refused_without_its_path(folder):
+    barred = study(folder, ROWS.replace("a.png", "SECRET" * 50))  # fails as a folder without permission does
+    assert len(table.files(barred)) == 4
+    with pytest.raises(InputError, match="1 of the 3 images") as refusal:
+        build_cohort(barred, folder / "work")
+    assert "SECRET" not in str(refusal.value)

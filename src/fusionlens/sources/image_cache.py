@@ -14,6 +14,7 @@ from fusionlens.cohort import Images, Index
 from fusionlens.errors import InputError
 from fusionlens.progress import progress
 from fusionlens.sources.images import JPEG_SUFFIXES, UnreadableImageError, read_image
+from fusionlens.sources.paths import file_sizes
 from fusionlens.storage.atomic import whole
 from fusionlens.study import ImageInput
 
@@ -63,10 +64,11 @@ def growing_array(file: Path, shape: tuple[int, ...], dtype: type[np.generic]) -
 
 def _require_files(table: pd.DataFrame, name: str) -> None:
     named = table.loc[table[name].notna(), ["id", name]]
-    lacking = named[[not Path(path).is_file() for path in named[name]]] if len(named) else named
+    lacking = named[file_sizes(named[name]) < 0]
     if len(lacking):
         advice = f" Check `inputs.{name}.path` and `source`." if len(lacking) == len(named) else ""
-        raise InputError(f"{len(lacking):,} of the {len(named):,} images of {name!r} do not exist.{advice}", lacking)
+        which = f"{len(lacking):,} of the {len(named):,} images of {name!r}"
+        raise InputError(f"{which} do not exist, or lie in a folder that may not be read.{advice}", lacking)
 
 
 def _write(paths: list[str], spec: ImageInput, file: Path, name: str) -> Iterator[tuple[int, str]]:

@@ -3,9 +3,11 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from stat import S_ISREG
 
+import numpy as np
 import pandas as pd
 
 from fusionlens.sources.images import IMAGE_SUFFIXES
@@ -45,6 +47,19 @@ def files_below(folder: Path) -> Iterator[Path]:
         if real not in seen:
             yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
         seen.add(real)
+
+
+def file_sizes(paths: Iterable[str]) -> np.ndarray:
+    """In bytes; -1 for what is no file or cannot be looked up, as the system's error would quote a patient's path."""
+
+    def size(path: str) -> int:
+        try:
+            found = os.stat(path)  # noqa: PTH116 - making the Path would take longer than the call
+        except (OSError, ValueError):
+            return -1
+        return found.st_size if S_ISREG(found.st_mode) else -1
+
+    return np.fromiter(map(size, paths), np.int64)
 
 
 def _part(cells: pd.Series, modifier: str | None) -> pd.Series:

@@ -12,7 +12,7 @@ from fusionlens.cohort.spelling import fold
 from fusionlens.errors import InputError
 from fusionlens.sources.labels import Label
 from fusionlens.sources.marker import is_stand_in
-from fusionlens.sources.paths import fill_template, template_columns
+from fusionlens.sources.paths import file_sizes, fill_template, template_columns
 from fusionlens.sources.tables import Table, find_table, read_table
 from fusionlens.study import ImageInput, Input, NumberInput, Section, Study
 from fusionlens.study.loading import source_settings
@@ -41,7 +41,8 @@ def files(study: Study) -> Iterable[Path]:
     if not images:
         return [file]
     rows = index(study, Path(), labelled=False).table
-    return [file, *(path for name in images for path in map(Path, rows[name].dropna()) if path.is_file())]
+    paths = pd.concat([rows[name].dropna() for name in images])
+    return [file, *map(Path, paths[file_sizes(paths) >= 0])]
 
 
 def index(study: Study, work: Path, *, labelled: bool = True) -> Index:

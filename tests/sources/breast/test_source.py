@@ -11,6 +11,7 @@ from fusionlens.simulation.stand_ins import breast as stand_in
 from fusionlens.simulation.stand_ins import write_stand_in
 from fusionlens.sources import breast
 from fusionlens.sources.breast import cache
+from fusionlens.storage.fingerprints import listing
 from fusionlens.study.loading import load_study
 from fusionlens.workflows.ingest import build_cohort
 
@@ -117,3 +118,17 @@ def test_new_patients_are_all_kept_with_their_problems(folder, tmp_path):
         assert cause in problem if cause else not problem
     lacking = [1, 1, 1, 0, 1, 0, 0, 0, 0, 1, 1]
     assert cohort.missing[:, 0].tolist() == cohort.missing[:, 2].tolist() == lacking
+
+
+def test_a_change_in_a_linked_series_is_noticed(folder, tmp_path):
+    series = (folder / "exams/00005/4").rename(tmp_path / "archive")
+    (folder / "exams/00005/4").symlink_to(series)
+    before = listing(breast.files(study(folder)))
+    next(series.iterdir()).unlink()
+    assert listing(breast.files(study(folder))) != before
+
+
+def test_an_exam_that_the_system_cannot_look_up_is_set_aside(folder, tmp_path):
+    edit(folder, lambda table: table.replace("exams/00001", "x" * 300))
+    assert listing(breast.files(study(folder)))
+    assert "00001" not in set(build_cohort(study(folder), tmp_path).table["patient"])

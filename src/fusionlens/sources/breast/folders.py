@@ -1,5 +1,6 @@
 """Find each patient's exam by name, for a table that does not say where the exams are."""
 
+import os
 from collections import defaultdict
 from pathlib import Path
 
@@ -21,7 +22,8 @@ def exams_by_patient(patients: pd.Series, folder: Path) -> pd.Series:
     keys, level = patients.map(patient_key), [folder.absolute()]
     named: dict[str, list[Path]] = defaultdict(list)
     for _ in range(_DEPTH):
-        level = [entry for parent in level if parent.is_dir() for entry in sorted(parent.iterdir())]
+        readable = (parent for parent in level if os.access(parent, os.R_OK | os.X_OK) and parent.is_dir())
+        level = [entry for parent in readable for entry in sorted(parent.iterdir())]
         named.clear()
         for entry in level:
             if entry.is_dir() or entry.name.lower().endswith((*SUFFIXES, *IMAGE_SUFFIXES)):

@@ -1,6 +1,7 @@
 """Join a clinical table, with a row a breast, to the MIPs of the exams that it names."""
 
 import logging
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -15,6 +16,7 @@ from fusionlens.cohort.spelling import fold
 from fusionlens.errors import InputError
 from fusionlens.sources.breast.cache import READY_MADE, Outcome, Stored, stored_mips
 from fusionlens.sources.breast.contact_sheet import write_contact_sheet
+from fusionlens.sources.breast.exam import exam_files
 from fusionlens.sources.breast.folders import exams_by_patient
 from fusionlens.sources.flow import Flow
 from fusionlens.sources.table import TableSettings, locate, read_cases, refuse_shared_images
@@ -26,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 MAXIMUM = "max_intensity"
 _SIDES = {"l": "left", "left": "left", "r": "right", "right": "right"}
-_NOT_THERE = "the exam's folder or file does not exist"
+_NOT_THERE = "the exam's folder or file does not exist, or may not be read"
 
 
 class BreastSettings(TableSettings):
@@ -39,8 +41,8 @@ class BreastSettings(TableSettings):
 
 def files(study: Study) -> Iterable[Path]:
     settings = source_settings(BreastSettings, study)
-    exams = _read(study, settings, labelled=False).table[_image_input(study)[0]].dropna().unique()
-    return [locate(study, settings), *(exam for exam in map(Path, exams) if exam.exists())]
+    exams = _existing(_read(study, settings, labelled=False).table[_image_input(study)[0]])
+    return [locate(study, settings), *(file for exam in exams for file in exam_files(Path(exam)))]
 
 
 def index(study: Study, work: Path, *, labelled: bool = True) -> Index:
@@ -76,13 +78,17 @@ def _mips(exams: pd.Series, sides: pd.Series, settings: BreastSettings, size: in
     """For each row, the `path` and `max_intensity` of its MIP, or the `reason` why its exam gives none."""
     series = settings.series.pattern if settings.series else None
     options = {"size": size, "post": settings.post, "series": series, "front": settings.front}
-    outcomes = stored_mips([exam for exam in exams.dropna().unique() if Path(exam).exists()], folder, options)
+    outcomes = stored_mips(_existing(exams), folder, options)
     chosen = [_breast(outcomes.get(exam, _NOT_THERE), side) for exam, side in zip(exams, sides, strict=True)]
     mips = pd.DataFrame(
         [(None, np.nan, one) if isinstance(one, str) else (*one, None) for one in chosen],
         columns=[*Stored._fields, "reason"],
     ).astype({"path": "str", "max_intensity": float, "reason": "str"})
     return mips.assign(reason=mips["reason"].mask(exams.isna()))
+
+
+def _existing(exams: pd.Series) -> list[str]:
+    return [exam for exam in exams.dropna().unique() if os.access(exam, os.R_OK)]
 
 
 def _refuse_unusable(rows: pd.DataFrame, name: str, spec: ImageInput, set_aside: pd.DataFrame) -> None:

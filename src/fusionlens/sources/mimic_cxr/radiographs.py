@@ -1,6 +1,5 @@
 """The images and labels of MIMIC-CXR-JPG."""
 
-import os
 from pathlib import Path
 
 import duckdb
@@ -10,6 +9,7 @@ import pandas as pd
 from fusionlens.errors import InputError
 from fusionlens.sources.mimic_cxr.download import Download, MimicSettings
 from fusionlens.sources.mimic_tables import header, open_table
+from fusionlens.sources.paths import file_sizes
 
 _IDS = {"subject_id": "BIGINT", "study_id": "BIGINT"}
 
@@ -72,14 +72,7 @@ def image_paths(images: pd.DataFrame, download: Download) -> pd.Series:
 
 def downloaded(paths: pd.Series) -> np.ndarray:
     """Which files are there. A download that was stopped can leave an empty one."""
-
-    def there(path: str) -> bool:
-        try:
-            return os.stat(path).st_size > 0  # noqa: PTH116 - making the Path would take longer than the call
-        except OSError:
-            return False
-
-    return np.fromiter(map(there, paths.tolist()), bool, len(paths))
+    return file_sizes(paths.tolist()) > 0
 
 
 def _refuse_duplicates(rows: pd.DataFrame, column: str, file: Path) -> None:
