@@ -1,13 +1,14 @@
 import shutil
 from argparse import Namespace
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
 
-from fusionlens.models import Model, adopt
+from fusionlens.models import Model, adopt, model_files
 from fusionlens.storage import records
 from fusionlens.study.loading import amended
 from tests import own_models
@@ -98,6 +99,16 @@ def test_a_change_to_the_model_s_code_is_noticed(study_with, tmp_path):
     file.write_text(file.read_text().replace("self.cnn(image)", "self.cnn(-image)"))
     with pytest.raises(ValueError, match="has changed"):
         replace(model).encode(cohort)
+
+
+def test_the_code_that_a_model_imports_from_beside_it_is_watched(study_with, tmp_path):
+    (tmp_path / "blocks").mkdir()
+    sources = {"nets.py": "import torch, layers", "layers.py": "from blocks.stem import Stem", "blocks/stem.py": ""}
+    for name, source in (sources | {"unrelated.py": ""}).items():
+        (tmp_path / name).write_text(source)
+    watched = model_files(study_with(factory=f"{tmp_path}/nets.py:Net"))
+    assert set(watched) == {tmp_path / name for name in ("net.pt", *sources)}
+    assert Path(own_models.__file__).with_name("cohorts.py") in model_files(study_with())  # of the same package
 
 
 def test_a_model_is_not_audited_without_the_split_that_it_was_trained_on(study_with):

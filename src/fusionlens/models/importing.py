@@ -1,10 +1,12 @@
 """Build a user's model from its code and its weights."""
 
+import ast
 import importlib
 import importlib.util
 import pickle
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -26,7 +28,7 @@ def model_files(study: Study) -> list[Path]:
     """The files that a study's own model is read from, so that a change to one is noticed."""
     if study.model is None:
         return []
-    return [study.model.weights, *filter(None, [study.model.code_file or _file_of(study.model)])]
+    return [study.model.weights, *_code_files(study.model)]
 
 
 def read_checkpoint(file: Path) -> tuple[Weights, dict[str, Any]]:
@@ -88,10 +90,38 @@ def _run_file(file: Path) -> Any:
     return sys.modules[name]
 
 
-def _file_of(settings: OwnModel) -> Path | None:
-    find_factory(settings)
-    file = getattr(sys.modules[settings.factory.rpartition(":")[0]], "__file__", None)
-    return Path(file) if file else None
+def _code_files(settings: OwnModel) -> list[Path]:
+    """The factory's file, and the user's code that it imports from beside it. Installed packages change as a whole."""
+    file, depth = settings.code_file, 0
+    if file is None:
+        find_factory(settings)
+        module = sys.modules[settings.factory.rpartition(":")[0]]
+        if not getattr(module, "__file__", None):
+            return []
+        file, depth = Path(str(module.__file__)), module.__name__.count(".") + hasattr(module, "__path__")
+    if {"site-packages", "dist-packages"} & set(file.parts):
+        return [file]
+    root = file.parents[depth]
+    found = list(dict.fromkeys([file, *(_sources(root, file.parts[-depth - 1]) if depth else ())]))
+    for source in found:  # which grows on the way
+        for name in _imported(source):
+            found += [other for other in _sources(root, name) if other not in found]
+    return found
+
+
+def _sources(root: Path, name: str) -> list[Path]:
+    """The files of the module or package `name`, if it lies in `root`."""
+    return sorted([*root.glob(f"{name}.py"), *root.glob(f"{name}/**/*.py")])
+
+
+def _imported(source: Path) -> Iterator[str]:
+    """The top-level names that a file imports. One that cannot be parsed is refused when it is run."""
+    with suppress(OSError, SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(source.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                yield node.module.partition(".")[0]
 
 
 def _unwrapped(weights: Weights, wanted: list[str]) -> Mapping[str, Tensor]:
