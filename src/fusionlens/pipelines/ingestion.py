@@ -16,14 +16,14 @@ from fusionlens.workflows.ingest import read_index, source_of
 
 @step(
     uses=("source", "data", "inputs", "subgroups", "seed"),
-    code=("sources", "simulation", "cohort"),
+    code=("sources", "simulation", "cohort", "workflows/ingest.py", "workflows/icu_source.py"),
     watch=lambda study: source_of(study).files(study),
 )
 def read_source(study: Study, *, work: Path) -> Index:
     return read_index(study, work)
 
 
-@step(code=("sources",))
+@step(code=("sources", "cohort"))
 def decode_images(rows: Index, *, scratch: Path) -> Images:
     return prepare_images(rows, scratch)
 

@@ -24,8 +24,8 @@ def step(
 
     Args:
         uses: the study's top-level settings that the result depends on; all of them by default.
-        code: the subpackages that it depends on; all by default. Name them for costly steps, which then survive
-            an upgrade of the rest.
+        code: the subpackages or files that it depends on; all by default. Name them for costly steps, which then
+            survive an upgrade of the rest.
         watch: takes the function's inputs, and gives the outside files and folders that it reads.
 
     The function may ask for the keyword arguments `work`, a folder that all its versions share, and `scratch`, a

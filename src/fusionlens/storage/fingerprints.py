@@ -28,7 +28,8 @@ def listing(paths: Iterable[Path]) -> str:
 
 @cache
 def code_version(*packages: str) -> str:
-    """Of the source of these subpackages of FusionLens, or of all of it."""
-    folders = [_PACKAGE / package for package in packages] or [_PACKAGE]
-    files = sorted(file for folder in folders for file in folder.rglob("*") if file.suffix in (".py", ".html", ".css"))
+    """Of the source of these subpackages or files of FusionLens, or of all of it."""
+    places = [_PACKAGE / package for package in packages] or [_PACKAGE]
+    below = (file for place in places for file in (place.rglob("*") if place.is_dir() else [place]))
+    files = sorted(file for file in below if file.suffix in (".py", ".html", ".css"))
     return sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]

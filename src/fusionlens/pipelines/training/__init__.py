@@ -15,8 +15,10 @@ from fusionlens.report.performance import Performance, measure_performance
 from fusionlens.study import Study
 from fusionlens.workflows.audited import head_and_samples, model_report
 
+_CODE = ("models", "cohort", "head", "stats")
 
-@step(uses=("model",), code=("models",))
+
+@step(uses=("model",), code=_CODE)
 def run_frozen_encoders(study: Study, cohort: Cohort, *, work: Path) -> FrozenFeatures:
     require_every_class(cohort)
     if study.model:
@@ -24,12 +26,12 @@ def run_frozen_encoders(study: Study, cohort: Cohort, *, work: Path) -> FrozenFe
     return encode_frozen(cohort.pixels, cohort.inputs, accelerator=study.training.accelerator, cache=work)
 
 
-@step(uses=("network", "training", "seed", "model"), code=("models",), watch=lambda study, *_: model_files(study))
+@step(uses=("network", "training", "seed", "model"), code=_CODE, watch=lambda study, *_: model_files(study))
 def train_model(study: Study, cohort: Cohort, frozen: FrozenFeatures, *, scratch: Path) -> Model:
     return adopt(cohort, study) if study.model else train(cohort, study, frozen=frozen, checkpoints=scratch)
 
 
-@step(code=("models",))
+@step(code=_CODE)
 def encode_rows(model: Model, cohort: Cohort, frozen: FrozenFeatures) -> Features:
     return model.encode(cohort, frozen)
 
