@@ -163,3 +163,11 @@ def test_absent_inputs_take_the_mean_the_commonest_category_or_what_is_given():
 def test_a_wrong_head_is_refused_with_the_cause(change, cause):
     with pytest.raises(ValueError, match=cause):
         fl.FusionHead(**{"module": mlp(6), "inputs": INPUTS, "train": Z} | change)
+
+
+def test_a_frame_whose_columns_have_moved_and_one_is_renamed_is_not_read_by_position():
+    frame = pd.DataFrame(np.asarray(Z), columns=list("abcdef"))
+    head = fl.FusionHead(mlp(6), INPUTS, frame)
+    assert (head.rows(frame[list("fedcba")]).z == head.rows(frame.set_axis(list("uvwxyz"), axis=1)).z).all()
+    with pytest.raises(ValueError, match="no column 'f'"):
+        head.rows(frame[list("bacdef")].rename(columns={"f": "g"}))

@@ -15,7 +15,16 @@ from fusionlens.head.evaluation import DenseEvaluator, Evaluator
 from fusionlens.head.layout import Layout
 from fusionlens.head.moments import Moments
 from fusionlens.head.network import Network, Output
-from fusionlens.head.rows import Rows, as_array, as_features, as_labels, as_missing, as_patients, require_finite
+from fusionlens.head.rows import (
+    Rows,
+    as_array,
+    as_features,
+    as_labels,
+    as_missing,
+    as_patients,
+    in_order,
+    require_finite,
+)
 from fusionlens.stats.thresholds import balanced_cut
 
 _PROBE_ROWS = 32
@@ -82,8 +91,8 @@ class FusionHead:
 
     def rows(self, z: Any, y: Any = None, *, patients: Any = None, missing: Any = None) -> Rows:
         """Check a caller's rows, and give the inputs that they lack the model's value for absence."""
-        if isinstance(z, pd.DataFrame) and self.columns and z.columns.is_unique and set(z.columns) == set(self.columns):
-            z = z[self.columns]
+        if isinstance(z, pd.DataFrame) and self.columns:
+            z = in_order(z, self.columns)
         features = as_features(z, self.layout)
         lacking = as_missing(missing, len(features), self.layout)
         if lacking.any():

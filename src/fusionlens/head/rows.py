@@ -48,6 +48,17 @@ def as_array(values: Any) -> np.ndarray:
     return np.asarray(values)
 
 
+def in_order(z: pd.DataFrame, columns: list[Any]) -> pd.DataFrame:
+    """By name where `z` has the training rows' `columns`; else by position, unless a name speaks against that."""
+    if z.columns.is_unique and set(z.columns) == set(columns):
+        return z[columns]
+    moved = (name for name, own in zip(z.columns, columns, strict=False) if name != own)
+    lacking = [name for name in columns if name not in z.columns]
+    if lacking and any(isinstance(name, str) and name in columns for name in moved):
+        raise InputError(f"The features have no column {lacking[0]!r}, and the others are not in the order of `train`.")
+    return z
+
+
 def as_features(z: Any, layout: Layout) -> np.ndarray:
     features = as_array(z)
     if features.ndim != 2 or features.shape[1] != layout.width or not len(features):
