@@ -44,7 +44,10 @@ def judge_model(study: Study, model: Model, features: Features) -> Performance:
 @step()
 def report_training(study: Study, cohort: Cohort, model: Model, features: Features, performance: Performance) -> Report:
     head, rows, _ = head_and_samples(study, model, features)
-    shares = importance(head, rows.z, rows.y, patients=rows.patients, missing=rows.missing, seed=study.seed)
+    shares = importance(
+        head, rows.z, rows.y, method=study.audit.importance, metric=study.audit.metric,
+        patients=rows.patients, missing=rows.missing, seed=study.seed,
+    )  # fmt: skip
     summary = Chapter("Importance", [], summary={"importance": shares.table["share"].to_dict()})
     return model_report(study, cohort, model, performance, [summary])
 
