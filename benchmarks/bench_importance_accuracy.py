@@ -15,7 +15,7 @@ from fusionlens.attribution import DEFAULT, PUBLISHED
 from fusionlens.attribution.permutation import reliance
 from fusionlens.attribution.shares import Scorer
 from fusionlens.head import FusionHead
-from fusionlens.stats.metrics import auroc
+from fusionlens.stats.estimates import area_under_roc
 from fusionlens.study.loading import load_study
 from fusionlens.workflows.validation import validate_importance
 from fusionlens.workflows.validation.problems import IDEAL, LISTED, rmse
@@ -46,7 +46,7 @@ def scales(weights, noise, prevalence, seed):
     fitted = np.linalg.lstsq(z[2000:], y[2000:] - prevalence)[0]
     head = FusionHead(lambda rows: rows @ fitted, {f"x{j}": 1 for j in range(len(weights))}, z[2000:])
     falls = Scorer(head, head.rows(z[:2000], y[:2000]), seed=seed).falls("input")
-    area = auroc(head.logits(z[:2000]), y[:2000], np.ones((1, 2000)), 0.5)
+    area = area_under_roc(head.logits(z[:2000]), y[:2000], np.arange(2000)).value
     scores = {
         "default": reliance(falls)[0],
         "plain fall": falls[0].clip(0),

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from fusionlens.attribution.row_terms import RowTerms
-from fusionlens.stats.metrics import METRICS, metric_named
 from fusionlens.stats.resampling import patient_weights
 from tests.heads import normal
+from tests.weighted_metrics import METRICS
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -17,7 +17,7 @@ def test_the_estimate_is_the_metric_and_the_resamples_follow_its_bootstrap(metri
     weights, terms = patient_weights(np.arange(900) // 3), RowTerms(metric, y, classes, np.log(0.6 / 0.4), 1)
     for logits in repeats:
         terms.add(logits[None])
-    wanted = np.mean([metric_named(metric)(logits, y, weights, 0.6) for logits in repeats], axis=0)
+    wanted = np.mean([METRICS[metric](logits, y, weights, 0.6) for logits in repeats], axis=0)
     found = terms.resampled(weights)[:, 0]
     assert found[0] == pytest.approx(wanted[0], abs=1e-6)
     assert (found - wanted).std() < 0.15 * wanted.std()

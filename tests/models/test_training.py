@@ -8,9 +8,9 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from fusionlens.errors import InputError
 from fusionlens.models import FittedModel, lightning, train
-from fusionlens.stats.metrics import probabilities
 from fusionlens.storage import records
 from tests.cohorts import toy
+from tests.weighted_metrics import probabilities
 
 
 def logits_of(model, cohort, split):

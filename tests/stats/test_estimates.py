@@ -4,8 +4,9 @@ from scipy.stats import binomtest
 
 from fusionlens.stats.calibration import calibration
 from fusionlens.stats.estimates import area_under_roc, difference, measure, rate
-from fusionlens.stats.metrics import METRICS, auroc, predict
+from fusionlens.stats.metrics import predict
 from fusionlens.stats.resampling import interval, patient_weights
+from tests.weighted_metrics import METRICS, auroc
 
 
 @pytest.mark.parametrize("hits", [0, 1, 170, 200])

@@ -4,10 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
-from fusionlens.stats.estimates import measure
-from fusionlens.stats.metrics import METRICS, auroc, log_losses, predict, probabilities
+from fusionlens.stats.estimates import area_under_roc, measure
+from fusionlens.stats.metrics import log_losses, predict
 from fusionlens.stats.resampling import MAX_UNITS, Bootstrap, patient_weights
 from fusionlens.stats.thresholds import balanced_cut, balanced_cut_and_calls
+from tests.weighted_metrics import METRICS, probabilities
 
 
 def by_scikit_learn(logits, y, weights):
@@ -42,7 +43,7 @@ def test_metrics_match_scikit_learn(width):
 
 @pytest.mark.parametrize("logits", [[[40], [41], [50], [60]], [[0, 40, 0], [0, 41, 0], [0, 50, 0], [0, 60, 0]]])
 def test_saturated_logits_keep_their_order(logits):
-    assert auroc(np.array(logits, np.float32), np.array([0, 0, 1, 1]), np.ones((1, 4)), 0.5) == 1
+    assert area_under_roc(np.array(logits, np.float32), np.array([0, 0, 1, 1]), np.arange(4)).value == 1
 
 
 @given(st.integers(0, 10_000))

@@ -6,7 +6,7 @@
 import numpy as np
 
 from fusionlens.errors import InputError
-from fusionlens.stats.metrics import calls_at, class_log_odds, metric_named
+from fusionlens.stats.metrics import calls_at, check_metric, class_log_odds
 
 _CELLS = 1 << 17  # variants times rows at once
 
@@ -18,7 +18,7 @@ class RowTerms:
     """
 
     def __init__(self, metric: str, y: np.ndarray, classes: int, cut: float, variants: int) -> None:
-        metric_named(metric)
+        check_metric(metric)
         if y.min() == y.max() and metric != "accuracy":
             raise InputError(f"All labels are of one class, so {metric} is undefined. Give rows of every class.")
         self.metric, self.y, self.cut, self.repeats = metric, y, cut, 0

@@ -15,7 +15,7 @@ from fusionlens.missing.costs import TOLERANCE, frontier, greedy_path, prices
 from fusionlens.missing.judging import MissingEvaluation, judge, linear_rule, published_method
 from fusionlens.missing.measurement import measure_patterns
 from fusionlens.missing.patterns import MAX_EXHAUSTIVE, distinct, named, to_measure
-from fusionlens.stats.metrics import metric_named
+from fusionlens.stats.metrics import check_metric
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -98,7 +98,7 @@ def missing_inputs(
         missing: the inputs that the rows truly lack. A subset is taken away on top of those.
         shares: importance for the linear rule, by input or as inputs by methods. The published average by default.
     """
-    metric_named(metric)
+    check_metric(metric)
     rows = _with_two_classes(head.rows(z, y, patients=patients, missing=missing))
     requested, by_method = named(head.layout, patterns), shares_by_method(head, rows, shares, seed)
     chosen = to_measure(rows.missing, by_method[published_method(by_method)].to_numpy(), requested)

@@ -19,7 +19,7 @@ from fusionlens.errors import InputError, ShareDone
 from fusionlens.models.devices import device_for
 from fusionlens.models.feed import Batch, Feed
 from fusionlens.models.network import FusionNetwork, cross_entropy
-from fusionlens.stats.metrics import auroc
+from fusionlens.stats.estimates import area_under_roc
 from fusionlens.storage.atomic import whole
 from fusionlens.study import Study
 
@@ -105,7 +105,7 @@ class FusionModule(pl.LightningModule):
             "epoch": self.current_epoch + 1,
             "train_loss": torch.stack(losses).mean().item(),
             "validation_loss": cross_entropy(logits, torch.from_numpy(labels)).item(),
-            "validation_auroc": float(auroc(logits.numpy(), labels, np.ones((1, len(labels)), np.float32), 0.5)[0]),
+            "validation_auroc": float(area_under_roc(logits.numpy(), labels, np.arange(len(labels))).value),
         }
 
     def _batches(self, rows: np.ndarray) -> Iterator[Batch]:

@@ -18,7 +18,7 @@ from fusionlens.report.importance import importance_chapter
 from fusionlens.report.missing import missing_chapter
 from fusionlens.report.performance import Performance, measure_performance, performance_chapter
 from fusionlens.report.reliability import reliability_chapters
-from fusionlens.stats.metrics import metric_named
+from fusionlens.stats.metrics import check_metric
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def audit(
 
 def check_settings(method: str | None, metric: str, scores: Iterable[str | None]) -> None:
     """Refuse a misspelt name before the training, not after it."""
-    metric_named(metric)
+    check_metric(metric)
     for score in scores:
         check_score(score)
     if method is not None and method not in METHODS:
