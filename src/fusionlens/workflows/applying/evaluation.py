@@ -7,6 +7,7 @@ import pandas as pd
 
 from fusionlens.attribution import Importance, importance
 from fusionlens.cohort import Cohort
+from fusionlens.cohort.spelling import patient_key
 from fusionlens.errors import InputError
 from fusionlens.models import Features
 from fusionlens.reliability import ReliabilityEvaluation
@@ -90,7 +91,7 @@ def _seen_before(features: Features, reference: Features | None) -> np.ndarray:
     # Among a patient's old rows, the one that could be the same is the nearest along any one direction.
     direction = np.random.default_rng(0).normal(size=features.z.shape[1])
     new, old = (
-        pd.DataFrame({"patient": part.table["patient"].astype(str).to_numpy(), "mark": part.z @ direction})
+        pd.DataFrame({"patient": part.table["patient"].map(patient_key).to_numpy(), "mark": part.z @ direction})
         .reset_index(names=name)
         .sort_values("mark")
         for name, part in (("new", features), ("old", reference))
@@ -98,7 +99,7 @@ def _seen_before(features: Features, reference: Features | None) -> np.ndarray:
     old = old[reference.table["split"].to_numpy()[old["old"]] != "test"]
     pairs = pd.merge_asof(new, old, on="mark", by="patient", direction="nearest").dropna()
     same = np.isclose(features.z[pairs["new"]], reference.z[pairs["old"].astype(int)], 1e-3, 1e-3).all(1)
-    return features.table["patient"].astype(str).isin(pairs.loc[same, "patient"]).to_numpy()
+    return features.table["patient"].map(patient_key).isin(pairs.loc[same, "patient"]).to_numpy()
 
 
 def _drift(audited: Audited, reference: Features, features: Features) -> pd.DataFrame:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fusionlens.cohort import Cohort, assemble
+from fusionlens.cohort.spelling import patient_key
 from fusionlens.errors import InputError
 from fusionlens.models import Features, Model
 from fusionlens.report.drift import measure_drift
@@ -73,9 +74,9 @@ def compare(cohort: Cohort, challenger: Audited, champion: Audited | None, work:
         return replace(alone, obstacle=obstacle)
     assert champion.reference
     known = champion.reference.table
-    seen = known.loc[known["split"] != "test", "patient"].str.casefold().unique()
+    seen = known.loc[known["split"] != "test", "patient"].map(patient_key).unique()
     patients = cohort.table["patient"].iloc[test]
-    shared = test[~patients.str.casefold().isin(seen).to_numpy()]
+    shared = test[~patients.map(patient_key).isin(seen).to_numpy()]
     table = cohort.table.iloc[shared]
     rarest = min(table.loc[table["label"] == k, "patient"].nunique() for k in range(len(cohort.classes)))
     if rarest < 2:
