@@ -14,6 +14,7 @@ from fusionlens.models import train
 from fusionlens.report import patients as page
 from fusionlens.storage import records
 from fusionlens.study import Study
+from fusionlens.study.loading import amended
 from fusionlens.workflows.audited import Audited, head_and_samples
 from fusionlens.workflows.ingest import build_cohort
 
@@ -145,6 +146,18 @@ def test_evaluation_leaves_out_those_the_model_was_fitted_on(audited, source):
         again.results.performance, audited.model.results.reliability.test.performance, atol=1e-3
     )
     assert again.summary["judged"]["left_out"] == (audited.reference.table["split"] != "test").sum()
+
+
+def test_evaluation_knows_a_patient_in_another_letter_case(audited, source):
+    table = pd.read_csv(source / "table.csv")
+    again = fl.evaluate(audited, table.assign(patient=table["patient"].str.upper()), images=source)
+    assert again.summary["judged"]["left_out"] == (audited.reference.table["split"] != "test").sum()
+
+
+def test_the_study_s_own_table_is_never_scored_in_place_of_the_new_one(audited, source, tmp_path):
+    patients(tmp_path, 7, 1)
+    study = amended(audited.model.study, {"data": {"table": str(source / "table.csv")}})
+    assert len(fl.score(replace(audited, model=replace(audited.model, study=study)), tmp_path).table) == 7
 
 
 def test_the_pipelines(kedro, today, tmp_path):

@@ -60,8 +60,10 @@ def _study_of(audited: Audited, new: str | Path | None, **settings: str) -> Stud
     study, path = audited.model.study, Path(str(new)).expanduser().resolve()
     if not path.exists():
         raise InputError(f"{new} does not exist.")
-    data = Data(**study.data.model_dump(exclude=set(_TRAINING_ONLY)) | settings)
-    return study.model_copy(update={"source": path, "data": data})
+    data = study.data.model_dump(exclude=set(_TRAINING_ONLY))
+    if (table := Path(data.get("table") or "")).is_absolute() or ".." in table.parts:
+        data["table"] = table.name  # a path that leaves the folder would lead back to the study's own patients
+    return study.model_copy(update={"source": path, "data": Data(**data | settings)})
 
 
 def _study_of_frame(audited: Audited, frame: pd.DataFrame, images: Path, work: Path) -> Study:
