@@ -6,7 +6,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from fusionlens.models import train
+from fusionlens.stats.calibration import calibration
 from fusionlens.study.loading import amended, load_study
+from fusionlens.workflows.applying import Scorer
 from fusionlens.workflows.audited import Audited, head_and_samples
 from fusionlens.workflows.auditing import audit
 from fusionlens.workflows.ingest import build_cohort
@@ -14,6 +16,7 @@ from fusionlens.workflows.retraining.change_report import change_report
 from fusionlens.workflows.retraining.comparison import compare
 from fusionlens.workflows.retraining.gates import Gates, check
 from fusionlens.workflows.retraining.material import material_of
+from tests.cohorts import toy
 from tests.projects import HOSTILE, write_clinic
 
 
@@ -154,3 +157,17 @@ def test_material_follows_content_and_settings(study, made):
         material_of(amended(study, {"training": {"max_epochs": 5}}), cohort),
     ]
     assert len({digest, *others}) == 5
+
+
+def test_calibration_with_an_input_missing_is_judged_on_all_rows_where_gaps_are_everywhere(tmp_path):
+    (cohort, study), rng = toy(600, inputs={"scan": None}), np.random.default_rng(0)
+    labs = {f"lab{n}": np.where(rng.random(600) < 0.5, np.nan, rng.normal(size=600)) for n in range(7)}
+    study = amended(study, {"inputs": {name: {"kind": "number"} for name in labs}})
+    cohort = replace(cohort, table=cohort.table.assign(**labs), inputs=study.inputs)
+    _, model = audited(study, tmp_path, cohort)
+    assert "lab0" in model.model.results.reliability.curves.usual_gaps
+    errors = compare(cohort, model, None, tmp_path).calibration.set_index("missing")
+    test = model.reference.sample("test")
+    said = Scorer(model).reliability.predict(test.z, missing=test.missing | model.model.head.layout.mask("age"))
+    wanted = calibration(said["risk"].to_numpy(), test.y == 1, pd.factorize(test.patients)[0])
+    assert errors["error"].to_dict()[("age",)] == pytest.approx(wanted.error)

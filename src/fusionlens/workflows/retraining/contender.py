@@ -44,7 +44,8 @@ class Contender:
         for pattern in patterns:
             missing = self.rows.missing | self._mask(pattern)
             # Only rows that have a stored curve: fitting one for every other combination would take hours.
-            groups = [rows for absent, rows in by_pattern(missing) if self.head.layout.named(absent) in stored]
+            found = by_pattern(missing & ~self._mask(self.curves.usual_gaps))
+            groups = [rows for absent, rows in found if self.head.layout.named(absent) in stored]
             if groups:
                 at = np.concatenate(groups)
                 lines.append(
