@@ -129,7 +129,7 @@ def test_a_scikit_learn_pipeline_gets_its_frame_and_whole_category_codes():
 
 def test_a_threshold_stays_fixed_or_is_balanced_even_where_probabilities_saturate():
     logits, y = np.array([[40.0], [41], [43], [44]]), np.array([0, 0, 1, 1])
-    assert fl.FusionHead(mlp(6), INPUTS, Z, threshold=0.2).threshold_for(logits, y) == pytest.approx(0.2)
+    assert fl.FusionHead(mlp(6), INPUTS, Z, threshold=0.2).cut_for(logits, y) == pytest.approx(np.log(0.2 / 0.8))
     assert fl.FusionHead(mlp(6), INPUTS, Z, threshold="balanced").cut_for(logits, y) == 42
 
 

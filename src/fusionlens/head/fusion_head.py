@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
+from scipy.special import logit
 
 from fusionlens.errors import InputError
 from fusionlens.head.dense import dense_layers
@@ -121,7 +121,3 @@ class FusionHead:
         if not isinstance(self.threshold, str):
             return float(logit(self.threshold))
         return balanced_cut(logits[:, 0], y) if self.classes == 2 else 0.0
-
-    def threshold_for(self, logits: np.ndarray, y: np.ndarray) -> float:
-        """`cut_for` as a probability."""
-        return float(expit(self.cut_for(logits, y)))

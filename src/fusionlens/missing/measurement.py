@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from fusionlens.head import FusionHead, Rows
 from fusionlens.progress import progress
@@ -15,14 +15,6 @@ from fusionlens.stats.metrics import calls_at
 from fusionlens.stats.thresholds import balanced_cut_and_calls
 
 _LOGITS_AT_ONCE = 1 << 19
-
-
-def choose_cut(head: FusionHead, logits: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
-    """The log-odds from which a row is positive, and calls for these held-out rows that the choice does not flatter."""
-    if isinstance(head.threshold, str) and head.classes == 2:
-        return balanced_cut_and_calls(logits[:, 0], y)
-    cut = 0.0 if isinstance(head.threshold, str) else float(logit(head.threshold))
-    return cut, calls_at(logits, cut)
 
 
 def measure_patterns(
@@ -47,7 +39,7 @@ def _measure(
 ) -> list[dict[str, Any]]:
     lines = []
     for i, logits in enumerate(head.logits_without(rows.z, patterns)):
-        cut, calls = choose_cut(head, logits, rows.labels) if cuts is None else (cuts[i], calls_at(logits, cuts[i]))
+        cut, calls = _choose_cut(head, logits, rows.labels) if cuts is None else (cuts[i], calls_at(logits, cuts[i]))
         metrics = measure(logits, rows.labels, rows.patients, calls)
         if not np.array_equal(calls, flattered := calls_at(logits, cut)):
             # Leave-one-out calls are unbiased but noisy, so the intervals also span those of the cut as chosen.
@@ -59,3 +51,11 @@ def _measure(
             line |= estimate.columns(name)
         lines.append(line | {"one_class": flattered.min() == flattered.max(), "threshold": expit(cut), "cut": cut})
     return lines
+
+
+def _choose_cut(head: FusionHead, logits: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+    """The log-odds from which a row is positive, and calls for these held-out rows that the choice does not flatter."""
+    if isinstance(head.threshold, str) and head.classes == 2:
+        return balanced_cut_and_calls(logits[:, 0], y)
+    cut = head.cut_for(logits, y)
+    return cut, calls_at(logits, cut)

@@ -8,7 +8,6 @@ from scipy.optimize import minimize_scalar
 from scipy.stats import rankdata
 
 from fusionlens.head import FusionHead, Rows
-from fusionlens.missing.measurement import choose_cut
 from fusionlens.missing.patterns import by_pattern
 from fusionlens.reliability.curve import BIN_COUNTS, Curve, fit_curve
 from fusionlens.reliability.curves import Gain, PatternCurves, class_risks, position
@@ -87,7 +86,7 @@ class HeldOut:
         chosen = self.rows_for(pattern)
         z = self.masked(pattern, chosen)
         logits = self._logits(pattern, z)
-        cut = choose_cut(self.head, logits, self.y[chosen])[0]
+        cut = self.head.cut_for(logits, self.y[chosen])
         limits = Whitener(self.head.moments, ~pattern[self.head.layout.owner]).limits(z)
         fitted = self._fit(pattern, logits, chosen, cut, limits)
         # A test that was not ordered says something of the patient. Where those who truly have this pattern

@@ -18,7 +18,6 @@ from fusionlens.simulation.coronary.physiology import Physiology
 Values = TypeVar("Values", float, np.ndarray)
 
 EXPANSION_COEFFICIENT = 1.52
-ESTIMATORS = ("geometry", "normal flow", "patient flow")
 _USUAL = Physiology()
 
 
@@ -75,7 +74,7 @@ def ffr_normal_flow(
 
 
 def estimates(patients: pd.DataFrame, physiology: Physiology) -> dict[str, np.ndarray]:
-    """Each of `ESTIMATORS` for a table in the study's units: m/s and mm."""
+    """Each estimate, by name, for a table in the study's units: m/s and mm."""
     flow, narrow, wide, length = (
         patients[name].to_numpy(float) for name in ("flow", "stenosis_diameter", "artery_diameter", "stenosis_length")
     )
