@@ -49,7 +49,7 @@ def assess_importance(
     head: FusionHead, sample: Sample, *, method: str | None = None, metric: str = "auroc", seed: int = 0
 ) -> ImportanceAssessment:
     """Score held-out rows by `method`, and by the published methods for comparison."""
-    rows = head.rows(sample.z, sample.y, patients=sample.patients, missing=sample.missing)
+    rows = head.rows_of(sample)
     scorer = Scorer(head, rows, metric, tolerance=_TOLERANCE, seed=seed)
     chosen = scorer.importance(method)
     most = max(_LEAST_COMPARED_ROWS, _COMPARED_VALUES // head.layout.width)

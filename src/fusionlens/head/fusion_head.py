@@ -17,6 +17,7 @@ from fusionlens.head.moments import Moments
 from fusionlens.head.network import Network, Output
 from fusionlens.head.rows import (
     Rows,
+    Sample,
     as_array,
     as_features,
     as_labels,
@@ -100,6 +101,9 @@ class FusionHead:
         require_finite(features, self.layout)
         labels = None if y is None else as_labels(y, len(features), self.classes)
         return Rows(features, labels, as_patients(patients, len(features)), lacking)
+
+    def rows_of(self, sample: Sample) -> Rows:
+        return self.rows(sample.z, sample.y, patients=sample.patients, missing=sample.missing)
 
     def logits(self, z: np.ndarray) -> np.ndarray:
         """Log-odds (rows, 1) for two classes, logits (rows, classes) for more."""

@@ -43,7 +43,7 @@ def assess_missing(
 ) -> MissingAssessment:
     """Measure the subsets on `validation` and judge them on `test`. `shares` is inputs by importance methods."""
     layout = head.layout
-    rows = head.rows(validation.z, validation.y, patients=validation.patients, missing=validation.missing)
+    rows = head.rows_of(validation)
     price = prices(layout, costs or {})
     if len(price) > MAX_EXHAUSTIVE and price.any():
         patterns = [*patterns, *map(layout.named, greedy_path(head, rows, price))]

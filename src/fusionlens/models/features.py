@@ -27,6 +27,10 @@ class Features:
                 cohort = cohort.with_problems(words.where(rows, ""))
         return cls(z, missing, cohort.table)
 
+    def take(self, rows: np.ndarray) -> "Features":
+        """The rows at these positions."""
+        return Features(self.z[rows], self.missing[rows], self.table.iloc[rows].reset_index(drop=True))
+
     def sample(self, split: str | None = None, subgroups: Sequence[str] = ()) -> Sample:
         """The rows of one split, or all of them."""
         rows = np.arange(len(self.z)) if split is None else np.flatnonzero(self.table["split"] == split)

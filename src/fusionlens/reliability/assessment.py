@@ -68,7 +68,7 @@ def assess_reliability(
     """
     wanted = {check_score(name) for name in (score, *(SCORES if compare is None else compare))}
     names = [name for name in SCORES if name in wanted]
-    held, judged = (head.rows(s.z, s.y, patients=s.patients, missing=s.missing) for s in (validation, test))
+    held, judged = head.rows_of(validation), head.rows_of(test)
     fitted = Reliability(head, score, shares=shares, seed=seed)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # the report shows them as notes
         fitted.fit(held.z, held.y, patients=held.patients, missing=held.missing)

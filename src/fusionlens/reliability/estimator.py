@@ -122,7 +122,7 @@ class Reliability:
         restored = cls(head, DEFAULT if reference is None else curves.score, absence=absence, seed=curves.seed)
         restored._curves = curves
         if reference is not None:
-            restored._keep(head.rows(reference.z, reference.y, patients=reference.patients, missing=reference.missing))
+            restored._keep(head.rows_of(reference))
             restored._complete = restored._fit_score(curves.patterns[0])
         return restored
 

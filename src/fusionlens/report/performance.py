@@ -46,7 +46,7 @@ class Performance:
 
 
 def measure_performance(head: FusionHead, validation: Sample, test: Sample, *, seed: int = 0) -> Performance:
-    held, rows = (head.rows(s.z, s.y, patients=s.patients, missing=s.missing) for s in (validation, test))
+    held, rows = head.rows_of(validation), head.rows_of(test)
     for name, part in (("validation", held), ("test", rows)):
         if len(np.unique(part.labels)) < head.classes:
             raise InputError(f"The {name} rows do not hold all {head.classes} classes, so the model cannot be judged.")

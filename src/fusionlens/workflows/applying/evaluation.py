@@ -39,7 +39,7 @@ def evaluate_cohort(audited: Audited, cohort: Cohort) -> Evaluation:
     scorer, model, study = Scorer(audited), audited.model, audited.model.study
     features, classes = scorer.encode(cohort), model.fitted.classes
     seen = _seen_before(features, audited.reference)
-    features = Features(features.z[~seen], features.missing[~seen], features.table[~seen].reset_index(drop=True))
+    features = features.take(np.flatnonzero(~seen))
     if features.table["label"].nunique() < 2:
         left_out = f", once the {seen.sum():,} rows that the model was fitted on are left out" * bool(seen.any())
         raise InputError(f"The cohort needs rows of at least two classes to judge the model on{left_out}.")

@@ -22,7 +22,7 @@ def examples(audited: Audited, cohort: Cohort, features: Features) -> Report:
     said = said.assign(label=cohort.table["label"].to_numpy()[test]).sort_values("reliability", ascending=False)
     kinds = sorted((rows.index for _, rows in said.groupby(["label", "prediction"])), key=len)[-MAX_KINDS:]
     shown = np.concatenate([rows[np.unique(np.linspace(0, len(rows) - 1, EACH).astype(int))] for rows in kinds])
-    chosen = Features(features.z[shown], features.missing[shown], features.table.iloc[shown].reset_index(drop=True))
+    chosen = features.take(shown)
     cards = Cards(fitted.inputs, fitted.classes, chosen.table, chosen.missing, thumbnails(cohort, shown), None)
     study = audited.model.study
     return examples_page(study.title or study.name, scorer.score_features(chosen), cards, simulated=cohort.simulated)

@@ -65,7 +65,7 @@ def compare(cohort: Cohort, challenger: Audited, champion: Audited | None, work:
     study, names = challenger.model.study, tuple(cohort.inputs)
     patterns = list(dict.fromkeys([*((name,) for name in names), *filter(None, study.audit.among(names).patterns)]))
     test = cohort.rows_of("test")
-    alone = Comparison(Contender(challenger, _take(challenger.reference, test)).calibration(patterns))
+    alone = Comparison(Contender(challenger, challenger.reference.take(test)).calibration(patterns))
     if champion is None:
         return alone
     if champion.model.simulated and not cohort.simulated:
@@ -88,8 +88,8 @@ def compare(cohort: Cohort, challenger: Audited, champion: Audited | None, work:
         encoded = Scorer(champion).encode(rows)
     except InputError as error:
         return replace(alone, obstacle=f"The model in use cannot be run on these patients. {error}")
-    old = Contender(champion, _take(encoded, np.searchsorted(read, shared)))
-    new = Contender(challenger, _take(challenger.reference, shared))
+    old = Contender(champion, encoded.take(np.searchsorted(read, shared)))
+    new = Contender(challenger, challenger.reference.take(shared))
     before, after = old.measures(), new.measures()
     paired = Paired(
         pd.DataFrame([{"measure": name, **_pair(before[name], after[name])} for name in after]),
@@ -99,7 +99,7 @@ def compare(cohort: Cohort, challenger: Audited, champion: Audited | None, work:
         left_out=patients.nunique() - table["patient"].nunique(),
         labels_reversed=bool(before["auroc"].high < 0.5 < champion.model.results.performance.metrics["auroc"][1]),
     )
-    drift = _drift(champion.model.fitted, champion.reference, _take(encoded, np.searchsorted(read, recent)))
+    drift = _drift(champion.model.fitted, champion.reference, encoded.take(np.searchsorted(read, recent)))
     return replace(alone, paired=paired, notes=notes, drift=drift, arrived=arrived)
 
 
@@ -168,10 +168,6 @@ def _reading(spec: Input | None) -> object:
 
 def _only(rows: Cohort, names: dict[str, Input]) -> Cohort:
     return replace(rows, pixels={name: pixels for name, pixels in rows.pixels.items() if name in names})
-
-
-def _take(features: Features, rows: np.ndarray) -> Features:
-    return Features(features.z[rows], features.missing[rows], features.table.iloc[rows])
 
 
 def _pair(champion: Estimate, challenger: Estimate) -> dict[str, float]:

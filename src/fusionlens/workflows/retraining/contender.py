@@ -18,8 +18,8 @@ from fusionlens.workflows.audited import Audited
 
 class Contender:
     def __init__(self, audited: Audited, features: Features) -> None:
-        self.head, sample = audited.model.head, features.sample()
-        self.rows = self.head.rows(sample.z, sample.y, patients=sample.patients, missing=sample.missing)
+        self.head = audited.model.head
+        self.rows = self.head.rows_of(features.sample())
         self.curves = replace(audited.model.results.reliability.curves, score=DEFAULT)  # risks need no other score
         held_out = audited.reference.sample("validation") if audited.reference else None
         self.reliability = Reliability.restore(self.head, self.curves, held_out)
