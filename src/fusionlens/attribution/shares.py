@@ -25,6 +25,12 @@ _FEW_PATIENTS = 10
 _FEW_CASES = 5  # patients of a class
 
 
+def check_method(name: str | None) -> str:
+    if name and name not in METHODS:
+        raise InputError(f"Unknown importance method {name!r}. Choose one of: {', '.join(METHODS)}.")
+    return name or DEFAULT
+
+
 def importance(
     head: FusionHead,
     z: Any,
@@ -84,11 +90,9 @@ class Scorer:
             self.moments = replace(self.moments, covariance=np.eye(self.head.layout.width))
 
     def importance(self, method: str | None = None, by: By | None = None) -> Importance:
-        method = method or DEFAULT
+        method = check_method(method)
         by = by or ("input" if method == DEFAULT else "column")
         owners(self.head.layout, by)
-        if method not in METHODS:
-            raise InputError(f"Unknown importance method {method!r}. Choose one of: {', '.join(METHODS)}.")
         note = self._doubt(by) if method == DEFAULT else ""
         share, low, high = interval(self.shares(method, by))
         if not share.any():

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fusionlens.attribution import METHODS, ImportanceAssessment, assess_importance
+from fusionlens.attribution import ImportanceAssessment, assess_importance
+from fusionlens.attribution.shares import check_method
 from fusionlens.errors import InputError
 from fusionlens.head import FusionHead, Sample
 from fusionlens.head.rows import as_array
@@ -105,8 +106,7 @@ def check_settings(method: str | None, metric: str, scores: Iterable[str | None]
     check_metric(metric)
     for score in scores:
         check_score(score)
-    if method is not None and method not in METHODS:
-        raise InputError(f"Unknown importance method {method!r}. Choose one of: {', '.join(METHODS)}.")
+    check_method(method)
 
 
 def _sample(rows: Any, name: str) -> Sample:
