@@ -7,6 +7,7 @@ from fusionlens.cohort import SPLITS, Cohort
 from fusionlens.cohort.leaks import giveaways
 from fusionlens.report.blocks import Block, Chapter, Details, Finding, Table, Text
 from fusionlens.report.page import Report
+from fusionlens.report.wording import measurement
 from fusionlens.study import CategoryInput, NumberInput, Study
 
 SHOWN_LEVELS = 8
@@ -87,7 +88,5 @@ def characteristics(cohort: Cohort) -> pd.DataFrame:
 def _quartiles(values: pd.Series) -> str:
     if values.count() < SMALLEST_CELL:
         return "too few"
-    low, median, high = values.quantile([0.25, 0.5, 0.75])
-    return "{} ({} to {})".format(
-        *(f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" for value in (median, low, high))
-    )
+    low, median, high = map(measurement, values.quantile([0.25, 0.5, 0.75]))
+    return f"{median} ({low} to {high})"

@@ -9,7 +9,7 @@ from fusionlens.missing.costs import TOLERANCE
 from fusionlens.missing.judging import published_method
 from fusionlens.missing.plots import plot_costs, plot_expected, plot_forecasts, plot_rules
 from fusionlens.report.blocks import Block, Chapter, Details, Finding, Note, Picture, Table, Text
-from fusionlens.report.wording import cells, estimate, listed
+from fusionlens.report.wording import cells, estimate, listed, triple
 from fusionlens.stats.metrics import METRICS, metric_label
 
 MAX_ROWS = 300
@@ -48,7 +48,7 @@ def missing_chapter(assessment: MissingAssessment) -> Chapter:
 
 
 def _auroc(line: Any) -> str:
-    return estimate(line["auroc"], line["auroc_low"], line["auroc_high"])
+    return estimate(*triple(line, "auroc"))
 
 
 def _subsets(table: pd.DataFrame) -> pd.Series:
@@ -118,7 +118,7 @@ def _finding(assessment: MissingAssessment, singles: pd.DataFrame) -> Finding:
 def _some(names: list[str]) -> str:
     if len(names) > _NAMED + 1:
         return f"one of {len(names)} other inputs"
-    return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return listed(names, joint="or")
 
 
 def _cost_finding(assessment: MissingAssessment, cheapest: pd.DataFrame) -> Finding:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from math import isnan
+from typing import Any
 
 import pandas as pd
 
@@ -9,6 +10,16 @@ import pandas as pd
 def estimate(value: float, low: float, high: float, digits: int = 2) -> str:
     """0.81 (0.76 to 0.85)"""
     return "too few rows" if isnan(value) else f"{value:z.{digits}f} ({low:z.{digits}f} to {high:z.{digits}f})"
+
+
+def triple(line: Any, name: str, scale: float = 1) -> tuple[float, float, float]:
+    """The cells `name`, `name_low` and `name_high` of a table's row."""
+    return scale * line[name], scale * line[f"{name}_low"], scale * line[f"{name}_high"]
+
+
+def measurement(value: float) -> str:
+    """0.0412, 37.2 or 1,250"""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def cells(table: pd.DataFrame, name: str, digits: int = 2) -> list[str]:
@@ -24,7 +35,7 @@ def percent(value: float, low: float, high: float) -> str:
     return "too few rows" if isnan(value) else f"{value:.0%} ({100 * low:.0f} to {high:.0%})"
 
 
-def listed(names: Iterable[str], nothing: str = "nothing") -> str:
+def listed(names: Iterable[str], nothing: str = "nothing", joint: str = "and") -> str:
     """age, sex and view"""
     *first, last = list(names) or [nothing]
-    return f"{', '.join(first)} and {last}" if first else last
+    return f"{', '.join(first)} {joint} {last}" if first else last

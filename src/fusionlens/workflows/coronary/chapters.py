@@ -5,7 +5,7 @@ import pandas as pd
 from fusionlens.attribution import ImportanceAssessment
 from fusionlens.missing import MissingAssessment
 from fusionlens.report import Block, Chapter, Details, Finding, Note, Picture, Table, Text
-from fusionlens.report.wording import estimate, listed, percent
+from fusionlens.report.wording import estimate, listed, percent, triple
 from fusionlens.simulation.coronary.estimators import ffr_patient_flow
 from fusionlens.simulation.coronary.physiology import HIGH_RISK_FFR
 from fusionlens.workflows.coronary import figures
@@ -123,7 +123,7 @@ def _verdict(trial: Trial) -> Finding:
         answer = "This simulated trial cannot tell"
     text = (
         f"{answer}: with the patient's own blood flow, AUROC for high risk is {own.at[noise, 'auroc']:.2f} against "
-        f"{rival['auroc']:.2f} without, a gain of {estimate(*_triple(rival, 'gain'))} at {100 * noise:g}% "
+        f"{rival['auroc']:.2f} without, a gain of {estimate(*triple(rival, 'gain'))} at {100 * noise:g}% "
         f"measurement noise, over all {trial.patients:,} reference patients."
     )
     if sure[noise] and not few and not sure.all():
@@ -131,19 +131,15 @@ def _verdict(trial: Trial) -> Finding:
     return Finding("Perfusion scan", f"{QUESTION} {text}", warning=few)
 
 
-def _triple(row: pd.Series, metric: str) -> tuple[float, float, float]:
-    return row[metric], row[f"{metric}_low"], row[f"{metric}_high"]
-
-
 def _performance_table(performance: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "Noise": f"{100 * row['noise']:g}%",
             "Estimate": row["estimator"],
-            "AUROC": estimate(*_triple(row, "auroc")),
-            "Gain from patient flow": None if row["estimator"] == "patient flow" else estimate(*_triple(row, "gain")),
-            "Sensitivity": percent(*_triple(row, "sensitivity")),
-            "Specificity": percent(*_triple(row, "specificity")),
+            "AUROC": estimate(*triple(row, "auroc")),
+            "Gain from patient flow": None if row["estimator"] == "patient flow" else estimate(*triple(row, "gain")),
+            "Sensitivity": percent(*triple(row, "sensitivity")),
+            "Specificity": percent(*triple(row, "specificity")),
         }
         for _, row in performance.iterrows()
     )

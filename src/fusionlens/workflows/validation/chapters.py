@@ -10,6 +10,7 @@ from fusionlens.report import Block, Chapter, Details, Finding, Picture, Report,
 from fusionlens.report.importance import METHOD_NAMES, agreement_tables
 from fusionlens.report.wording import estimate
 from fusionlens.simulation.known_importance import INPUTS, PROBLEMS
+from fusionlens.stats.estimates import Z
 from fusionlens.stats.resampling import interval
 from fusionlens.study import ImageInput, Study
 from fusionlens.workflows.validation.problems import IDEAL, LISTED, VARIANTS, Solved, Validation, errors, rmse
@@ -190,7 +191,7 @@ def _truth_figure(solved: list[Solved]) -> Figure:
 
 def _around(resampled: np.ndarray) -> tuple[float, float, float]:
     """Resampling adds noise, which inflates an RMSE, so the interval is centred on the estimate."""
-    value, margin = float(resampled[0]), 1.96 * float(resampled[1:].std())
+    value, margin = float(resampled[0]), Z * float(resampled[1:].std())
     return value, max(value - margin, 0), value + margin
 
 
