@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 from pydantic import Field, NonNegativeInt
 
 from fusionlens.cohort import FlowStep, Index
@@ -16,6 +15,7 @@ from fusionlens.simulation.known_importance.simulation import Rows, Simulation
 from fusionlens.simulation.known_importance.teacher import FEATURES
 from fusionlens.simulation.tabled import read_rows, table_study
 from fusionlens.sources import medmnist, table
+from fusionlens.sources.images import resize
 from fusionlens.sources.tables import find_table
 from fusionlens.study import ImageInput, NumberInput, Section, Study
 from fusionlens.study.loading import source_settings
@@ -141,6 +141,5 @@ def _check_inputs(study: Study, rows: int) -> None:
 def _laid_out(images: np.ndarray, spec: ImageInput) -> np.ndarray:
     """(rows, channels, size, size), enlarged for a backbone that asks for it."""
     if spec.size != images.shape[-1]:
-        shape = (spec.size, spec.size)
-        images = np.stack([np.asarray(Image.fromarray(one).resize(shape, Image.Resampling.BILINEAR)) for one in images])
+        images = np.stack([resize(one, spec.size) for one in images])
     return np.repeat(images[:, None], spec.channels, axis=1)
