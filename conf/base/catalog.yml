@@ -46,7 +46,7 @@ fusion_features:
 performance:
   type: fusionlens.datasets.PlottedDataset
   plot: fusionlens.report.performance.roc_figure
-  holds: fusionlens.report.performance.Performance
+  holds: fusionlens.reliability.performance.Performance
   path: ${_data}/07_model_output/${_study}/performance
   metadata: {kedro-viz: {layer: audit}}
 

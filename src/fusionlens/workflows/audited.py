@@ -7,9 +7,10 @@ from pathlib import Path
 from fusionlens.cohort import Cohort
 from fusionlens.head import FusionHead, Moments, Sample
 from fusionlens.models import Features, Model
+from fusionlens.reliability.performance import Performance
 from fusionlens.report import Chapter, Report
 from fusionlens.report.cohort import cohort_chapter, cohort_report
-from fusionlens.report.performance import Performance, performance_chapter
+from fusionlens.report.performance import performance_chapter
 from fusionlens.report.training import training_chapter
 from fusionlens.storage import records
 from fusionlens.study import Study

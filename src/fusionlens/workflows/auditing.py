@@ -13,11 +13,12 @@ from fusionlens.head import FusionHead, Sample
 from fusionlens.head.rows import as_array
 from fusionlens.missing import MissingAssessment, assess_missing
 from fusionlens.reliability import ReliabilityAssessment, assess_reliability
+from fusionlens.reliability.performance import Performance, measure_performance
 from fusionlens.reliability.scores import check_score
 from fusionlens.report import Chapter, Report
 from fusionlens.report.importance import importance_chapter
 from fusionlens.report.missing import missing_chapter
-from fusionlens.report.performance import Performance, measure_performance, performance_chapter
+from fusionlens.report.performance import performance_chapter
 from fusionlens.report.reliability import reliability_chapters
 from fusionlens.stats.metrics import check_metric
 

@@ -7,9 +7,9 @@ from fusionlens.cohort import Cohort
 from fusionlens.models import Features, Model
 from fusionlens.pipelines.steps import GPU, step
 from fusionlens.pipelines.training import training_steps
+from fusionlens.reliability.performance import Performance
 from fusionlens.report import Report
 from fusionlens.report.importance import importance_chapter
-from fusionlens.report.performance import Performance
 from fusionlens.study import Study
 from fusionlens.workflows.audited import head_and_samples, model_report
 

@@ -8,10 +8,10 @@ from fusionlens.missing import MissingAssessment, assess_missing
 from fusionlens.models import Features, Model
 from fusionlens.pipelines.attribution import importance_steps
 from fusionlens.pipelines.steps import step
+from fusionlens.reliability.performance import Performance
 from fusionlens.report import Report
 from fusionlens.report.importance import importance_chapter
 from fusionlens.report.missing import missing_chapter
-from fusionlens.report.performance import Performance
 from fusionlens.study import Study
 from fusionlens.workflows.audited import head_and_samples, model_report
 

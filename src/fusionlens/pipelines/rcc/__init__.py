@@ -9,8 +9,8 @@ from fusionlens.models import Features, Model
 from fusionlens.pipelines.missing_inputs import missing_input_steps
 from fusionlens.pipelines.steps import step
 from fusionlens.reliability import ReliabilityAssessment, assess_reliability
+from fusionlens.reliability.performance import Performance
 from fusionlens.report import Report
-from fusionlens.report.performance import Performance
 from fusionlens.study import Study
 from fusionlens.workflows.applying.examples import examples
 from fusionlens.workflows.audited import Audited, audit_report, head_and_samples

@@ -10,8 +10,8 @@ from fusionlens.cohort.assembly import require_every_class
 from fusionlens.models import Features, FrozenFeatures, Model, adopt, encode_frozen, model_files, train
 from fusionlens.pipelines.ingestion import cohort_steps
 from fusionlens.pipelines.steps import GPU, step
+from fusionlens.reliability.performance import Performance, measure_performance
 from fusionlens.report import Chapter, Report
-from fusionlens.report.performance import Performance, measure_performance
 from fusionlens.study import Study
 from fusionlens.workflows.audited import head_and_samples, model_report
 

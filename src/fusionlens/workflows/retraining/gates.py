@@ -7,7 +7,7 @@ from typing import Annotated
 import pandas as pd
 from pydantic import Field
 
-from fusionlens.report.performance import Performance
+from fusionlens.reliability.performance import Performance
 from fusionlens.report.wording import estimate, listed
 from fusionlens.study import Section, Study
 from fusionlens.study.loading import pipeline_settings
