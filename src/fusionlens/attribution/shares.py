@@ -97,7 +97,7 @@ class Scorer:
         share, low, high = interval(self.shares(method, by))
         if not share.any():
             note = "No input has any effect on the model."
-        if self.rows.patients.max() + 1 < _FEW_PATIENTS:  # resamples of so few understate the uncertainty
+        if self.rows.patient_count < _FEW_PATIENTS:  # resamples of so few understate the uncertainty
             note, low, high = "There are too few patients to tell.", np.zeros_like(low), np.ones_like(high)
         table = {"share": share, "low": np.minimum(low, share), "high": np.maximum(high, share)}
         return Importance(pd.DataFrame(table, pd.Index(self.head.layout.names, name="input")), method, by, note)
@@ -160,7 +160,7 @@ class Scorer:
     def _doubt(self, by: By) -> str:
         """Why the labels cannot say what the model relies on, if they cannot."""
         instead = "The shares show what moves the model's output, rightly or not."
-        falls, y = self.falls(by), self.rows.labels
-        if sum(len(np.unique(self.rows.patients[y == k])) >= _FEW_CASES for k in np.unique(y)) < 2:
+        falls = self.falls(by)
+        if sum(count >= _FEW_CASES for count in self.rows.patients_by_class(self.head.classes)) < 2:
             return f"There are too few cases to tell which inputs help. {instead}"
         return "" if any_is_needed(falls) else f"Shuffling any one input does no measurable harm. {instead}"

@@ -40,6 +40,14 @@ class Rows:
             raise InputError("This needs the rows' labels: pass `y`.")
         return self.y
 
+    @property
+    def patient_count(self) -> int:
+        return int(self.patients.max()) + 1
+
+    def patients_by_class(self, classes: int) -> list[int]:
+        """How many patients have a row of each class."""
+        return [len(np.unique(self.patients[self.labels == k])) for k in range(classes)]
+
 
 def as_array(values: Any) -> np.ndarray:
     if isinstance(values, torch.Tensor):

@@ -65,7 +65,7 @@ def evaluate(
     calibrated = calibration(reliability, calls == y, patients, seed=seed)
     return ReliabilityEvaluation(
         rows=len(rows),
-        patients=int(patients.max()) + 1,
+        patients=rows.patient_count,
         out_of_range=int(predicted["out_of_range"].sum()),
         table=pd.DataFrame([merits(reliability, calls == y, patients, calibrated, seed)]),
         calibration=calibrated,
@@ -113,8 +113,7 @@ def merits(
 
 def too_little(rows: Rows, classes: int, which: str) -> tuple[str, ...]:
     """A sentence if these rows are too few to tell much."""
-    patients = int(rows.patients.max()) + 1
-    rarest = min(np.count_nonzero(np.bincount(rows.patients[rows.labels == k])) for k in range(classes))
+    patients, rarest = rows.patient_count, min(rows.patients_by_class(classes))
     if rows.labels.min() == rows.labels.max():
         return (f"The {which} rows hold only one class: too little to tell how reliable the model is.",)
     if patients < FEW_PATIENTS or rarest < FEW_OF_A_CLASS:

@@ -49,7 +49,7 @@ def measure_performance(head: FusionHead, validation: Sample, test: Sample, *, s
         roc={k: roc_band(score, (y == k).astype(int), patients, seed=seed) for k, score in scores.items()},
         threshold=float(expit(held_out.fit(head.layout.mask(())).cut)),
         rows=len(rows),
-        patients=int(patients.max()) + 1,
-        rarest_patients=min(len(np.unique(patients[y == k])) for k in range(head.classes)),
-        held_out=(len(held), int(held.patients.max()) + 1),
+        patients=rows.patient_count,
+        rarest_patients=min(rows.patients_by_class(head.classes)),
+        held_out=(len(held), held.patient_count),
     )
