@@ -31,8 +31,7 @@ class SolvedCase:
     r_mm: np.ndarray
     axial_m_s: np.ndarray  # (z, r)
     pressure_pa: np.ndarray  # the mean over each cross-section
-    loss_pa: float  # across the stenosis, once the jet has given back what pressure it can
-    ffr: float
+    ffr: float  # once the jet has given back what pressure it can
     mass_error: float  # the largest relative error of the flux through any cross-section
 
 
@@ -110,4 +109,4 @@ def _in_units(solution: Solution, case: Case, physiology: Physiology) -> SolvedC
             "Lower the flow or widen the stenosis."
         )
     pressure, mass_error = physiology.aortic_pressure_pa - fall, float(np.abs(solution.flux - 1).max())
-    return SolvedCase(case, z_mm, solution.r * diameter, solution.axial * speed, pressure, loss, ffr, mass_error)
+    return SolvedCase(case, z_mm, solution.r * diameter, solution.axial * speed, pressure, ffr, mass_error)
