@@ -145,3 +145,8 @@ def test_an_image_that_the_system_cannot_look_up_is_refused_without_its_path(fol
     with pytest.raises(InputError, match="1 of the 3 images") as refusal:
         build_cohort(barred, folder / "work")
     assert "SECRET" not in str(refusal.value)
+
+
+def test_a_sheet_s_total_is_not_taken_for_a_new_patient(folder):
+    rows = table.index(study(folder, ROWS + "TOTAL:,,,211,,,,\n"), folder, labelled=False).table
+    assert ["a total" in problem for problem in rows["problem"]] == [False] * 5 + [True]

@@ -18,6 +18,7 @@ from fusionlens.study import ImageInput, Input, NumberInput, Section, Study
 from fusionlens.study.loading import source_settings
 
 _MOST_CODES = 20
+_TOTAL = r"(?:(?:grand |sub)?totals?|sum|mean|average|median):?"  # lines below a sheet's last patient
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "validate", "valid", "val", "dev"), "validation"),
@@ -102,6 +103,8 @@ def read_cases(
     rows |= {name: _subgroup(table, name) for name in groups}
     flow = [FlowStep("Rows in the table", 0, len(table.cells))]
     if not labelled:
+        totals = rows["id"].str.fullmatch(_TOTAL, case=False) | rows["patient"].str.fullmatch(_TOTAL, case=False)
+        table.reject(totals, "the name of a total or an average for an id, so it is likely no patient")
         frame = pd.DataFrame({**rows, "problem": table.problems})
     else:
         rows["label"] = settings.label.read(table)
