@@ -30,8 +30,7 @@ class Network:
     ) -> None:
         if not callable(function):
             raise InputError("The head must be a PyTorch module or a function, such as a model's `predict_proba`.")
-        if output not in ("logits", "probabilities"):
-            raise InputError(f"`output` must be 'logits' or 'probabilities', not {output!r}.")
+        check_output(output)
         self.function, self.output, self.columns = function, output, columns
         self.modules = [function] if isinstance(function, nn.Module) else []
         self.takes, self._placement = "tensor", (torch.device("cpu"), torch.float32)
@@ -128,6 +127,11 @@ class Network:
             if not isinstance(self.function, nn.Module):
                 stack.enter_context(nn.modules.module.register_module_forward_pre_hook(note))
             yield
+
+
+def check_output(output: str) -> None:
+    if output not in ("logits", "probabilities"):
+        raise InputError(f"`output` must be 'logits' or 'probabilities', not {output!r}.")
 
 
 def as_logits(out: Tensor) -> Tensor:

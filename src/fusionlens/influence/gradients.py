@@ -15,7 +15,7 @@ from torch.func import functional_call
 
 from fusionlens.errors import InputError
 from fusionlens.head.modes import evaluation_mode
-from fusionlens.head.network import Network, as_logits, log_of_probabilities
+from fusionlens.head.network import Network, as_logits, check_output, log_of_probabilities
 from fusionlens.head.rows import as_array
 from fusionlens.influence.parameters import LastLayers, choose_parameters
 
@@ -57,8 +57,7 @@ class Gradients:
     """A module at the weights that it has now. Training it further, or its mode, changes nothing here."""
 
     def __init__(self, module: Any, output: str, x: Any, last_layers: LastLayers) -> None:
-        if output not in ("logits", "probabilities"):
-            raise InputError(f"`output` must be 'logits' or 'probabilities', not {output!r}.")
+        check_output(output)
         parameters = dict(module.named_parameters()) if isinstance(module, nn.Module) else {}
         if not parameters:
             raise InputError("Influence needs a PyTorch module: a plain function has no parameters to follow.")

@@ -10,7 +10,7 @@ from fusionlens.cohort import Cohort
 from fusionlens.report import Block, Chapter, Details, Finding, Note, Picture, Report, Table, Text
 from fusionlens.report.cohort import cohort_chapter, cohort_report
 from fusionlens.report.performance import FEW_PATIENTS
-from fusionlens.report.wording import estimate, listed
+from fusionlens.report.wording import estimate, listed, triple
 from fusionlens.sources.icu.stays import UNTIMED
 from fusionlens.study import Study
 from fusionlens.workflows.ava import figures
@@ -18,7 +18,7 @@ from fusionlens.workflows.ava.candidates import Candidates
 from fusionlens.workflows.ava.comparison import ALL_MODELS, METHODS, Comparison
 from fusionlens.workflows.ava.growth import Growth
 from fusionlens.workflows.ava.performance import BOOSTING
-from fusionlens.workflows.ava.verdict import percent, triple, verdict
+from fusionlens.workflows.ava.verdict import percent, verdict
 
 
 def ava_report(study: Study, cohort: Cohort, candidates: Candidates, comparison: Comparison, growth: Growth) -> Report:

@@ -12,6 +12,7 @@ from scipy.special import expit
 from fusionlens.cohort import Cohort
 from fusionlens.errors import InputError
 from fusionlens.influence import Anchors
+from fusionlens.report.wording import measurement
 from fusionlens.study import Input, NumberInput
 from fusionlens.workflows.ava.candidates import Candidates
 from fusionlens.workflows.ava.explainer import Explainer
@@ -132,7 +133,6 @@ def _in_units(table: pd.DataFrame, name: str, spec: Input) -> pd.Series:
         return table[name]
 
     def spelt(values: pd.Series) -> str | None:
-        numbers = (f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}" for value in values.dropna())
-        return " to ".join(dict.fromkeys(numbers)) or None
+        return " to ".join(dict.fromkeys(map(measurement, values.dropna()))) or None
 
     return table[spec.fields(name)].apply(spelt, axis=1)

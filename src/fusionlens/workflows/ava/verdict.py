@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import pandas as pd
 from scipy.special import ndtri
 
 from fusionlens.influence.explanations import AGGREGATED, PLAIN
 from fusionlens.report import wording
+from fusionlens.report.wording import triple
 from fusionlens.stats.estimates import Z
 from fusionlens.workflows.ava.comparison import ALL_MODELS, Comparison
 
@@ -25,10 +25,6 @@ class Verdict:
     recall: Answer
     faithfulness: Answer
     text: str
-
-
-def triple(row: pd.Series, name: str, scale: float = 1) -> tuple[float, float, float]:
-    return scale * row[name], scale * row[f"{name}_low"], scale * row[f"{name}_high"]
 
 
 def percent(value: float, low: float, high: float) -> str:
