@@ -117,7 +117,7 @@ def test_kedro_run_in_the_checkout(kedro, tmp_path, option):
 
 def test_the_real_xrays_make_a_cohort(kedro, real_data):
     cohort = kedro("ingest_table", source=real_data / "nih_cxr14").summary["cohort"]
-    assert (cohort["rows"], cohort["patients"], cohort["classes"]["cardiomegaly"]) == (1860, 1100, 185)
+    assert (cohort["rows"], cohort["patients"], cohort["classes"]["Cardiomegaly"]) == (1860, 1100, 185)
 
 
 def test_every_pipeline_reports_importance_by_the_study_s_method(kedro, tmp_path):
