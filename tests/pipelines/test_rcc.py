@@ -42,6 +42,7 @@ def test_the_main_job_reports_tracks_reuses_and_keeps_patients_private(kedro, tm
 
     changed = kedro("training", study="clinic", seed=1)
     assert "Making model" in changed.output
+    assert "Reused images" in changed.output
     assert changed.summary["model"] != summary["model"]
     with pytest.raises(InputError, match="different versions"):
         kedro("rcc", study="clinic", options={"from_nodes": ["remove_inputs"]})
@@ -60,6 +61,13 @@ def test_a_threaded_runner_and_a_long_setting_give_one_finished_run(kedro, tmp_p
     for layer in threaded.data.glob("0*"):
         shutil.rmtree(layer)
     assert kedro("missing_inputs", study="clinic").summary == summary
+
+
+def test_a_replaced_image_is_decoded_again(kedro, tmp_path):
+    write_clinic(tmp_path, 20)
+    kedro("ingest_table", study="clinic")
+    shutil.copyfile(tmp_path / "clinic/scans/SECRET1.png", tmp_path / "clinic/scans/SECRET2.png")
+    assert "Making images" in kedro("ingest_table", study="clinic").output
 
 
 def test_new_data_is_noticed_and_moves_no_patient(kedro, tmp_path):

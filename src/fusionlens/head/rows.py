@@ -46,7 +46,7 @@ class Rows:
 
     def patients_by_class(self, classes: int) -> list[int]:
         """How many patients have a row of each class."""
-        return [len(np.unique(self.patients[self.labels == k])) for k in range(classes)]
+        return [int(np.count_nonzero(np.bincount(self.patients, self.labels == k))) for k in range(classes)]
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -84,9 +84,9 @@ def as_features(z: Any, layout: Layout) -> np.ndarray:
 
 
 def require_finite(z: np.ndarray, layout: Layout) -> None:
-    finite = np.isfinite(z).all(0)
+    finite = np.isfinite(z)
     if not finite.all():
-        name = layout.names[layout.owner[finite.argmin()]]
+        name = layout.names[layout.owner[finite.all(0).argmin()]]
         raise InputError(f"Input {name!r} holds NaN or infinite features. Name absent inputs with `missing=`.")
 
 

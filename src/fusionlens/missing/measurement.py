@@ -12,11 +12,13 @@ from fusionlens.head import FusionHead, Rows
 from fusionlens.progress import progress
 from fusionlens.stats.estimates import Estimate, area_under_roc, difference, measure, measure_calls
 from fusionlens.stats.metrics import calls_at
+from fusionlens.stats.threads import one_blas_thread
 from fusionlens.stats.thresholds import balanced_cut_and_calls
 
 _LOGITS_AT_ONCE = 1 << 19
 
 
+@one_blas_thread
 def measure_patterns(
     head: FusionHead, rows: Rows, patterns: np.ndarray, cuts: np.ndarray | None = None
 ) -> pd.DataFrame:

@@ -56,7 +56,7 @@ def encode_frozen(
 
 def images_at_once(size: int, device: torch.device) -> int:
     """On a CPU, a batch whose activations stay in the cache is several times faster than a large one."""
-    return max(1, (4 if device.type == "cpu" else 128) * 224**2 // size**2)
+    return max(1, (8 if device.type == "cpu" else 128) * 224**2 // size**2)
 
 
 def backbone_features(backbone: Backbone, pixels: np.ndarray, device: torch.device, name: str = "images") -> np.ndarray:

@@ -9,7 +9,7 @@ from fusionlens.cohort.splits import lasting_splits
 from fusionlens.pipelines.steps import SPREAD, step
 from fusionlens.report import Report
 from fusionlens.report.cohort import cohort_chapter, cohort_report
-from fusionlens.sources.image_cache import prepare_images
+from fusionlens.sources.image_cache import images_wanted, prepare_images
 from fusionlens.study import Study
 from fusionlens.workflows.ingest import read_index, source_of
 
@@ -23,7 +23,7 @@ def read_source(study: Study, *, work: Path) -> Index:
     return read_index(study, work)
 
 
-@step(code=("sources", "cohort"))
+@step(code=("sources", "cohort"), key=images_wanted)
 def decode_images(rows: Index, *, scratch: Path) -> Images:
     return prepare_images(rows, scratch)
 

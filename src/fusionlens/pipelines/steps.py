@@ -18,7 +18,11 @@ LOCAL = "local"  # stays in the run's own process
 
 
 def step(
-    *, uses: Sequence[str] | None = None, code: Sequence[str] = (), watch: Callable[..., Iterable[Path]] | None = None
+    *,
+    uses: Sequence[str] | None = None,
+    code: Sequence[str] = (),
+    watch: Callable[..., Iterable[Path]] | None = None,
+    key: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[..., Any]], Callable[..., Pending]]:
     """Wrap a node's function. Its one output must be a `StepDataset`, and its inputs are passed by position.
 
@@ -27,6 +31,8 @@ def step(
         code: the subpackages or files that it depends on; all by default. Name them for costly steps, which then
             survive an upgrade of the rest.
         watch: takes the function's inputs, and gives the outside files and folders that it reads.
+        key: takes the function's inputs, and gives the part of them that the result depends on, to stand in for their
+            versions.
 
     The function may ask for the keyword arguments `work`, a folder that all its versions share, and `scratch`, a
     folder that outlives an interruption and is removed on success.
@@ -46,10 +52,10 @@ def step(
             version = fingerprint(
                 inspect.getsource(function),
                 code_version(*(("storage", "study", *code) if code else ())),
-                [_identity(value, uses) for value in inputs],
+                key(*inputs) if key else [_identity(value, uses) for value in inputs],
                 listing(watch(*inputs)) if watch else None,
             )
-            return Pending(version, _ancestors(inputs), make)
+            return Pending(version, {} if key else _ancestors(inputs), make)
 
         return node
 

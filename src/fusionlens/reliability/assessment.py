@@ -19,6 +19,7 @@ from fusionlens.reliability.scores import DEFAULT, SCORES, Scores, check_score
 from fusionlens.reliability.tracing import dots, trace
 from fusionlens.stats.calibration import calibration
 from fusionlens.stats.metrics import calls_at
+from fusionlens.stats.threads import one_blas_thread
 
 MAX_COMPARED = 8  # inputs for which equation 6.11 is put to the test
 _STEPS, _FEWEST = 30, 3  # steps of the log-odds, and the rows that one needs to be drawn
@@ -50,6 +51,7 @@ class ReliabilityAssessment:
     score_notes: tuple[str, ...]
 
 
+@one_blas_thread
 def assess_reliability(
     head: FusionHead,
     validation: Sample,

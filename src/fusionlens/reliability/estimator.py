@@ -26,6 +26,7 @@ from fusionlens.reliability.novelty import Whitener
 from fusionlens.reliability.scores import DEFAULT, ScoreCurves, Scores, check_score
 from fusionlens.stats.metrics import calls_at
 from fusionlens.stats.resampling import RESAMPLES
+from fusionlens.stats.threads import one_blas_thread
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -70,6 +71,7 @@ class Reliability:
         self._scores: Scores | None = None  # None without reference rows
         self._complete: ScoreCurves | None = None  # of any score but the default, with nothing missing
 
+    @one_blas_thread
     def fit(self, z: Any, y: Any, *, patients: Any = None, missing: Any = None, seed: int | None = None) -> Self:
         """Fit on held-out rows, which are kept for the patterns of absence that come later."""
         self.seed = self.seed if seed is None else seed
@@ -90,6 +92,7 @@ class Reliability:
             warnings.warn(note, stacklevel=2)
         return self
 
+    @one_blas_thread
     def to_curves(self, patterns: Iterable[Iterable[str]] = ()) -> Curves:
         """The state to store, without rows: curves and gains for the likely patterns of absence, and for `patterns`."""
         if self._scores is None:
@@ -126,6 +129,7 @@ class Reliability:
             restored._complete = restored._fit_score(curves.patterns[0])
         return restored
 
+    @one_blas_thread
     def predict(self, z: Any, *, missing: Any = None, patients: Any = None, seed: int = 0) -> pd.DataFrame:
         """A row for each row of `z`, which depends on no other row and on nothing random.
 
@@ -141,6 +145,7 @@ class Reliability:
         columns = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
         return pd.DataFrame(columns, index=z.index if isinstance(z, pd.DataFrame) else None)
 
+    @one_blas_thread
     def gains(self, z: Any, *, missing: Any) -> pd.DataFrame:
         """What obtaining each absent input is expected to gain: `row`, `input`, `gain`, `low` and `high`.
 
@@ -165,6 +170,7 @@ class Reliability:
         table = pd.DataFrame({"row": np.concatenate(at_rows), "input": inputs, "gain": value, "low": low, "high": high})
         return table.sort_values(["row", "gain"], ascending=[True, False], ignore_index=True)
 
+    @one_blas_thread
     def evaluate(
         self,
         z: Any,

@@ -60,6 +60,8 @@ class HeldOut:
 
     def rows_for(self, pattern: np.ndarray) -> np.ndarray:
         """The rows that have every input which `pattern` has; where those are few, also the nearest to that."""
+        if not self.missing.any():
+            return np.arange(len(self.y))
         lacking = self.missing[:, ~pattern].sum(1)
         enough = min(max(_FEWEST_ROWS, len(lacking) // 10), len(lacking))
         return np.flatnonzero(lacking <= np.partition(lacking, enough - 1)[enough - 1])

@@ -13,6 +13,7 @@ from fusionlens.reliability.held_out import HeldOut
 from fusionlens.stats.estimates import measure, rate
 from fusionlens.stats.metrics import calls_at, class_log_odds
 from fusionlens.stats.roc import roc_band
+from fusionlens.stats.threads import one_blas_thread
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Performance:
     held_out: tuple[int, int]  # rows and patients
 
 
+@one_blas_thread
 def measure_performance(head: FusionHead, validation: Sample, test: Sample, *, seed: int = 0) -> Performance:
     held, rows = head.rows_of(validation), head.rows_of(test)
     for name, part in (("validation", held), ("test", rows)):

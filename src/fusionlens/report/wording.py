@@ -32,7 +32,8 @@ def cells(table: pd.DataFrame, name: str, digits: int = 2) -> list[str]:
 
 def percent(value: float, low: float, high: float) -> str:
     """81% (76 to 85%)"""
-    return "too few rows" if isnan(value) else f"{value:.0%} ({100 * low:.0f} to {high:.0%})"
+    digits = int(0 < high - low < 0.01)  # or a narrow interval would read as none
+    return "too few rows" if isnan(value) else f"{value:.{digits}%} ({100 * low:.{digits}f} to {high:.{digits}%})"
 
 
 def listed(names: Iterable[str], nothing: str = "nothing", joint: str = "and") -> str:

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from hashlib import sha256
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,6 +17,7 @@ from fusionlens.progress import progress
 from fusionlens.sources.images import JPEG_SUFFIXES, UnreadableImageError, read_image
 from fusionlens.sources.paths import file_sizes
 from fusionlens.storage.atomic import whole
+from fusionlens.storage.fingerprints import listing
 from fusionlens.study import ImageInput
 
 _BATCH = 16
@@ -48,6 +50,17 @@ def prepare_images(index: Index, folder: Path, *, strict: bool = True) -> Images
         pixels[name], positions[name] = np.load(file, mmap_mode="c"), np.where(causes.isna(), places, -1)
         problems = (problems + " " + causes.astype(object).fillna("").astype("str")).str.strip()
     return Images(pixels, positions, () if strict else tuple(problems))
+
+
+def images_wanted(index: Index) -> list[object]:
+    """All that `prepare_images` depends on. Another label, encoder or seed need not decode the images again."""
+    wanted: list[object] = [len(index.table)]
+    for name, spec in index.inputs.items():
+        if isinstance(spec, ImageInput):
+            cells, made = index.table[name], index.arrays.get(name)
+            content = listing(map(Path, cells.dropna())) if made is None else sha256(made.ravel()).hexdigest()
+            wanted.append([name, spec.size, spec.channels, cells.tolist(), content])
+    return wanted
 
 
 @contextmanager

@@ -46,4 +46,4 @@ class Bootstrap:
         """The sum of `values` in each group, (1 + resamples, groups). Both describe `rows`; row 0 is the sample."""
         shape = (int(groups.max()) + 1, len(self._weights))
         cells = sparse.coo_array((values.astype(np.float32), (groups, self.units[rows])), shape=shape)
-        return (cells.tocsr() @ self._weights).T.astype(np.float64)
+        return (cells @ self._weights).T.astype(np.float64)

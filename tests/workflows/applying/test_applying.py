@@ -133,6 +133,7 @@ def test_evaluation_passes_a_like_site_and_fails_an_unlike_one(audited, tmp_path
     assert False not in like.holds.values()
     assert not like.drift["shifted"].any()
     assert like.summary["judged"]["left_out"] == 0
+    assert like.summary["judged"]["known_ids"] == (audited.reference.table["split"][:1500] != "test").sum()
     patients(tmp_path / "unlike", 1000, 4, lab_effect=0.3, age_effect=2, bias=-1, older=8)
     unlike = fl.evaluate(audited, tmp_path / "unlike")
     assert unlike.holds == {"performance": False, "importance": False, "calibration": False}

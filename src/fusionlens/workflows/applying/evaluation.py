@@ -60,7 +60,7 @@ def evaluate_cohort(audited: Audited, cohort: Cohort) -> Evaluation:
         "calibration": compare.calibration_holds(results),
     }
     chapters = [
-        _scope_chapter(features, int(seen.sum()), holds, has_reference=drift is not None),
+        _scope_chapter(features, int(seen.sum()), holds, audited.reference),
         compare.performance_shift_chapter(before, results),
         compare.importance_shift_chapter(relied_on, relies_on),
         compare.calibration_shift_chapter(before, results, classes),
@@ -109,16 +109,23 @@ def _drift(audited: Audited, reference: Features, features: Features) -> pd.Data
     return measure_drift(audited.model.fitted.inputs, reference.table[old], features.table, encoded)
 
 
-def _scope_chapter(features: Features, seen: int, holds: dict[str, bool | None], *, has_reference: bool) -> Chapter:
+def _scope_chapter(features: Features, seen: int, holds: dict[str, bool | None], reference: Features | None) -> Chapter:
     findings = []
     if seen:
         text = f"{seen:,} rows are of patients whom the model or its curves were fitted on, and would flatter it."
         findings.append(Finding("Rows left out", text, warning=True))
+    fitted_on = [] if reference is None else reference.table.query("split != 'test'")["patient"].map(patient_key)
+    if namesakes := int(features.table["patient"].map(patient_key).isin(fitted_on).sum()):
+        text = (
+            f"{namesakes:,} rows are new, but have the id of a patient whom the model was fitted on. If they are the "
+            "same people, and not another site's numbering, they flatter it."
+        )
+        findings.append(Finding("Known ids", text, warning=True))
     if faulty := int((features.table.get("problem", pd.Series()).fillna("") != "").sum()):
         text = (
             f"{faulty:,} rows have a value that the model cannot use, such as an unseen category. It counts as absent."
         )
         findings.append(Finding("Problems", text, warning=True))
     unchecked = Text("The model came without its reference rows, so drift and shared patients were not looked for.")
-    summary = {"holds": holds, "judged": {"rows": len(features.z), "left_out": seen}}
-    return Chapter("Not checked", [] if has_reference else [unchecked], findings, summary)
+    summary = {"holds": holds, "judged": {"rows": len(features.z), "left_out": seen, "known_ids": namesakes}}
+    return Chapter("Not checked", [unchecked] if reference is None else [], findings, summary)
