@@ -31,10 +31,10 @@ $(BIN)/python:
 
 .venv/installed: pyproject.toml requirements.txt | $(BIN)/python
 	$(INSTALL) --quiet --constraint requirements.txt --editable ".[viz,imaging,xray]"
-	$(BIN)/python -m fusionlens.reliability.embedding  # compiles UMAP once, not during the first run
+	$(BIN)/python -W ignore -m fusionlens.reliability.embedding  # compiles UMAP once, not during the first run
 	touch $@
 
 .venv/installed-dev: pyproject.toml requirements.txt | $(BIN)/python
 	$(INSTALL) --quiet --constraint requirements.txt --editable ".[dev]"
-	$(BIN)/python -m fusionlens.reliability.embedding  # compiles UMAP once, not during the first run
+	$(BIN)/python -W ignore -m fusionlens.reliability.embedding  # compiles UMAP once, not during the first run
 	touch $@ .venv/installed

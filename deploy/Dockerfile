@@ -18,7 +18,7 @@ WORKDIR /project
 ENV HF_HOME=/project/data/huggingface PYTHONUNBUFFERED=1
 # Compiles UMAP now, and not in every new pod. Numba uses a cache only where its user can write.
 ENV NUMBA_CACHE_DIR=/home/fusionlens/numba
-RUN python -m fusionlens.reliability.embedding
+RUN python -W ignore -m fusionlens.reliability.embedding
 STOPSIGNAL SIGINT
 ENTRYPOINT ["fusionlens"]
 CMD ["run", "--pipeline=retrain"]

@@ -4,6 +4,7 @@ import pytest
 
 from fusionlens.simulation.coronary import ffr_patient_flow
 from fusionlens.simulation.coronary.source import INPUTS
+from tests.browser import read_pages
 
 
 def test_own_results_lead_to_the_answer_and_an_audit_that_finds_the_flow(kedro, tmp_path):
@@ -25,3 +26,4 @@ def test_own_results_lead_to_the_answer_and_an_audit_that_finds_the_flow(kedro, 
     assert here == pytest.approx(summary["importance_details"]["by_method"]["average"])
     assert max(here, key=here.get) == "flow"
     assert "mrn-" not in run.html + run.output + str(summary)
+    assert all("not a medical device" in text for text in read_pages(run.report))

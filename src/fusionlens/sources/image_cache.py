@@ -58,7 +58,7 @@ def images_wanted(index: Index) -> list[object]:
     for name, spec in index.inputs.items():
         if isinstance(spec, ImageInput):
             cells, made = index.table[name], index.arrays.get(name)
-            content = listing(map(Path, cells.dropna())) if made is None else sha256(made.ravel()).hexdigest()
+            content = listing(map(Path, cells.dropna())) if made is None else sha256(made.ravel().data).hexdigest()
             wanted.append([name, spec.size, spec.channels, cells.tolist(), content])
     return wanted
 
