@@ -12,5 +12,6 @@ loggers:
   # The runner's advice on resuming does not apply here: the same command reuses every finished step.
   kedro.runner: {level: ERROR}
   kedro_viz.integrations: {level: ERROR}
+  distributed: {propagate: false}  # it sets its own level, and would report each worker's start and end
 
 root: {level: WARNING, handlers: [console]}

@@ -128,6 +128,7 @@ def _execute(node: Node, datasets: dict[str, Any], gpus: list[str], topic: str) 
     package, sender = logging.getLogger("fusionlens"), _Sender(topic)
     package.setLevel(logging.INFO)
     package.addHandler(sender)
+    package.propagate = False  # a local worker shares the run's terminal, and would say everything twice
     preferred = {"workers": gpus, "allow_other_workers": True} if gpus else {}
     try:
         with parallel_config("dask", n_jobs=-1, **preferred) if SPREAD in node.tags else nullcontext():

@@ -97,7 +97,7 @@ def test_a_local_cluster_passes_on_a_refusal_without_a_traceback(kedro, tmp_path
     (tmp_path / "clinic/scans/SECRET7.png").write_text("not an image")
     arguments = ("run", "--pipeline=ingest_table", "--params=study=clinic", RUNNER, "--runner-params=workers=1")
     output = finish(start(tmp_path, *arguments), code=1)
-    assert "Making source rows" in output
+    assert output.count("Making source rows") == 1
     assert "cannot be read" in output
     assert "Traceback" not in output
 
