@@ -1,33 +1,70 @@
-import dataclasses
-import json
-import typing
+"""What the release of format 1 stored opens whole, and gives the scores that it gave then."""
+
+import tarfile
 from pathlib import Path
 
-from pydantic import BaseModel
+import pandas as pd
+import pytest
 
+import fusionlens as fl
 from fusionlens.cohort import Cohort
+from fusionlens.storage import records
 from fusionlens.workflows.audited import Audited
 
 
-def stored_fields(kind, place):
-    """Every field below `kind` by its place, and whether a record must have it."""
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        hints = typing.get_type_hints(kind)
-        parts = {f.name: (hints[f.name], f.default is f.default_factory) for f in dataclasses.fields(kind)}
-    elif isinstance(kind, type) and issubclass(kind, BaseModel):
-        parts = {name: (field.annotation, field.is_required()) for name, field in kind.model_fields.items()}
-    else:
-        return {key: value for part in typing.get_args(kind) for key, value in stored_fields(part, place).items()}
-    found = {f"{place}.{name}": required for name, (_, required) in parts.items()}
-    for name, (part, _) in parts.items():
-        found |= stored_fields(part, f"{place}.{name}")
-    return found
+@pytest.fixture
+def released(kedro, tmp_path, monkeypatch):
+    """The project folder that `format_1/make.py` wrote, as the project of the `kedro` fixture."""
+    with tarfile.open(Path(__file__).with_name("format_1") / "project.tar.xz") as archive:
+        members = [member.replace(name=member.name.removeprefix("project/")) for member in archive.getmembers()[1:]]
+        for member in members:
+            member.linkname = member.linkname.removeprefix("project/")
+        archive.extractall(tmp_path, members, filter="data")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    return tmp_path
 
 
-def test_cohorts_and_models_of_format_1_still_open():
-    released = set(json.loads(Path(__file__).with_name("format_1.json").read_text()))
-    now = stored_fields(Cohort, "cohort") | stored_fields(Audited, "audited")
-    assert released - now.keys() == set(), "stored fields are gone: write a migration"
-    old_parents = {place.rpartition(".")[0] for place in released}
-    lacking = {place for place in now.keys() - released if now[place] and place.rpartition(".")[0] in old_parents}
-    assert lacking == set(), "new fields need a default"
+def assert_scores_as_released(scores, folder, study):
+    expected = pd.read_csv(folder / f"expected-{study}.csv")
+    columns = expected.columns.drop("problem")
+    pd.testing.assert_frame_equal(pd.read_csv(scores)[columns], expected[columns], atol=1e-4, rtol=0)
+    assert pd.read_csv(scores)["problem"].isna().tolist() == expected["problem"].isna().tolist()
+
+
+@pytest.mark.parametrize("study", ["clinic", "own"])
+def test_models_of_format_1_score_as_they_did(released, kedro, study):
+    fl.score(study, "today").save(released / "python")
+    assert_scores_as_released(released / "python" / "scores.csv", released, study)
+
+    (copy := released / "data" / "07_model_output" / study / "scores.csv").unlink()
+    kedro("score", study=study, new=released / "today")
+    assert_scores_as_released(copy, released, study)
+    assert kedro("evaluate", study=study, new=released / "today").summary["model"]["auroc"] > 0.7
+
+
+def test_cohorts_and_audits_of_format_1_open_whole(released):
+    source = pd.read_csv(released / "clinic" / "cases.csv")
+    folder = released / "data" / "03_primary" / "clinic" / "cohort"
+    cohort = records.load(Cohort, folder / (folder / "latest").read_text())
+    assert cohort.table["id"].tolist() == source["id"].tolist()
+    pd.testing.assert_series_equal(cohort.table["counts.white"], source["white"], check_names=False)
+    assert cohort.pixels["scan"].shape == (source["scan"].count(), 1, 16, 16)
+
+    audits = [Audited.load(model.parent) for model in released.glob("data/06_models/*/audited_model/*/model")]
+    assert len(audits) == 3
+    for audit in audits:
+        assert len(audit.reference.table) == 400
+        assert audit.model.results.importance.default.table["share"].sum() == pytest.approx(1)
+        assert audit.model.results.missing.table["auroc"].iloc[-1] == 0.5
+
+
+def test_splits_of_format_1_are_kept_and_its_champion_meets_a_challenger(released, kedro):
+    file = released / "data" / "03_primary" / "clinic" / "cohort" / "splits.parquet"
+    before = pd.read_parquet(file)["split"]
+    assert "Nothing new" in kedro("retrain", study="clinic").output
+
+    summary = kedro("retrain", study="clinic", seed=1, split={"test": 0.4}).summary
+    assert (summary["retraining"]["version"], summary["retraining"]["compared_with"]) == (2, 1)
+    assert (summary["comparison"]["patients"], summary["comparison"]["left_out"]) == ((before == "test").sum(), 0)
+    pd.testing.assert_series_equal(pd.read_parquet(file)["split"], before)
