@@ -37,7 +37,7 @@ def main() -> Iterator[Result]:
 
 
 def _images() -> Iterator[Result]:
-    from fusionlens.models.backbones import build_backbone
+    from fusionlens.inputs.imaging.backbones import build_backbone
     from fusionlens.models.frozen import backbone_features
     from fusionlens.study import ImageInput
 

@@ -83,7 +83,7 @@ def main():
         peer, _ = cost(chunked_pandas, file, 30_000_000)
         found, expected = (pd.read_parquet(file.with_name(name)) for name in ("ours", "peer"))
         pd.testing.assert_series_equal(
-            found["heart_rate.max"].dropna(), expected.loc["heart_rate", "max"], check_names=False, check_index=False
+            found["heart_rate.max"].dropna(), expected.loc["heart_rate", "max"], check_names=False, check_rows=False
         )
     yield speedup("First-day features from 30 million gzipped chart rows", taken, peer, "chunked pandas", 2)
     measured = f"{memory:.2f} GB; {small:.2f} GB for a tenth of the rows"

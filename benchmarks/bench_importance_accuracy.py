@@ -13,7 +13,7 @@ from scipy.special import ndtri
 from benchmarks.harness import Result
 from fusionlens.attribution import DEFAULT, PUBLISHED
 from fusionlens.attribution.permutation import reliance
-from fusionlens.attribution.shares import Scorer
+from fusionlens.attribution.shares import ShareEstimator
 from fusionlens.head import FusionHead
 from fusionlens.stats.estimates import area_under_roc
 from fusionlens.study.loading import load_study
@@ -45,7 +45,7 @@ def scales(weights, noise, prevalence, seed):
     y = (signal > np.quantile(signal, 1 - prevalence)).astype(int)
     fitted = np.linalg.lstsq(z[2000:], y[2000:] - prevalence)[0]
     head = FusionHead(lambda rows: rows @ fitted, {f"x{j}": 1 for j in range(len(weights))}, z[2000:])
-    falls = Scorer(head, head.rows(z[:2000], y[:2000]), seed=seed).falls("input")
+    falls = ShareEstimator(head, head.rows(z[:2000], y[:2000]), seed=seed).falls("input")
     area = area_under_roc(head.logits(z[:2000]), y[:2000], np.arange(2000)).value
     scores = {
         "default": reliance(falls)[0],

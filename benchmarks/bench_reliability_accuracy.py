@@ -17,10 +17,10 @@ import fusionlens as fl
 from benchmarks.harness import Result
 from fusionlens.cohort import assemble
 from fusionlens.cohort.splits import assign_splits
+from fusionlens.inputs.imaging.cache import prepare_images
 from fusionlens.models import train
 from fusionlens.reliability.scores import DEFAULT, SCORES
 from fusionlens.simulation.known_importance import PROBLEMS, draw
-from fusionlens.sources.image_cache import prepare_images
 from fusionlens.study.loading import load_study
 
 FIT, FITS, FRESH = 2000, 10, 50_000

@@ -11,8 +11,8 @@ import torch
 
 from benchmarks.harness import Result, seconds, speedup
 from fusionlens.cohort import Cohort
+from fusionlens.inputs.imaging.backbones import build_backbone
 from fusionlens.models import FrozenFeatures, train
-from fusionlens.models.backbones import build_backbone
 from fusionlens.models.feed import Feed
 from fusionlens.models.frozen import backbone_features
 from fusionlens.models.network import cross_entropy

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fusionlens.cohort import Images, Index, assemble
+from fusionlens.cohort import DecodedInputs, SourceRows, assemble
 from fusionlens.cohort.splits import assign_splits
 from fusionlens.study import Study
 from fusionlens.study.loading import amended
@@ -40,6 +40,8 @@ def toy(rows=300, classes=2, gaps=0.0, **changes):
         }
     )
     positions = pd.DataFrame({"scan": np.where(rng.random(rows) < gaps, -1, np.arange(rows))})
-    images = Images({"scan": pixels.clip(0, 255).astype(np.uint8)}, positions) if "scan" in study.inputs else None
-    index = Index(table, study.inputs, tuple("abc"[:classes]))
+    images = (
+        DecodedInputs({"scan": pixels.clip(0, 255).astype(np.uint8)}, positions) if "scan" in study.inputs else None
+    )
+    index = SourceRows(table, study.inputs, tuple("abc"[:classes]))
     return assemble(index, images, assign_splits(table, study.split, 0)), study

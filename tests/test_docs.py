@@ -7,7 +7,7 @@ from nbclient import NotebookClient
 
 import fusionlens as fl
 from fusionlens.study import ImageInput, NumberInput
-from fusionlens.study.schema import Audit, Network, Split, Study, Training
+from fusionlens.study.schema import AuditSettings, NetworkSettings, SplitSettings, Study, TrainingSettings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -40,7 +40,9 @@ def test_links_lead_somewhere():
 def test_every_setting_and_public_name_is_documented():
     settings, reference = ((ROOT / "docs" / name).read_text() for name in ("settings.md", "python.md"))
     keys = {
-        key for part in (Study, Split, Network, Training, Audit, ImageInput, NumberInput) for key in part.model_fields
+        key
+        for part in (Study, SplitSettings, NetworkSettings, TrainingSettings, AuditSettings, ImageInput, NumberInput)
+        for key in part.model_fields
     }
     assert [key for key in keys - {"name"} if not re.search(rf"[`.]{key}`", settings)] == []
     assert [name for name in dir(fl) if f"fl.{name}" not in reference] == []

@@ -9,13 +9,13 @@ study:
 
 source_rows:
   type: fusionlens.datasets.StepDataset
-  holds: fusionlens.cohort.Index
+  holds: fusionlens.cohort.SourceRows
   path: ${_data}/02_intermediate/${_study}/source_rows
   metadata: {kedro-viz: {layer: source}}
 
 images:
   type: fusionlens.datasets.StepDataset
-  holds: fusionlens.cohort.Images
+  holds: fusionlens.cohort.DecodedInputs
   path: ${_data}/02_intermediate/${_study}/images
   metadata: {kedro-viz: {layer: source}}
 
@@ -39,14 +39,14 @@ model:
 
 fusion_features:
   type: fusionlens.datasets.StepDataset
-  holds: fusionlens.models.Features
+  holds: fusionlens.models.EncodedCohort
   path: ${_data}/04_feature/${_study}/fusion_features
   metadata: {kedro-viz: {layer: model}}
 
 performance:
   type: fusionlens.datasets.PlottedDataset
-  plot: fusionlens.report.performance.roc_figure
-  holds: fusionlens.reliability.performance.Performance
+  plot: fusionlens.auditing.chapters.performance.roc_figure
+  holds: fusionlens.performance.discrimination.Performance
   path: ${_data}/07_model_output/${_study}/performance
   metadata: {kedro-viz: {layer: audit}}
 
@@ -73,7 +73,7 @@ reliability:
 
 audited_model:
   type: fusionlens.datasets.StepDataset
-  holds: fusionlens.workflows.audited.Audited
+  holds: fusionlens.auditing.stored.StoredAudit
   path: ${_data}/06_models/${_study}/audited_model
   metadata: {kedro-viz: {layer: audit}}
 

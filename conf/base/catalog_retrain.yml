@@ -6,12 +6,12 @@ model_registry:
 
 content_digest:
   type: fusionlens.datasets.StepDataset
-  holds: fusionlens.workflows.retraining.material.Material
+  holds: fusionlens.retraining.material.Material
   path: ${_data}/03_primary/${_study}/content_digest
   metadata: {kedro-viz: {layer: cohort}}
 
 comparison:
   type: fusionlens.datasets.StepDataset
-  holds: fusionlens.workflows.retraining.comparison.Comparison
+  holds: fusionlens.retraining.comparison.Comparison
   path: ${_data}/07_model_output/${_study}/comparison
   metadata: {kedro-viz: {layer: audit}}

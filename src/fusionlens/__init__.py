@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fusionlens import sources as sources
     from fusionlens.attribution import importance as importance
     from fusionlens.attribution import shapley as shapley
+    from fusionlens.auditing.audit import audit as audit
     from fusionlens.head import FusionHead as FusionHead
     from fusionlens.head import Sample as Sample
     from fusionlens.head import split_model as split_model
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from fusionlens.reliability import Reliability as Reliability
     from fusionlens.tracking.in_use import evaluate as evaluate
     from fusionlens.tracking.in_use import score as score
-    from fusionlens.workflows.auditing import audit as audit
 
 # Names load on first use, so that `import fusionlens` does not wait for PyTorch.
 _HOMES = {
@@ -30,7 +30,7 @@ _HOMES = {
     "Influence": "influence",
     "Reliability": "reliability",
     "Sample": "head",
-    "audit": "workflows.auditing",
+    "audit": "auditing.audit",
     "evaluate": "tracking.in_use",
     "importance": "attribution",
     "missing_inputs": "missing",

@@ -63,7 +63,7 @@ class RunHooks:
         datasets = {name: catalog.get(name) for name in sorted(pipeline.all_outputs())}
         self.outputs = {name: dataset for name, dataset in datasets.items() if isinstance(dataset, StepDataset)}
         if "model" in self.outputs:
-            from fusionlens.workflows.auditing import check_settings
+            from fusionlens.auditing.audit import check_settings
 
             if study.model:
                 study.model.require_split(study.data)

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fusionlens.cohort import Index, assemble
+from fusionlens.auditing.cohort_chapter import characteristics
+from fusionlens.cohort import SourceRows, assemble
 from fusionlens.cohort.leaks import giveaways
 from fusionlens.cohort.splits import assign_splits
 from fusionlens.errors import InputError
-from fusionlens.report.cohort import characteristics
-from fusionlens.study.schema import Split
+from fusionlens.study.schema import SplitSettings
 from tests.cohorts import toy
 
 
@@ -20,7 +20,7 @@ def test_splits_are_stratified_and_never_change_as_patients_arrive(labels, step)
     table = pd.DataFrame({"patient": [f"p{n}" for n in range(len(labels))], "label": labels})
     known = None
     for end in [*range(1, len(table), max(step, len(table) // 8)), len(table)]:
-        grown = assign_splits(table[:end], Split(), 0, known)
+        grown = assign_splits(table[:end], SplitSettings(), 0, known)
         assert known is None or grown[known.index].equals(known)
         known = grown
     for _, members in table.groupby("label"):
@@ -31,15 +31,15 @@ def test_splits_are_stratified_and_never_change_as_patients_arrive(labels, step)
 @pytest.mark.parametrize(("before", "after"), [("p{}", "P{}"), ("{:05}", "{}")])
 def test_a_patient_keeps_their_split_when_an_export_respells_the_id(before, after):
     table = pd.DataFrame({"patient": map(before.format, range(50)), "label": 0})
-    known, respelt = assign_splits(table, Split(), 0), list(map(after.format, range(50)))
-    again = assign_splits(table.assign(patient=respelt), Split(), 1, known)
+    known, respelt = assign_splits(table, SplitSettings(), 0), list(map(after.format, range(50)))
+    again = assign_splits(table.assign(patient=respelt), SplitSettings(), 1, known)
     assert again[respelt].tolist() == known[table["patient"]].tolist()
 
 
 def test_a_patient_in_two_splits_is_refused_without_being_named():
     table = pd.DataFrame({"id": list("abc"), "patient": ["SECRET", "SECRET", "q"], "split": ["train", "test", "test"]})
     with pytest.raises(InputError, match="1 patients are in more than one split") as refusal:
-        assign_splits(table, Split(), 0)
+        assign_splits(table, SplitSettings(), 0)
     assert "SECRET" not in str(refusal.value)
     assert set(refusal.value.rows["patient"]) == {"SECRET"}
 
@@ -57,7 +57,7 @@ def test_a_patient_in_two_splits_is_refused_without_being_named():
 def test_rows_that_break_the_contract_are_refused(change, message):
     cohort, _ = toy(inputs={"scan": None})
     with pytest.raises(InputError, match=message):
-        assemble(Index(cohort.table.assign(**change), cohort.inputs, cohort.classes))
+        assemble(SourceRows(cohort.table.assign(**change), cohort.inputs, cohort.classes))
 
 
 @pytest.mark.parametrize(

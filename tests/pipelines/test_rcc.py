@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 from kedro.runner import ThreadRunner
 
+from fusionlens.auditing.stored import StoredAudit
 from fusionlens.errors import InputError
-from fusionlens.workflows.audited import Audited
 from tests.projects import HOSTILE, finish, mlflow_runs, start, write_clinic
 
 CHECKOUT = Path(__file__).parents[2]
@@ -48,9 +48,9 @@ def test_the_main_job_reports_tracks_reuses_and_keeps_patients_private(kedro, tm
         kedro("rcc", study="clinic", options={"from_nodes": ["remove_inputs"]})
 
     (stored,) = first.data.glob("06_models/clinic/audited_model/*/model")
-    assert len(Audited.load(stored.parent).reference.table) == 240
+    assert len(StoredAudit.load(stored.parent).reference.table) == 240
     shutil.rmtree(stored.with_name("reference"))
-    assert Audited.load(stored.parent).reference is None
+    assert StoredAudit.load(stored.parent).reference is None
 
 
 def test_a_threaded_runner_and_a_long_setting_give_one_finished_run(kedro, tmp_path):

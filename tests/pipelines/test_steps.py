@@ -29,6 +29,6 @@ def test_a_step_that_names_its_code_names_all_that_it_imports(node, imports):
     parts = [part for value in used for part in getattr(value, "__args__", [value])]
     modules = {part.__module__ for part in parts} | set(SOURCES.values() if node is ingestion.read_source else ())
     modules |= {upstream for module in modules for upstream in imports.find_upstream_modules(module)}
-    named = ("storage", "study", *inspect.getclosurevars(node).nonlocals["code"])
+    named = ("storage", "study", "section.py", "spelling.py", *inspect.getclosurevars(node).nonlocals["code"])
     places = {"/".join(module.split(".")[1:]) + ".py" for module in modules}
     assert {place for place in places - WITHOUT_EFFECT if not place.startswith(named)} == set()

@@ -5,11 +5,11 @@ import pytest
 
 from fusionlens.errors import InputError
 from fusionlens.sources.labels import Label
-from fusionlens.sources.tables import Table
+from fusionlens.sources.table_files import CellTable
 
 
 def read(cells, **settings):
-    table = Table(pd.DataFrame({"label": cells, "other": "x"}, dtype="str"), Path("t.csv"))
+    table = CellTable(pd.DataFrame({"label": cells, "other": "x"}, dtype="str"), Path("t.csv"))
     return Label(**settings).read(table).fillna(-1).tolist()
 
 

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import fusionlens as fl
+from fusionlens.auditing.stored import StoredAudit
 from fusionlens.cohort import Cohort
 from fusionlens.storage import records
-from fusionlens.workflows.audited import Audited
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_cohorts_and_audits_of_format_1_open_whole(released):
     pd.testing.assert_series_equal(cohort.table["counts.white"], source["white"], check_names=False)
     assert cohort.pixels["scan"].shape == (source["scan"].count(), 1, 16, 16)
 
-    audits = [Audited.load(model.parent) for model in released.glob("data/06_models/*/audited_model/*/model")]
+    audits = [StoredAudit.load(model.parent) for model in released.glob("data/06_models/*/audited_model/*/model")]
     assert len(audits) == 3
     for audit in audits:
         assert len(audit.reference.table) == 400

@@ -7,8 +7,8 @@ import pandas as pd
 
 from fusionlens.attribution.game import By
 from fusionlens.attribution.results import Importance
-from fusionlens.attribution.shares import DEFAULT, PUBLISHED, Scorer
-from fusionlens.head import FusionHead, Rows, Sample
+from fusionlens.attribution.shares import DEFAULT, PUBLISHED, ShareEstimator
+from fusionlens.head import CheckedSample, FusionHead, Sample
 from fusionlens.stats.resampling import interval
 
 _COMPARED_VALUES = 200_000  # rows times columns that the methods for comparison are run on
@@ -50,11 +50,13 @@ def assess_importance(
 ) -> ImportanceAssessment:
     """Score held-out rows by `method`, and by the published methods for comparison."""
     rows = head.rows_of(sample)
-    scorer = Scorer(head, rows, metric, tolerance=_TOLERANCE, seed=seed)
+    scorer = ShareEstimator(head, rows, metric, tolerance=_TOLERANCE, seed=seed)
     chosen = scorer.importance(method)
     most = max(_LEAST_COMPARED_ROWS, _COMPARED_VALUES // head.layout.width)
     others = (
-        scorer if len(rows) <= most else Scorer(head, _some(rows, most, seed), metric, tolerance=_TOLERANCE, seed=seed)
+        scorer
+        if len(rows) <= most
+        else ShareEstimator(head, _some(rows, most, seed), metric, tolerance=_TOLERANCE, seed=seed)
     )
     by: By = "column" if head.layout.width <= _WIDEST_COMPARED else "input"
     tables = {chosen.method: chosen.table}
@@ -83,9 +85,9 @@ def agreement(shares: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     )
 
 
-def _some(rows: Rows, count: int, seed: int) -> Rows:
+def _some(rows: CheckedSample, count: int, seed: int) -> CheckedSample:
     """About `count` rows at random, with every class in proportion and none left out."""
     rng, y = np.random.default_rng(seed), rows.labels
     classes = [np.flatnonzero(y == k) for k in np.unique(y)]
     kept = np.concatenate([rng.permutation(members)[: -(-count * len(members) // len(y))] for members in classes])
-    return Rows(rows.z[kept], y[kept], pd.factorize(rows.patients[kept])[0], rows.missing[kept])
+    return CheckedSample(rows.z[kept], y[kept], pd.factorize(rows.patients[kept])[0], rows.missing[kept])

@@ -7,14 +7,14 @@ from scipy.special import ndtri
 from fusionlens.attribution.game import owners
 from fusionlens.attribution.row_terms import RowTerms
 from fusionlens.errors import InputError
-from fusionlens.head import FusionHead, Rows
+from fusionlens.head import CheckedSample, FusionHead
 
 _BLOCK = 16384  # rows on the device at once
 _ROUNDING = 1e-6
 
 
 def metric_falls(
-    head: FusionHead, rows: Rows, weights: np.ndarray, *, by: str, metric: str, repeats: int, seed: int
+    head: FusionHead, rows: CheckedSample, weights: np.ndarray, *, by: str, metric: str, repeats: int, seed: int
 ) -> np.ndarray:
     """How far the metric falls when each player is shuffled: (weightings, players).
 

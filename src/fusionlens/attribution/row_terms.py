@@ -6,7 +6,7 @@
 import numpy as np
 
 from fusionlens.errors import InputError
-from fusionlens.stats.metrics import calls_at, check_metric, class_log_odds
+from fusionlens.stats.metrics import check_metric, class_log_odds, predictions_at
 
 _CELLS = 1 << 17  # variants times rows at once
 
@@ -58,7 +58,7 @@ class RowTerms:
         group = self._groups(k)[0]
         if self.metric == "auroc":
             return _pairs_in_order(outputs[..., k if outputs.shape[-1] > 1 else 0], group), group.sum() * (~group).sum()
-        calls = calls_at(outputs, self.cut)
+        calls = predictions_at(outputs, self.cut)
         return (calls != k if self.metric == "specificity" else calls == self.y) & group, group.sum()
 
 

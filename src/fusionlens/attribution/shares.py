@@ -14,7 +14,7 @@ from fusionlens.attribution.gradients import LocalFit, block_spread, gradients
 from fusionlens.attribution.permutation import any_is_needed, metric_falls, reliance
 from fusionlens.attribution.results import Importance
 from fusionlens.errors import InputError
-from fusionlens.head import FusionHead, Rows
+from fusionlens.head import CheckedSample, FusionHead
 from fusionlens.stats.resampling import interval, patient_weights
 
 DEFAULT = "reliance"
@@ -62,15 +62,15 @@ def importance(
         missing: the inputs that the rows lack.
     """
     rows = head.rows(z, y, patients=patients, missing=missing)
-    return Scorer(head, rows, metric, repeats, draws, tolerance, seed).importance(method, by)
+    return ShareEstimator(head, rows, metric, repeats, draws, tolerance, seed).importance(method, by)
 
 
 @dataclass
-class Scorer:
+class ShareEstimator:
     """Scores rows by several methods on the same resamples, and computes each method once."""
 
     head: FusionHead
-    rows: Rows
+    rows: CheckedSample
     metric: str = "auroc"
     repeats: int | None = None
     draws: int | None = None

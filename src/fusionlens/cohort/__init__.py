@@ -1,6 +1,6 @@
 """The one type that every source produces."""
 
 from fusionlens.cohort.assembly import assemble
-from fusionlens.cohort.types import SPLITS, Cohort, FlowStep, Images, Index
+from fusionlens.cohort.types import SPLITS, Cohort, DecodedInputs, FlowStep, SourceRows
 
-__all__ = ["SPLITS", "Cohort", "FlowStep", "Images", "Index", "assemble"]
+__all__ = ["SPLITS", "Cohort", "DecodedInputs", "FlowStep", "SourceRows", "assemble"]

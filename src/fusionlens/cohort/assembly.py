@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fusionlens.cohort.types import SPLITS, Cohort, Images, Index
+from fusionlens.cohort.types import SPLITS, Cohort, DecodedInputs, SourceRows
 from fusionlens.errors import InputError
 from fusionlens.study import CategoryInput, NumberInput
 
@@ -11,8 +11,8 @@ MAX_ROWS = 2_000_000
 MAX_CATEGORIES = 200
 
 
-def check_index(index: Index) -> Index:
-    """Refuse rows that break the contract of `Index`, before any image is read."""
+def check_rows(index: SourceRows) -> SourceRows:
+    """Refuse rows that break the contract of `SourceRows`, before any image is read."""
     table = index.table
     if table.empty:
         steps = "; ".join(f"{step.rule}: {step.left} left" for step in index.flow)
@@ -34,9 +34,9 @@ def check_index(index: Index) -> Index:
     return index
 
 
-def assemble(index: Index, images: Images | None = None, splits: pd.Series | None = None) -> Cohort:
+def assemble(index: SourceRows, images: DecodedInputs | None = None, splits: pd.Series | None = None) -> Cohort:
     """The cohort of `index`. Without `splits` (patient -> split) it is for scoring or evaluation only."""
-    table = check_index(index).table.reset_index(drop=True)
+    table = check_rows(index).table.reset_index(drop=True)
     if images is not None:
         table = table.assign(**{name: images.positions[name].to_numpy() for name in images.pixels})
     if splits is not None:

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from fusionlens.cohort.spelling import patient_key
 from fusionlens.cohort.types import SPLITS
 from fusionlens.errors import InputError
-from fusionlens.storage.atomic import whole
-from fusionlens.study.schema import Split
+from fusionlens.spelling import patient_key
+from fusionlens.storage.atomic import atomic_write
+from fusionlens.study.schema import SplitSettings
 
 
-def lasting_splits(table: pd.DataFrame, shares: Split, file: Path) -> pd.Series:
+def lasting_splits(table: pd.DataFrame, shares: SplitSettings, file: Path) -> pd.Series:
     """`assign_splits`, remembered in `file`. The study's seed has no say, so no order of runs changes a split."""
     if "split" in table:
         return _dictated(table)
@@ -23,12 +23,12 @@ def lasting_splits(table: pd.DataFrame, shares: Split, file: Path) -> pd.Series:
         except (ValueError, OSError) as error:
             raise InputError(f"{file} is damaged. Restore it: without it, patients could change split.") from error
         splits = assign_splits(table, shares, 0, known)
-        with whole(file) as partial:
+        with atomic_write(file) as partial:
             splits.to_frame().to_parquet(partial)
     return splits
 
 
-def assign_splits(table: pd.DataFrame, shares: Split, seed: int, known: pd.Series | None = None) -> pd.Series:
+def assign_splits(table: pd.DataFrame, shares: SplitSettings, seed: int, known: pd.Series | None = None) -> pd.Series:
     """Each patient's split. Those in `known` keep theirs; new ones are stratified by their highest label."""
     if "split" in table:
         return _dictated(table)

@@ -1,4 +1,4 @@
-"""A source's rows (`Index`), their decoded images (`Images`), and the two together with splits (`Cohort`)."""
+"""A source's rows, their decoded files, and the two together as a cohort."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,7 @@ class FlowStep:
 
 
 @dataclass(frozen=True)
-class Index:
+class SourceRows:
     """What a source found.
 
     `table` has a row a case, with the columns
@@ -41,12 +41,12 @@ class Index:
     flow: tuple[FlowStep, ...] = ()
     notes: tuple[str, ...] = ()  # for the report, so aggregates only
     simulated: bool = False
-    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # images made in memory, laid out as in `Images`
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # images made in memory, laid out as in `DecodedInputs`
     truth: dict[str, float] = field(default_factory=dict)  # each input's true importance, where it is known
 
 
 @dataclass(frozen=True)
-class Images:
+class DecodedInputs:
     """Decoded images, usually mapped from disk."""
 
     pixels: dict[str, np.ndarray]  # by input: (images, channels, size, size), uint8 or uint16 over the full range
@@ -56,7 +56,7 @@ class Images:
 
 @dataclass(frozen=True)
 class Cohort:
-    """Checked rows, as in `Index`. Image columns hold positions in `pixels`, and labelled rows have a `split`."""
+    """Checked rows, as in `SourceRows`. Image columns hold positions in `pixels`, and labelled rows have a `split`."""
 
     table: pd.DataFrame
     inputs: dict[str, Input]

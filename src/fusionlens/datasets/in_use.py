@@ -11,7 +11,7 @@ from fusionlens.errors import InputError
 from fusionlens.tracking.registry import Registry
 
 if TYPE_CHECKING:
-    from fusionlens.workflows.audited import Audited
+    from fusionlens.auditing.stored import StoredAudit
 
 log = logging.getLogger(__name__)
 
@@ -37,11 +37,11 @@ class ModelInUseDataset(RegistryDataset):
 
     _folder: Path | None = None
 
-    def load(self) -> "Audited":
-        from fusionlens.workflows.audited import Audited
+    def load(self) -> "StoredAudit":
+        from fusionlens.auditing.stored import StoredAudit
 
         folder = self.choose()
-        return marked(Audited.load(folder), Origin(folder.name, {}))
+        return marked(StoredAudit.load(folder), Origin(folder.name, {}))
 
     def choose(self) -> Path:
         if self._folder:

@@ -11,7 +11,7 @@ from kedro_datasets._typing import JSONPreview
 
 from fusionlens.datasets.step import StepDataset
 from fusionlens.storage import records
-from fusionlens.storage.atomic import whole
+from fusionlens.storage.atomic import atomic_write
 from fusionlens.storage.versions import LINEAGE
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class _PagesDataset(StepDataset):
         with FileLock(own.parent / ".lock-copies"):  # so that the files side by side are of one run
             for name, file in self.load().files.items():
                 for folder in (own, own.parent) if newest else (own,):
-                    with whole(folder / name) as partial:
+                    with atomic_write(folder / name) as partial:
                         shutil.copyfile(file, partial)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from fusionlens.head.network import Network, as_logits
+from fusionlens.head.network import HeadFunction, as_logits
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -51,7 +51,7 @@ def product(rows: Tensor, weight: Tensor) -> Tensor:
     return rows @ weight.T
 
 
-def dense_layers(network: Network, probe: Tensor) -> list[Layer] | None:
+def dense_layers(network: HeadFunction, probe: Tensor) -> list[Layer] | None:
     """Layers that lead from fusion features to logits as `network` does, or None if it is any other kind of head.
 
     The network runs once on `probe` while every tensor operation is watched. Anything but a single chain of known

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fusionlens.head.dense import Layer, product
-from fusionlens.head.network import Network, finite
+from fusionlens.head.network import HeadFunction, finite
 
 # Numbers in the widest array of a tile. A dense tile stays in the processor's cache; a GPU wants far more at once.
 _DENSE_TILE, _GENERAL_TILE, _GPU_TILE = 1 << 19, 1 << 19, 1 << 25
@@ -19,7 +19,7 @@ _DENSE_TILE, _GENERAL_TILE, _GPU_TILE = 1 << 19, 1 << 19, 1 << 25
 class Evaluator:
     """The general path, for any head. A variant holds exactly the values that it was given, never a blend."""
 
-    def __init__(self, network: Network, width: int) -> None:
+    def __init__(self, network: HeadFunction, width: int) -> None:
         self.network, self.tensor = network, network.tensor
         self.tile = max(64, (_GENERAL_TILE if network.device.type == "cpu" else _GPU_TILE // 8) // max(width, 64))
 
@@ -84,7 +84,7 @@ class Evaluator:
 class DenseEvaluator(Evaluator):
     """The first layer is linear, so it is applied to rows and to changes apart, and the results are added."""
 
-    def __init__(self, network: Network, layers: Sequence[Layer]) -> None:
+    def __init__(self, network: HeadFunction, layers: Sequence[Layer]) -> None:
         self.network, self.tensor = network, network.tensor
         self.first, *self.later = self.layers = layers
         widest = max(max(layer.weight.shape) for layer in layers)

@@ -14,9 +14,9 @@ from fusionlens.head.dense import dense_layers
 from fusionlens.head.evaluation import DenseEvaluator, Evaluator
 from fusionlens.head.layout import Layout
 from fusionlens.head.moments import Moments
-from fusionlens.head.network import Network, Output
+from fusionlens.head.network import HeadFunction, Output
 from fusionlens.head.rows import (
-    Rows,
+    CheckedSample,
     Sample,
     as_array,
     as_features,
@@ -78,7 +78,7 @@ class FusionHead:
             require_finite(absent, self.layout)
             self.moments = replace(self.moments, absent=absent[0].astype(np.float64))
         self._probe = self.moments.examples(_PROBE_ROWS) if self.train is None else self.train[:_PROBE_ROWS]
-        self.network = Network(module, output, self._probe, self.columns)
+        self.network = HeadFunction(module, output, self._probe, self.columns)
         self.classes = max(2, self.network.outputs)
 
     def __repr__(self) -> str:
@@ -90,7 +90,7 @@ class FusionHead:
         layers = dense_layers(self.network, self.network.tensor(self._probe))
         return Evaluator(self.network, self.layout.width) if layers is None else DenseEvaluator(self.network, layers)
 
-    def rows(self, z: Any, y: Any = None, *, patients: Any = None, missing: Any = None) -> Rows:
+    def rows(self, z: Any, y: Any = None, *, patients: Any = None, missing: Any = None) -> CheckedSample:
         """Check a caller's rows, and give the inputs that they lack the model's value for absence."""
         if isinstance(z, pd.DataFrame) and self.columns:
             z = in_order(z, self.columns)
@@ -100,9 +100,9 @@ class FusionHead:
             features = np.where(lacking[:, self.layout.owner], self.moments.absent.astype(features.dtype), features)
         require_finite(features, self.layout)
         labels = None if y is None else as_labels(y, len(features), self.classes)
-        return Rows(features, labels, as_patients(patients, len(features)), lacking)
+        return CheckedSample(features, labels, as_patients(patients, len(features)), lacking)
 
-    def rows_of(self, sample: Sample) -> Rows:
+    def rows_of(self, sample: Sample) -> CheckedSample:
         return self.rows(sample.z, sample.y, patients=sample.patients, missing=sample.missing)
 
     def logits(self, z: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ Output = Literal["logits", "probabilities"]
 _LEAST_PROBABILITY = 1e-30  # trees return exact zeros, and logits must be finite
 
 
-class Network:
+class HeadFunction:
     """Finds out once, on `probe` rows, how `function` wants to be called.
 
     Args:

@@ -23,7 +23,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Rows:
+class CheckedSample:
     """Checked rows. Inputs that a row lacks already hold the model's value for absence."""
 
     z: np.ndarray  # (rows, columns)

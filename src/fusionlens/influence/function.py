@@ -43,8 +43,8 @@ class Influence:
         missing: for a `FusionHead`, the inputs that the rows truly lack.
 
     Example:
-        >>> influence = Influence(module, x_train, y_train)
-        >>> influence.anchors(x_new, k=5).rows
+        >>> influence = Influence(module, x_train, y_train)  # doctest: +SKIP
+        >>> influence.anchors(x_new, k=5).rows  # doctest: +SKIP
     """
 
     def __init__(

@@ -15,7 +15,7 @@ from torch.func import functional_call
 
 from fusionlens.errors import InputError
 from fusionlens.head.modes import evaluation_mode
-from fusionlens.head.network import Network, as_logits, check_output, log_of_probabilities
+from fusionlens.head.network import HeadFunction, as_logits, check_output, log_of_probabilities
 from fusionlens.head.rows import as_array
 from fusionlens.influence.parameters import LastLayers, choose_parameters
 
@@ -38,7 +38,7 @@ class Batch:
 class AsModule(nn.Module):
     """A head that is a function around PyTorch modules, with their parameters as its own."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: HeadFunction) -> None:
         super().__init__()
         self.function, self.parts = network.function, nn.ModuleList(network.modules)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fusionlens.errors import InputError
-from fusionlens.head import FusionHead, Layout, Rows
+from fusionlens.head import CheckedSample, FusionHead, Layout
 from fusionlens.missing.patterns import MAX_PAIRED, named
 from fusionlens.stats.estimates import area_under_roc
 
@@ -22,7 +22,7 @@ def prices(layout: Layout, costs: Mapping[str, float]) -> np.ndarray:
     return values
 
 
-def greedy_path(head: FusionHead, rows: Rows, price: np.ndarray) -> np.ndarray:
+def greedy_path(head: FusionHead, rows: CheckedSample, price: np.ndarray) -> np.ndarray:
     """Patterns to try where there are too many to try all: drop the input that loses least per cost, and repeat."""
     pattern = np.zeros(len(price), bool)
     path: list[np.ndarray] = []
@@ -53,7 +53,7 @@ def frontier(table: pd.DataFrame, layout: Layout, price: np.ndarray, tolerance: 
     return sets[columns].assign(keeps=sets["loss"] <= tolerance, surely=sets["loss_high"] <= tolerance)
 
 
-def _areas(head: FusionHead, rows: Rows, patterns: np.ndarray) -> np.ndarray:
+def _areas(head: FusionHead, rows: CheckedSample, patterns: np.ndarray) -> np.ndarray:
     return np.array(
         [area_under_roc(out, rows.labels, rows.patients).value for out in head.logits_without(rows.z, patterns)]
     )

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fusionlens.errors import InputError
-from fusionlens.head import FusionHead, Rows
+from fusionlens.head import CheckedSample, FusionHead
 from fusionlens.missing.costs import TOLERANCE, frontier, greedy_path, prices
 from fusionlens.missing.judging import MissingEvaluation, judge, linear_rule, published_method
 from fusionlens.missing.measurement import measure_patterns
@@ -36,7 +36,7 @@ class MissingInputs:
     table: pd.DataFrame
     shares: pd.DataFrame
     head: FusionHead = field(repr=False)
-    rows: Rows = field(repr=False)
+    rows: CheckedSample = field(repr=False)
 
     def without(self, *inputs: str) -> pd.Series:
         """The row of `table` for this subset, measured now if the table does not have it."""
@@ -106,7 +106,7 @@ def missing_inputs(
 
 
 def shares_by_method(
-    head: FusionHead, rows: Rows, shares: pd.DataFrame | Mapping[str, float] | None, seed: int
+    head: FusionHead, rows: CheckedSample, shares: pd.DataFrame | Mapping[str, float] | None, seed: int
 ) -> pd.DataFrame:
     """A caller's `shares` as inputs by methods, or else the published average measured on `rows`."""
     if shares is None:
@@ -119,13 +119,15 @@ def shares_by_method(
     return frame.reindex(list(head.layout.names)).fillna(0.0)
 
 
-def _with_two_classes(rows: Rows) -> Rows:
+def _with_two_classes(rows: CheckedSample) -> CheckedSample:
     if rows.labels.min() == rows.labels.max():
         raise InputError(f"All {len(rows):,} rows have one class, which is too little to tell what an input is worth.")
     return rows
 
 
-def _table(head: FusionHead, rows: Rows, patterns: np.ndarray, metric: str, shares: pd.DataFrame) -> pd.DataFrame:
+def _table(
+    head: FusionHead, rows: CheckedSample, patterns: np.ndarray, metric: str, shares: pd.DataFrame
+) -> pd.DataFrame:
     measured = measure_patterns(head, rows, patterns)
     expected, share = measured[metric].to_numpy(), patterns @ shares[published_method(shares)].to_numpy()
     front = measured[["missing"]].assign(

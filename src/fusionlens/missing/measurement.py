@@ -8,10 +8,10 @@ import pandas as pd
 from joblib import Parallel, delayed
 from scipy.special import expit
 
-from fusionlens.head import FusionHead, Rows
+from fusionlens.head import CheckedSample, FusionHead
 from fusionlens.progress import progress
 from fusionlens.stats.estimates import Estimate, area_under_roc, difference, measure, measure_calls
-from fusionlens.stats.metrics import calls_at
+from fusionlens.stats.metrics import predictions_at
 from fusionlens.stats.threads import one_blas_thread
 from fusionlens.stats.thresholds import balanced_cut_and_calls
 
@@ -20,7 +20,7 @@ _LOGITS_AT_ONCE = 1 << 19
 
 @one_blas_thread
 def measure_patterns(
-    head: FusionHead, rows: Rows, patterns: np.ndarray, cuts: np.ndarray | None = None
+    head: FusionHead, rows: CheckedSample, patterns: np.ndarray, cuts: np.ndarray | None = None
 ) -> pd.DataFrame:
     """A row a pattern: every metric with its interval, and the fall in AUROC (`loss`) from having all inputs.
 
@@ -37,13 +37,15 @@ def measure_patterns(
 
 
 def _measure(
-    head: FusionHead, rows: Rows, full: Estimate, patterns: np.ndarray, cuts: np.ndarray | None
+    head: FusionHead, rows: CheckedSample, full: Estimate, patterns: np.ndarray, cuts: np.ndarray | None
 ) -> list[dict[str, Any]]:
     lines = []
     for i, logits in enumerate(head.logits_without(rows.z, patterns)):
-        cut, calls = _choose_cut(head, logits, rows.labels) if cuts is None else (cuts[i], calls_at(logits, cuts[i]))
+        cut, calls = (
+            _choose_cut(head, logits, rows.labels) if cuts is None else (cuts[i], predictions_at(logits, cuts[i]))
+        )
         metrics = measure(logits, rows.labels, rows.patients, calls)
-        if not np.array_equal(calls, flattered := calls_at(logits, cut)):
+        if not np.array_equal(calls, flattered := predictions_at(logits, cut)):
             # Leave-one-out calls are unbiased but noisy, so the intervals also span those of the cut as chosen.
             for name, other in measure_calls(flattered, rows.labels, rows.patients, binary=True).items():
                 ours = metrics[name]
@@ -60,4 +62,4 @@ def _choose_cut(head: FusionHead, logits: np.ndarray, y: np.ndarray) -> tuple[fl
     if isinstance(head.threshold, str) and head.classes == 2:
         return balanced_cut_and_calls(logits[:, 0], y)
     cut = head.cut_for(logits, y)
-    return cut, calls_at(logits, cut)
+    return cut, predictions_at(logits, cut)

@@ -1,6 +1,6 @@
 """Encoders, the fusion network and its training."""
 
-from fusionlens.models.features import Features
+from fusionlens.models.encoded import EncodedCohort
 from fusionlens.models.fitted import FittedModel
 from fusionlens.models.frozen import FrozenFeatures, encode_frozen
 from fusionlens.models.importing import model_files
@@ -11,7 +11,7 @@ Model = FittedModel | AdoptedModel
 
 __all__ = [
     "AdoptedModel",
-    "Features",
+    "EncodedCohort",
     "FittedModel",
     "FrozenFeatures",
     "Model",

@@ -11,7 +11,7 @@ import torch
 from fusionlens.cohort import Cohort
 from fusionlens.head import FusionHead, Layout
 from fusionlens.models.devices import device_for, exact_convolutions, seeded
-from fusionlens.models.features import Features
+from fusionlens.models.encoded import EncodedCohort
 from fusionlens.models.feed import Feed
 from fusionlens.models.frozen import FrozenFeatures, encode_frozen, images_at_once
 from fusionlens.models.network import FusionNetwork
@@ -19,7 +19,7 @@ from fusionlens.models.preprocessing import Preprocessing
 from fusionlens.progress import progress
 from fusionlens.storage.records import Weights
 from fusionlens.study import ImageInput, Input
-from fusionlens.study.schema import Network
+from fusionlens.study.schema import NetworkSettings
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class FittedModel:
 
     inputs: dict[str, Input]
     classes: tuple[str, ...]
-    settings: Network
+    settings: NetworkSettings
     preprocessing: Preprocessing
     frozen_features: dict[str, int]  # by frozen input, the width of its backbone's output
     frozen_weights: dict[str, Weights]
@@ -72,7 +72,7 @@ class FittedModel:
         sizes = [spec.size for spec in self.inputs.values() if isinstance(spec, ImageInput) and not spec.frozen]
         return images_at_once(max(sizes), self.device) if sizes else 8192
 
-    def encode(self, cohort: Cohort, frozen: FrozenFeatures | None = None) -> Features:
+    def encode(self, cohort: Cohort, frozen: FrozenFeatures | None = None) -> EncodedCohort:
         """The cohort's fusion features. A category that no training row had counts as absent, and is reported."""
         cohort = cohort.with_inputs(self.inputs)
         frozen = frozen or encode_frozen(
@@ -83,7 +83,7 @@ class FittedModel:
         network, total = self.network, -(-len(cohort) // self.rows_at_once)
         with torch.inference_mode(), exact_convolutions():
             z = [network.fuse(batch.to(self.device)).cpu() for batch in progress(batches, "Encoding rows", total)]
-        return Features.of(torch.cat(z).numpy(), cohort, tabular.unseen)
+        return EncodedCohort.of(torch.cat(z).numpy(), cohort, tabular.unseen)
 
     def head(self, train: Any, threshold: float | Literal["balanced"] = "balanced") -> FusionHead:
         """The network behind the fusion layer. `train` is the training rows' features, or their `Moments`."""

@@ -12,7 +12,7 @@ import torch
 from filelock import FileLock
 
 from fusionlens.errors import InputError
-from fusionlens.models.backbones import Backbone, build_backbone
+from fusionlens.inputs.imaging.backbones import Backbone, build_backbone
 from fusionlens.models.devices import device_for, exact_convolutions, seeded
 from fusionlens.progress import progress
 from fusionlens.storage.records import Weights

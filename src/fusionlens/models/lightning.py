@@ -20,7 +20,7 @@ from fusionlens.models.devices import device_for
 from fusionlens.models.feed import Batch, Feed
 from fusionlens.models.network import FusionNetwork, cross_entropy
 from fusionlens.stats.estimates import area_under_roc
-from fusionlens.storage.atomic import whole
+from fusionlens.storage.atomic import atomic_write
 from fusionlens.study import Study
 
 log = logging.getLogger(__name__)
@@ -114,7 +114,7 @@ class FusionModule(pl.LightningModule):
 
     def _save(self) -> None:
         if self.global_rank == 0:
-            with whole(self.checkpoint) as partial:
+            with atomic_write(self.checkpoint) as partial:
                 self.trainer.save_checkpoint(partial, weights_only=False)
         else:
             self.trainer.save_checkpoint(self.checkpoint, weights_only=False)  # writes nothing, but must take part

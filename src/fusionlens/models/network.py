@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fusionlens.head import Layout
-from fusionlens.models.backbones import build_backbone
+from fusionlens.inputs.imaging.backbones import build_backbone
 from fusionlens.models.feed import Batch
 from fusionlens.study import ImageInput, Input
-from fusionlens.study.schema import Network
+from fusionlens.study.schema import NetworkSettings
 
 
 class Standardise(nn.Module):
@@ -70,7 +70,7 @@ class FusionNetwork(nn.Module):
         inputs: dict[str, Input],
         layout: Layout,
         frozen_features: dict[str, int],
-        settings: Network,
+        settings: NetworkSettings,
         classes: int,
         *,
         pretrained: bool,
@@ -112,7 +112,7 @@ class FusionNetwork(nn.Module):
         return [branch for branch in self.branches if isinstance(branch, ImageBranch)]
 
 
-def dense_head(width: int, settings: Network, classes: int) -> nn.Sequential:
+def dense_head(width: int, settings: NetworkSettings, classes: int) -> nn.Sequential:
     """One output, the log-odds, for two classes."""
     sizes = (width, *settings.hidden)
     head = nn.Sequential()

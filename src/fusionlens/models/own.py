@@ -17,9 +17,9 @@ from fusionlens.head import FusionHead, Layout
 from fusionlens.head.modes import placement
 from fusionlens.head.splitting.batches import Call
 from fusionlens.head.splitting.split import Encoder
-from fusionlens.models.backbones import unit_range
+from fusionlens.inputs.imaging.backbones import unit_range
 from fusionlens.models.devices import device_for
-from fusionlens.models.features import Features
+from fusionlens.models.encoded import EncodedCohort
 from fusionlens.models.frozen import FrozenFeatures, images_at_once
 from fusionlens.models.importing import build, find_factory, read_checkpoint
 from fusionlens.models.preprocessing import Levels, Preprocessing, Scaler, Tabular
@@ -29,7 +29,7 @@ from fusionlens.study import CategoryInput, ImageInput, Input, NumberInput, Stud
 from fusionlens.study.own_model import OwnModel
 
 
-class _Fed(nn.Module):
+class InputAdapter(nn.Module):
     """The model as a function of the study's inputs, so that those which it takes as one tensor stay apart."""
 
     def __init__(self, model: nn.Module, parameters: dict[str, tuple[str, ...]]) -> None:
@@ -70,7 +70,7 @@ class AdoptedModel:
     def device(self) -> torch.device:
         return device_for("cpu" if self.accelerator == "cpu" else "auto")
 
-    def encode(self, cohort: Cohort, frozen: FrozenFeatures | None = None) -> Features:
+    def encode(self, cohort: Cohort, frozen: FrozenFeatures | None = None) -> EncodedCohort:
         """The cohort's fusion features. A category that the model does not know counts as absent, and is reported."""
         features = self._features(cohort.with_inputs(self.inputs))
         lacking = features.missing[:, self.layout.owner]
@@ -88,9 +88,9 @@ class AdoptedModel:
         )
 
     @cached_property
-    def _network(self) -> _Fed:
+    def _network(self) -> InputAdapter:
         feeds = self.own.forward or {name: (name,) for name in self.inputs}
-        return _Fed(build(self.own, self.weights), feeds).to(self.device)
+        return InputAdapter(build(self.own, self.weights), feeds).to(self.device)
 
     @cached_property
     def _encoder(self) -> Encoder:
@@ -115,12 +115,12 @@ class AdoptedModel:
             nudged = torch.as_tensor(z + 0.5 * ~np.isin(np.arange(z.shape[1]), encoder.codes), device=self.device)
             return np.append(z, encoder.rest(nudged).float().cpu().numpy())
 
-    def _features(self, cohort: Cohort) -> Features:
+    def _features(self, cohort: Cohort) -> EncodedCohort:
         tabular = self._tabular(cohort.table)
         sizes = [spec.size for spec in self.inputs.values() if isinstance(spec, ImageInput)]
         step = min(1024, images_at_once(max(sizes), self.device) if sizes else 1024)
         calls = progress(self._calls(cohort, tabular, step), "Encoding rows", -(-len(cohort) // step))
-        return Features.of(np.concatenate([self._encoder(call) for call in calls]), cohort, tabular.unseen)
+        return EncodedCohort.of(np.concatenate([self._encoder(call) for call in calls]), cohort, tabular.unseen)
 
     def _empty_row(self) -> Call:
         cohort = Cohort(pd.DataFrame(index=[0]), {}, self.classes).with_inputs(self.inputs)
@@ -202,7 +202,7 @@ def _preprocessing(own: OwnModel, train: Cohort) -> tuple[Preprocessing, dict[st
     return Preprocessing(scalers, levels), fill
 
 
-def _absent(model: AdoptedModel, train: Features) -> np.ndarray:
+def _absent(model: AdoptedModel, train: EncodedCohort) -> np.ndarray:
     """What the model makes of its own mark of absence, else the training mean or the commonest category."""
     absent = model._encoder(model._empty_row())[0].astype(np.float64)
     for position, (name, columns) in enumerate(model.layout.slices.items()):

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from fusionlens.cohort.spelling import fold
 from fusionlens.errors import InputError
 from fusionlens.models.ranks import Ranks
+from fusionlens.spelling import fold
 from fusionlens.study import CategoryInput, Input, NumberInput
 
 

@@ -4,32 +4,32 @@ from pathlib import Path
 
 from kedro.pipeline import Node, Pipeline
 
-from fusionlens.cohort import Cohort, Images, Index, assemble
+from fusionlens.auditing.cohort_chapter import cohort_chapter, cohort_report
+from fusionlens.cohort import Cohort, DecodedInputs, SourceRows, assemble
 from fusionlens.cohort.splits import lasting_splits
+from fusionlens.inputs.imaging.cache import images_wanted, prepare_images
 from fusionlens.pipelines.steps import SPREAD, step
 from fusionlens.report import Report
-from fusionlens.report.cohort import cohort_chapter, cohort_report
-from fusionlens.sources.image_cache import images_wanted, prepare_images
 from fusionlens.study import Study
 from fusionlens.workflows.ingest import read_index, source_of
 
 
 @step(
     uses=("source", "data", "inputs", "subgroups", "seed"),
-    code=("sources", "simulation", "cohort", "workflows/ingest.py", "workflows/icu_source.py"),
+    code=("sources", "inputs", "simulation", "cohort", "workflows/ingest.py", "workflows/icu_source.py"),
     watch=lambda study: source_of(study).files(study),
 )
-def read_source(study: Study, *, work: Path) -> Index:
+def read_source(study: Study, *, work: Path) -> SourceRows:
     return read_index(study, work)
 
 
-@step(code=("sources", "cohort"), key=images_wanted)
-def decode_images(rows: Index, *, scratch: Path) -> Images:
+@step(code=("sources", "inputs", "cohort"), key=images_wanted)
+def decode_images(rows: SourceRows, *, scratch: Path) -> DecodedInputs:
     return prepare_images(rows, scratch)
 
 
 @step(uses=("split",), code=("cohort",))
-def assemble_cohort(study: Study, rows: Index, images: Images, *, work: Path) -> Cohort:
+def assemble_cohort(study: Study, rows: SourceRows, images: DecodedInputs, *, work: Path) -> Cohort:
     return assemble(rows, images, lasting_splits(rows.table, study.split, work.with_name("splits.parquet")))
 
 

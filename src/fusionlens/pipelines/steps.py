@@ -51,7 +51,7 @@ def step(
 
             version = fingerprint(
                 inspect.getsource(function),
-                code_version(*(("storage", "study", *code) if code else ())),
+                code_version(*(("storage", "study", "section.py", "spelling.py", *code) if code else ())),
                 key(*inputs) if key else [_identity(value, uses) for value in inputs],
                 listing(watch(*inputs)) if watch else None,
             )

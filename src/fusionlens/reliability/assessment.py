@@ -8,17 +8,17 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from fusionlens.head import FusionHead, Rows, Sample
+from fusionlens.head import CheckedSample, FusionHead, Sample
 from fusionlens.missing.patterns import by_pattern
 from fusionlens.reliability.curves import Curves, position
 from fusionlens.reliability.embedding import NEIGHBOURS
 from fusionlens.reliability.estimator import Reliability
 from fusionlens.reliability.evaluation import ReliabilityEvaluation, merits
-from fusionlens.reliability.held_out import Cases, HeldOut
-from fusionlens.reliability.scores import DEFAULT, SCORES, Scores, check_score
+from fusionlens.reliability.held_out import HeldOut, ModelOutputs
+from fusionlens.reliability.scores import DEFAULT, SCORES, ScoreFitter, check_score
 from fusionlens.reliability.tracing import dots, trace
 from fusionlens.stats.calibration import calibration
-from fusionlens.stats.metrics import calls_at
+from fusionlens.stats.metrics import predictions_at
 from fusionlens.stats.threads import one_blas_thread
 
 MAX_COMPARED = 8  # inputs for which equation 6.11 is put to the test
@@ -74,7 +74,7 @@ def assess_reliability(
     fitted = Reliability(head, score, shares=shares, seed=seed)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # the report shows them as notes
         fitted.fit(held.z, held.y, patients=held.patients, missing=held.missing)
-    curves, scores = fitted.to_curves(patterns), Scores(HeldOut(head, held, seed=seed), seed)
+    curves, scores = fitted.to_curves(patterns), ScoreFitter(HeldOut(head, held, seed=seed), seed)
     table, lines, points = _compare_scores(names, scores, curves, judged, seed)
     absence, absence_bins, absence_lines = _compare_with_rule(head, curves, held, judged, seed)
     return ReliabilityAssessment(
@@ -94,11 +94,13 @@ def assess_reliability(
 
 
 def _compare_scores(
-    names: list[str], scores: Scores, curves: Curves, test: Rows, seed: int
+    names: list[str], scores: ScoreFitter, curves: Curves, test: CheckedSample, seed: int
 ) -> tuple[pd.DataFrame, ...]:
     """As published: one curve a score for all rows as they come, and one threshold."""
     head, held, cut = scores.head, scores.held_out.rows, curves.patterns[0].cut
-    fitted_on, judged_on = (Cases(rows.z, out := head.logits(rows.z), calls_at(out, cut)) for rows in (held, test))
+    fitted_on, judged_on = (
+        ModelOutputs(rows.z, out := head.logits(rows.z), predictions_at(out, cut)) for rows in (held, test)
+    )
     right, table, lines, points = judged_on.calls == test.labels, {}, [], []
     for name in names:
         if name == "umap" and len(held.z if head.train is None else head.train) <= NEIGHBOURS:
@@ -112,7 +114,9 @@ def _compare_scores(
     return pd.DataFrame.from_dict(table, "index"), *(pd.concat(parts, ignore_index=True) for parts in (lines, points))
 
 
-def _compare_with_rule(head: FusionHead, curves: Curves, held: Rows, test: Rows, seed: int) -> tuple[pd.DataFrame, ...]:
+def _compare_with_rule(
+    head: FusionHead, curves: Curves, held: CheckedSample, test: CheckedSample, seed: int
+) -> tuple[pd.DataFrame, ...]:
     """Take each important input from the test rows, and judge both ways to allow for it."""
     reference = Sample(held.z, held.y, held.patients, held.missing)
     default = replace(curves, score=DEFAULT)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fusionlens.errors import InputError
-from fusionlens.head import Rows
+from fusionlens.head import CheckedSample
 from fusionlens.stats.estimates import independent_difference, mean, measure, rate
 
 MAX_LEVELS = 12
@@ -15,7 +15,7 @@ FEWEST_PATIENTS = 10  # smaller groups are pooled: they tell nothing, and could 
 POOLED, UNKNOWN = "(other)", "(not recorded)"
 
 
-def by_call(rows: Rows, calls: np.ndarray, reliability: np.ndarray, classes: int) -> pd.DataFrame:
+def by_call(rows: CheckedSample, calls: np.ndarray, reliability: np.ndarray, classes: int) -> pd.DataFrame:
     """A row a predicted class: its `rows`, their mean `stated` reliability, and their `accuracy`."""
     lines = [
         {
@@ -28,7 +28,9 @@ def by_call(rows: Rows, calls: np.ndarray, reliability: np.ndarray, classes: int
     return pd.DataFrame(lines)
 
 
-def by_coverage(rows: Rows, calls: np.ndarray, reliability: np.ndarray, classes: int, seed: int) -> pd.DataFrame:
+def by_coverage(
+    rows: CheckedSample, calls: np.ndarray, reliability: np.ndarray, classes: int, seed: int
+) -> pd.DataFrame:
     """A row for each share of rows `deferred`, the out of range and the least reliable first.
 
     `accuracy` is among the rows kept. For two classes, so are `sensitivity` and `specificity`, and `cases_deferred`
@@ -52,7 +54,7 @@ def by_coverage(rows: Rows, calls: np.ndarray, reliability: np.ndarray, classes:
 
 
 def by_subgroup(
-    rows: Rows, logits: np.ndarray, calls: np.ndarray, reliability: np.ndarray, groups: pd.DataFrame
+    rows: CheckedSample, logits: np.ndarray, calls: np.ndarray, reliability: np.ndarray, groups: pd.DataFrame
 ) -> pd.DataFrame:
     """A row for each `level` of each `column`, with every metric.
 
@@ -71,7 +73,7 @@ def by_subgroup(
 
 
 def _within(
-    rows: Rows, logits: np.ndarray, calls: np.ndarray, reliability: np.ndarray, mine: np.ndarray
+    rows: CheckedSample, logits: np.ndarray, calls: np.ndarray, reliability: np.ndarray, mine: np.ndarray
 ) -> dict[str, Any]:
     y, patients, known = rows.labels, rows.patients, mine & ~np.isnan(reliability)
     line: dict[str, Any] = {"patients": len(np.unique(patients[mine]))}

@@ -13,7 +13,7 @@ import pandas as pd
 from scipy.special import expit
 
 from fusionlens.errors import InputError
-from fusionlens.head import FusionHead, Rows, Sample
+from fusionlens.head import CheckedSample, FusionHead, Sample
 from fusionlens.missing.judging import linear_rule, published_method
 from fusionlens.missing.loss import shares_by_method
 from fusionlens.missing.patterns import by_pattern, distinct, named, observed, subsets
@@ -21,10 +21,10 @@ from fusionlens.progress import progress
 from fusionlens.reliability.curve import BIN_COUNTS
 from fusionlens.reliability.curves import Curves, PatternCurves, class_risks, of_call, position
 from fusionlens.reliability.evaluation import ReliabilityEvaluation, evaluate, too_little
-from fusionlens.reliability.held_out import Cases, HeldOut
+from fusionlens.reliability.held_out import HeldOut, ModelOutputs
 from fusionlens.reliability.novelty import Whitener
-from fusionlens.reliability.scores import DEFAULT, ScoreCurves, Scores, check_score
-from fusionlens.stats.metrics import calls_at
+from fusionlens.reliability.scores import DEFAULT, ScoreCurves, ScoreFitter, check_score
+from fusionlens.stats.metrics import predictions_at
 from fusionlens.stats.resampling import RESAMPLES
 from fusionlens.stats.threads import one_blas_thread
 
@@ -68,7 +68,7 @@ class Reliability:
             raise InputError("Curves need at least 2 resamples, and bin counts of at least 1.")
         self.notes: tuple[str, ...] = ()  # what the reader must know, such as that there were too few rows
         self._curves: Curves | None = None
-        self._scores: Scores | None = None  # None without reference rows
+        self._scores: ScoreFitter | None = None  # None without reference rows
         self._complete: ScoreCurves | None = None  # of any score but the default, with nothing missing
 
     @one_blas_thread
@@ -206,12 +206,12 @@ class Reliability:
     def _unusual(self, missing: np.ndarray) -> np.ndarray:
         return missing & ~self.head.layout.mask(self._fitted.usual_gaps)
 
-    def _keep(self, rows: Rows) -> Scores:
+    def _keep(self, rows: CheckedSample) -> ScoreFitter:
         held_out = HeldOut(self.head, rows, resamples=self.resamples, bin_counts=self.bin_counts, seed=self.seed)
-        self._scores = Scores(held_out, self.seed)
+        self._scores = ScoreFitter(held_out, self.seed)
         return self._scores
 
-    def _importance(self, rows: Rows) -> tuple[float, ...]:
+    def _importance(self, rows: CheckedSample) -> tuple[float, ...]:
         shares = shares_by_method(self.head, rows, self.shares, self.seed)
         return tuple(shares[published_method(shares)].tolist())
 
@@ -233,17 +233,17 @@ class Reliability:
         pattern, held_out = self.head.layout.mask(curves.missing), self._scores.held_out
         chosen = held_out.rows_for(pattern)
         logits = self.head.logits(z := held_out.masked(pattern, chosen))
-        return self._scores.fit(self.score, Cases(z, logits, calls_at(logits, curves.cut)), chosen)
+        return self._scores.fit(self.score, ModelOutputs(z, logits, predictions_at(logits, curves.cut)), chosen)
 
     def _predict(self, pattern: np.ndarray, z: np.ndarray, logits: np.ndarray, curves: PatternCurves) -> dict[str, Any]:
         distances = Whitener(self.head.moments, ~pattern[self.head.layout.owner]).distances(z)
         out_of_range = (distances > curves.limits).any(1)
         by_rule = pattern.any() and (self.absence == "linear" or not curves.missing)
         curves = self._fitted.patterns[0] if by_rule else curves
-        calls = calls_at(logits, curves.cut)
+        calls = predictions_at(logits, curves.cut)
         score = self._fit_score(curves) if curves.missing else self._complete
         calibrated = curves.reliability(logits, calls)
-        bands = [calibrated, score.band(Cases(z, logits, calls)) if score else calibrated]
+        bands = [calibrated, score.band(ModelOutputs(z, logits, calls)) if score else calibrated]
         if by_rule:
             share, chance = (
                 float(pattern @ np.array(self._fitted.importance)),

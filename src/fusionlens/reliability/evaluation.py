@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from fusionlens.head import Rows
+from fusionlens.head import CheckedSample
 from fusionlens.reliability.breakdowns import by_call, by_coverage, by_subgroup
 from fusionlens.stats.calibration import Calibration, calibration, equal_count_bins
 from fusionlens.stats.estimates import mean, measure
@@ -55,7 +55,7 @@ class ReliabilityEvaluation:
 
 
 def evaluate(
-    rows: Rows, logits: np.ndarray, predicted: pd.DataFrame, groups: pd.DataFrame | None, seed: int
+    rows: CheckedSample, logits: np.ndarray, predicted: pd.DataFrame, groups: pd.DataFrame | None, seed: int
 ) -> ReliabilityEvaluation:
     """`predicted` is what `Reliability.predict` gave for `rows`."""
     y, patients, classes = rows.labels, rows.patients, max(logits.shape[1], 2)
@@ -111,7 +111,7 @@ def merits(
     }
 
 
-def too_little(rows: Rows, classes: int, which: str) -> tuple[str, ...]:
+def too_little(rows: CheckedSample, classes: int, which: str) -> tuple[str, ...]:
     """A sentence if these rows are too few to tell much."""
     patients, rarest = rows.patient_count, min(rows.patients_by_class(classes))
     if rows.labels.min() == rows.labels.max():

@@ -7,13 +7,13 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.stats import rankdata
 
-from fusionlens.head import FusionHead, Rows
+from fusionlens.head import CheckedSample, FusionHead
 from fusionlens.missing.patterns import by_pattern
 from fusionlens.reliability.curve import BIN_COUNTS, Curve, fit_curve
 from fusionlens.reliability.curves import Gain, PatternCurves, class_risks, position
 from fusionlens.reliability.novelty import Whitener
 from fusionlens.stats.estimates import mean
-from fusionlens.stats.metrics import calls_at, log_losses
+from fusionlens.stats.metrics import log_losses, predictions_at
 from fusionlens.stats.resampling import RESAMPLES, Bootstrap
 
 _FEWEST_ROWS = 50
@@ -22,7 +22,7 @@ _GAIN_POINTS = 17
 
 
 @dataclass(frozen=True)
-class Cases:
+class ModelOutputs:
     """Rows as the model saw them, and what it made of them."""
 
     z: np.ndarray
@@ -47,7 +47,7 @@ class HeldOut:
     def __init__(
         self,
         head: FusionHead,
-        rows: Rows,
+        rows: CheckedSample,
         *,
         resamples: int = RESAMPLES,
         bin_counts: tuple[int, ...] = BIN_COUNTS,
@@ -143,7 +143,7 @@ class HeldOut:
 
 
 def _risks(fitted: PatternCurves, logits: np.ndarray) -> np.ndarray:
-    calls = calls_at(logits, fitted.cut)
+    calls = predictions_at(logits, fitted.cut)
     return class_risks(logits, calls, fitted.reliability(logits, calls)[0], fitted.temperature)
 
 

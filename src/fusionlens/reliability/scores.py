@@ -12,7 +12,7 @@ from fusionlens.errors import InputError
 from fusionlens.reliability.curve import Curve
 from fusionlens.reliability.curves import band_by_call, of_call, position
 from fusionlens.reliability.embedding import Embedding
-from fusionlens.reliability.held_out import Cases, HeldOut
+from fusionlens.reliability.held_out import HeldOut, ModelOutputs
 from fusionlens.reliability.logistic import fit_logistic
 from fusionlens.reliability.novelty import Whitener
 
@@ -27,7 +27,7 @@ SCORES = {
 }
 _FOLDS = 5
 
-Property = Callable[[Cases], np.ndarray]
+Property = Callable[[ModelOutputs], np.ndarray]
 
 
 def check_score(name: str | None) -> str:
@@ -47,17 +47,17 @@ class ScoreCurves:
             return of_call(self.curves[0].band(values), calls)
         return band_by_call(self.curves, values, calls)
 
-    def band(self, cases: Cases) -> np.ndarray:
+    def band(self, cases: ModelOutputs) -> np.ndarray:
         return self.band_at(self.measure(cases), cases.calls)
 
 
-class Scores:
+class ScoreFitter:
     """Fits any score's curves on held-out rows. What depends on the training rows alone is worked out once."""
 
     def __init__(self, held_out: HeldOut, seed: int = 0) -> None:
         self.held_out, self.head, self.seed = held_out, held_out.head, seed
 
-    def fit(self, name: str, cases: Cases, chosen: np.ndarray) -> ScoreCurves:
+    def fit(self, name: str, cases: ModelOutputs, chosen: np.ndarray) -> ScoreCurves:
         """`cases` are the held-out rows at the positions `chosen`."""
         if name == "probability" and self.head.classes == 2:
             risk = self.held_out.curve(position(cases.logits), self.held_out.y[chosen] == 1, chosen)
@@ -73,7 +73,7 @@ class Scores:
             ]
         return []
 
-    def _property(self, name: str, cases: Cases, chosen: np.ndarray) -> tuple[Property, np.ndarray]:
+    def _property(self, name: str, cases: ModelOutputs, chosen: np.ndarray) -> tuple[Property, np.ndarray]:
         """The property, and its values for the held-out rows as if each were new."""
         if name == "class_distance":
             return self._fit_centres(cases, self.held_out.y[chosen])
@@ -91,20 +91,20 @@ class Scores:
     def _embedding(self) -> Embedding:
         return Embedding(self.held_out.rows.z if self.head.train is None else self.head.train, self.seed)
 
-    def _probability(self, cases: Cases) -> np.ndarray:
+    def _probability(self, cases: ModelOutputs) -> np.ndarray:
         return position(cases.logits)
 
-    def _mahalanobis(self, cases: Cases) -> np.ndarray:
+    def _mahalanobis(self, cases: ModelOutputs) -> np.ndarray:
         return self._whiten.distances(cases.z)[:, 0]
 
-    def _cosine(self, cases: Cases) -> np.ndarray:
+    def _cosine(self, cases: ModelOutputs) -> np.ndarray:
         z, centre = cases.z.astype(np.float64), self.head.moments.mean
         return z @ centre / np.maximum(np.linalg.norm(z, axis=1) * np.linalg.norm(centre), 1e-300)
 
-    def _umap(self, cases: Cases) -> np.ndarray:
+    def _umap(self, cases: ModelOutputs) -> np.ndarray:
         return self._embedding.distance(cases.z)
 
-    def _fit_centres(self, cases: Cases, y: np.ndarray) -> tuple[Property, np.ndarray]:
+    def _fit_centres(self, cases: ModelOutputs, y: np.ndarray) -> tuple[Property, np.ndarray]:
         """Class-wise distance (Lee and others 2018): how much nearer the called class's centre is than any other."""
         white, member = self._whiten(cases.z), y == np.c_[: self.head.classes]
         sizes = member.sum(1)
@@ -113,10 +113,10 @@ class Scores:
         squares = cdist(white, centres, "sqeuclidean") * np.where(member.T, sizes / np.maximum(sizes - 1, 1), 1) ** 2
         return partial(self._class_distance, centres), _lead(squares, cases.calls)
 
-    def _class_distance(self, centres: np.ndarray, cases: Cases) -> np.ndarray:
+    def _class_distance(self, centres: np.ndarray, cases: ModelOutputs) -> np.ndarray:
         return _lead(cdist(self._whiten(cases.z), centres, "sqeuclidean"), cases.calls)
 
-    def _fit_combination(self, cases: Cases, chosen: np.ndarray) -> tuple[Property, np.ndarray]:
+    def _fit_combination(self, cases: ModelOutputs, chosen: np.ndarray) -> tuple[Property, np.ndarray]:
         """A logistic regression of being right on the probability curve and the three distances that need no map."""
         y, probability = self.held_out.y[chosen], self.fit("probability", cases, chosen)
         class_distance, lead = self._fit_centres(cases, y)
@@ -130,11 +130,16 @@ class Scores:
         return measure, (design * weights[fold]).sum(1)
 
     def _combined(
-        self, probability: ScoreCurves, class_distance: Property, centre: np.ndarray, weights: np.ndarray, cases: Cases
+        self,
+        probability: ScoreCurves,
+        class_distance: Property,
+        centre: np.ndarray,
+        weights: np.ndarray,
+        cases: ModelOutputs,
     ) -> np.ndarray:
         return (self._terms(probability, cases, class_distance(cases)) - centre) @ weights
 
-    def _terms(self, probability: ScoreCurves, cases: Cases, lead: np.ndarray) -> np.ndarray:
+    def _terms(self, probability: ScoreCurves, cases: ModelOutputs, lead: np.ndarray) -> np.ndarray:
         odds = logit(probability.band(cases)[0].clip(1e-6, 1 - 1e-6))
         return np.c_[np.ones(len(odds)), odds, np.log1p(self._mahalanobis(cases)), self._cosine(cases), lead]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from fusionlens.storage.atomic import whole
+from fusionlens.storage.atomic import atomic_write
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
@@ -16,7 +16,7 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
     safe = frame.copy()
     for column in safe.select_dtypes(exclude=["number", "bool"]):
         safe[column] = safe[column].map(_as_text)
-    with whole(path) as partial:
+    with atomic_write(path) as partial:
         safe.rename(columns=_as_text).to_csv(partial, index=False, encoding="utf-8-sig")
 
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Self
 import pandas as pd
 from pydantic import BeforeValidator, Field, model_validator
 
-from fusionlens.cohort.spelling import fold
 from fusionlens.errors import InputError
-from fusionlens.sources.tables import Table
+from fusionlens.sources.table_files import CellTable
+from fusionlens.spelling import fold
 from fusionlens.study import Section
 
 MAX_CLASSES = 50
@@ -64,14 +64,14 @@ class Label(Section):
         negative = self.negative[0] if len(self.negative) == 1 and not plain else f"no {positive}"
         return self.names or self.classes or (negative, positive)
 
-    def read(self, table: Table) -> pd.Series:
+    def read(self, table: CellTable) -> pd.Series:
         """Each row's class, as a position in `class_names`; NaN where the cell is empty or excluded."""
         cells = table.categories(self.column)
         values = list(cells.value_counts().index)
         codes = self._of_lists(values, table) if self.separator else self._of_values(values, table)
         return cells.map(codes).astype(float)
 
-    def _of_lists(self, values: list[str], table: Table) -> dict[str, int]:
+    def _of_lists(self, values: list[str], table: CellTable) -> dict[str, int]:
         positive, excluded = set(map(_key, self.positive)), set(map(_key, self.exclude))
         codes = {}
         for value in values:
@@ -84,7 +84,7 @@ class Label(Section):
                 codes[value] = int(bool(tokens & positive))
         return codes
 
-    def _of_values(self, values: list[str], table: Table) -> dict[str, int]:
+    def _of_values(self, values: list[str], table: CellTable) -> dict[str, int]:
         values = [value for value in values if _key(value) not in map(_key, self.exclude)]
         binary = [self.negative, self.positive or ("1",)]
         groups: list[tuple[str, ...]] = [(value,) for value in self.classes] if self.classes else binary

@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from fusionlens.cohort import FlowStep, Index
-from fusionlens.cohort.spelling import fold
+from fusionlens.cohort import FlowStep, SourceRows
 from fusionlens.errors import InputError
+from fusionlens.inputs.imaging.paths import file_sizes, fill_template, template_columns
 from fusionlens.sources.labels import Label
 from fusionlens.sources.marker import is_stand_in
-from fusionlens.sources.paths import file_sizes, fill_template, template_columns
-from fusionlens.sources.tables import Table, find_table, read_table
+from fusionlens.sources.table_files import CellTable, find_table, read_table
+from fusionlens.spelling import fold
 from fusionlens.study import ImageInput, Input, NumberInput, Section, Study
 from fusionlens.study.loading import source_settings
 
@@ -46,7 +46,7 @@ def files(study: Study) -> Iterable[Path]:
     return [file, *map(Path, paths[file_sizes(paths) >= 0])]
 
 
-def index(study: Study, work: Path, *, labelled: bool = True) -> Index:
+def index(study: Study, work: Path, *, labelled: bool = True) -> SourceRows:
     """Read `study.source`. For a study of another kind, that is a table with a column for each input."""
     found = read_cases(study, _settings(study), study.inputs, labelled=labelled)
     for name, spec in study.inputs.items():
@@ -68,7 +68,7 @@ def read_cases(
     *,
     labelled: bool,
     may_lack: Collection[str] = (),
-) -> Index:
+) -> SourceRows:
     """The table's ids, labels, splits, subgroups and `inputs`. Those in `may_lack` need no column."""
     file = locate(study, settings)
     columns = {name: _columns(name, spec) for name, spec in inputs.items()}
@@ -114,7 +114,7 @@ def read_cases(
             table.reject(unknown, f"a value in {settings.split!r} that is not train, validation or test")
         frame = pd.DataFrame(rows).dropna(subset="label").astype({"label": int})
         flow.append(FlowStep("No label, or an excluded one", len(table.cells) - len(frame), len(frame)))
-    return Index(
+    return SourceRows(
         frame.reset_index(drop=True), dict(inputs), settings.label.class_names, tuple(flow), notes, is_stand_in(file)
     )
 
@@ -131,7 +131,7 @@ def _columns(name: str, spec: Input) -> list[str]:
     return list(spec.columns) if isinstance(spec, NumberInput) and spec.columns else [spec.column or name]
 
 
-def _identities(table: Table, settings: TableSettings) -> dict[str, pd.Series]:
+def _identities(table: CellTable, settings: TableSettings) -> dict[str, pd.Series]:
     column = settings.id or "id"
     numbered = "row " + pd.Series(np.arange(len(table.cells)) + 1, table.cells.index).astype("str")
     ids = table.ids(column) if column in table else numbered
@@ -149,7 +149,7 @@ def _identities(table: Table, settings: TableSettings) -> dict[str, pd.Series]:
     return {"id": ids, "patient": patients.fillna(ids)}
 
 
-def _values(name: str, spec: Input, table: Table, folder: Path) -> dict[str, pd.Series]:
+def _values(name: str, spec: Input, table: CellTable, folder: Path) -> dict[str, pd.Series]:
     columns = _columns(name, spec)
     if isinstance(spec, ImageInput):
         return {name: fill_template(spec.path or f"{{{columns[0]}}}", table, folder)}
@@ -157,7 +157,7 @@ def _values(name: str, spec: Input, table: Table, folder: Path) -> dict[str, pd.
     return {field: parse(column) for field, column in zip(spec.fields(name), columns, strict=True)}
 
 
-def _subgroup(table: Table, column: str) -> pd.Series:
+def _subgroup(table: CellTable, column: str) -> pd.Series:
     """Numbers with many different values are measurements, which the report divides into ranges."""
     groups = table.categories(column)
     measured = groups.nunique() > _MOST_CODES and groups.dropna().str.fullmatch(r"-?[\d.,]+").all()

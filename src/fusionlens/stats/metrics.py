@@ -14,10 +14,10 @@ METRICS = ("auroc", "accuracy", "balanced_accuracy", "sensitivity", "specificity
 
 def predict(logits: np.ndarray, threshold: float = 0.5) -> np.ndarray:
     """The predicted class. `threshold` is a probability, and applies to two classes only."""
-    return calls_at(logits, logit(threshold))
+    return predictions_at(logits, logit(threshold))
 
 
-def calls_at(logits: np.ndarray, cut: float) -> np.ndarray:
+def predictions_at(logits: np.ndarray, cut: float) -> np.ndarray:
     """`predict` with the threshold as log-odds, which do not saturate."""
     return (logits[..., 0] >= np.float64(cut)).astype(np.int64) if logits.shape[-1] == 1 else logits.argmax(-1)
 

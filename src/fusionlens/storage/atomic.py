@@ -10,7 +10,7 @@ PARTIAL = ".partial-"
 
 
 @contextmanager
-def whole(target: Path) -> Iterator[Path]:
+def atomic_write(target: Path) -> Iterator[Path]:
     """Yield a temporary path beside `target`, for a file or a folder, and rename it into place on success."""
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f"{PARTIAL}{uuid4().hex[:8]}-{target.name}")
@@ -24,5 +24,5 @@ def whole(target: Path) -> Iterator[Path]:
 
 
 def write_text(target: Path, text: str) -> None:
-    with whole(target) as partial:
+    with atomic_write(target) as partial:
         partial.write_text(text, encoding="utf-8")

@@ -11,6 +11,7 @@ import shutil
 import types
 import typing
 import zlib
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, TypeVar, Union
 
@@ -25,6 +26,7 @@ T = TypeVar("T")
 FORMAT = 1
 RECORD = "record.json"
 APART = {"apart": True}  # field metadata: the field is a record of its own, in a folder that can be left behind
+UNSTORED = {"unstored": True}  # field metadata: the field is not written, and takes its default when read
 _CHECKED_BYTES = 2**27
 
 
@@ -72,6 +74,12 @@ def verified(folder: Path) -> Any:
     return record["value"]
 
 
+def folder_checksum(folder: Path) -> str:
+    """A digest of all that a sealed folder holds; empty if there is no such folder."""
+    record = folder / RECORD
+    return sha256(record.read_bytes()).hexdigest()[:16] if record.is_file() else ""
+
+
 def _checksum(file: Path) -> str:
     """Of the size and the first `_CHECKED_BYTES`, so that opening a large image cache stays quick."""
     crc = 0
@@ -105,6 +113,8 @@ class _Writer:
             body = {}
             for part in dataclasses.fields(value):
                 item = getattr(value, part.name)
+                if part.metadata == UNSTORED:
+                    continue
                 if part.metadata != APART:
                     body[part.name] = self.encode(item, part.name)
                 elif item is not None:

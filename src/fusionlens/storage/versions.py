@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fusionlens.storage.atomic import PARTIAL, whole, write_text
+from fusionlens.storage.atomic import PARTIAL, atomic_write, write_text
 
 LATEST = "latest"
 RUN_POINTER = ".run-"
@@ -39,7 +39,7 @@ class Versions:
             if needed := not (self.path / version).exists():
                 for abandoned in self.path.glob(f"{PARTIAL}*-{version}"):
                     shutil.rmtree(abandoned)
-                with whole(self.path / version) as partial:
+                with atomic_write(self.path / version) as partial:
                     partial.mkdir()
                     write(partial)
             shutil.rmtree(self.scratch(version), ignore_errors=True)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt
 
-from fusionlens.study.section import Section
+from fusionlens.section import Section
 
 
 class _Input(Section):

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, Field, PositiveFloat
 
 from fusionlens.errors import InputError
+from fusionlens.section import Section
 from fusionlens.study.inputs import CategoryInput, ImageInput, Input
-from fusionlens.study.section import Section
 
 T = TypeVar("T")
 OneOrMore = Annotated[

@@ -5,22 +5,22 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from fusionlens.section import Location, Section
 from fusionlens.study.inputs import Input
 from fusionlens.study.own_model import OwnModel
-from fusionlens.study.section import Location, Section
 
 RESERVED_COLUMNS = ("id", "patient", "label", "split", "problem")
 MAX_INPUTS = 256
 
 
-class Data(Section):
+class DataSettings(Section):
     """The kind of source. The other keys are that source's own settings, which it checks."""
 
     model_config = ConfigDict(extra="allow")
     kind: str
 
 
-class Split(Section):
+class SplitSettings(Section):
     validation: float = Field(0.2, gt=0, lt=1)
     test: float = Field(0.2, gt=0, lt=1)
 
@@ -31,13 +31,13 @@ class Split(Section):
         return self
 
 
-class Network(Section):
+class NetworkSettings(Section):
     hidden: tuple[PositiveInt, ...] = (64, 32)
     activation: Literal["relu", "sigmoid"] = "relu"
     dropout: float = Field(0, ge=0, lt=1)
 
 
-class Training(Section):
+class TrainingSettings(Section):
     learning_rate: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0
     batch_size: int = Field(128, ge=2)
@@ -49,7 +49,7 @@ class Training(Section):
     nodes: PositiveInt = 1
 
 
-class Audit(Section):
+class AuditSettings(Section):
     importance: str | None = None  # a method's name; the library's default if empty
     reliability: str | None = None  # a score's name; the library's default if empty
     compare: tuple[str, ...] | None = None  # the reliability scores that the report compares; all if empty
@@ -69,14 +69,14 @@ class Study(Section):
     title: str = ""
     source: Location | None = None
     seed: NonNegativeInt = 0
-    data: Data
+    data: DataSettings
     inputs: dict[str, Input] = Field(min_length=1, max_length=MAX_INPUTS)
     subgroups: tuple[str, ...] = ()  # inputs, or other columns of the source
-    split: Split = Split()
-    network: Network = Network()
-    training: Training = Training()
+    split: SplitSettings = SplitSettings()
+    network: NetworkSettings = NetworkSettings()
+    training: TrainingSettings = TrainingSettings()
     model: OwnModel | None = None
-    audit: Audit = Audit()
+    audit: AuditSettings = AuditSettings()
     pipelines: dict[str, dict[str, Any]] = Field(default_factory=dict)  # by pipeline, which checks its own
 
     @model_validator(mode="after")

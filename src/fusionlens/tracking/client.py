@@ -56,10 +56,10 @@ def _create_store(file: Path) -> None:
     from mlflow.store.db.utils import _initialize_tables
     from sqlalchemy import create_engine
 
-    from fusionlens.storage.atomic import whole
+    from fusionlens.storage.atomic import atomic_write
 
     if not file.exists():
-        with whole(file) as partial:
+        with atomic_write(file) as partial:
             engine = create_engine(f"sqlite:///{partial}")
             _initialize_tables(engine)
             engine.dispose()

@@ -3,15 +3,15 @@
 import os
 from pathlib import Path
 
+from fusionlens.auditing.stored import StoredAudit
 from fusionlens.errors import InputError
+from fusionlens.scoring import Evaluation, Scores, evaluate_cohort, score_cohort
+from fusionlens.scoring.new_patients import Patients, arriving
 from fusionlens.storage.records import RECORD
 from fusionlens.storage.runs import data_folder
 from fusionlens.tracking.registry import Registry
-from fusionlens.workflows.applying import Evaluation, Scores, evaluate_cohort, score_cohort
-from fusionlens.workflows.applying.arrivals import Patients, arriving
-from fusionlens.workflows.audited import Audited
 
-StoredModel = Audited | str | Path
+StoredModel = StoredAudit | str | Path
 
 
 def score(model: StoredModel, new: Patients, *, images: str | Path = ".") -> Scores:
@@ -34,14 +34,14 @@ def evaluate(model: StoredModel, new: Patients, *, images: str | Path = ".") -> 
         return evaluate_cohort(audited, cohort)
 
 
-def find_model(model: StoredModel) -> Audited:
-    if isinstance(model, Audited):
+def find_model(model: StoredModel) -> StoredAudit:
+    if isinstance(model, StoredAudit):
         return model
     if (Path(model) / RECORD).is_file():
-        return Audited.load(model)
+        return StoredAudit.load(model)
     registry = Registry(data_folder(Path.cwd()), str(model))
     # Asking the registry would create one, which a mistyped name must not.
     known = registry.audits.path.is_dir() or (os.environ.get("MLFLOW_TRACKING_URI") and str(model).isidentifier())
     if known and (folder := registry.in_use()[0]):
-        return Audited.load(folder)
+        return StoredAudit.load(folder)
     raise InputError(f"{str(model)!r} is neither the folder of an audited model nor a study with a finished audit.")

@@ -5,8 +5,8 @@ import re
 from importlib import metadata
 from pathlib import Path
 
+from fusionlens.auditing.stored import AuditedModel
 from fusionlens.storage import records
-from fusionlens.workflows.audited import AuditedModel
 
 _PACKAGE = Path(__file__).parents[1]
 

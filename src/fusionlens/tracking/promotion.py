@@ -23,7 +23,7 @@ class Outcome(TypedDict):
     against: int | None  # the version of the model that was in use
 
 
-def require_news(registry: Registry, material: str, gates: str) -> None:
+def stop_if_unchanged(registry: Registry, material: str, gates: str) -> None:
     """The same data and settings are judged once, whatever became of that model. Other gates reopen a rejection."""
     for entry in reversed(registry.entries().values()):
         if entry.material == material and entry.decision and (entry.decision != REJECTED or entry.gates == gates):
@@ -62,7 +62,7 @@ def enter(registry: Registry, challenger: Path, incumbent: Incumbent, *, passed:
         registry.tag(number, follows=str(against))
     decision = REJECTED
     if passed:
-        decision = PROMOTED if registry.crown(number, in_place_of=incumbent["alias"]) else POSTPONED
+        decision = PROMOTED if registry.set_champion(number, in_place_of=incumbent["alias"]) else POSTPONED
     return {"model": registry.name, "version": number, "decision": decision, "against": against}
 
 

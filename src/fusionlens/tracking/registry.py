@@ -152,7 +152,7 @@ class Registry:
                 if value:
                     client.set_model_version_tag(self.name, str(number), _PREFIX + key, value)
 
-    def crown(self, number: int, *, in_place_of: int | None) -> bool:
+    def set_champion(self, number: int, *, in_place_of: int | None) -> bool:
         """Move the alias, unless someone has moved it away from `in_place_of` meanwhile."""
         with connected(self.data) as client:
             if unmoved := self.aliases().get(CHAMPION) == in_place_of:
@@ -176,7 +176,7 @@ class Registry:
                 raise InputError(f"{self.name} has no version {number}. Name one with --to: {known}.")
             folder, old = self.folder(entries[number]), champion.number if champion else None
             records.verified(folder / "model")  # before the alias moves, so that scoring cannot be left with nothing
-            if not self.crown(number, in_place_of=old):
+            if not self.set_champion(number, in_place_of=old):
                 raise InputError("The champion changed a moment ago. Look at the registry, and try again.")
             if old and old != number:
                 self.tag(old, decision=ROLLED_BACK)

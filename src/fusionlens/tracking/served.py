@@ -7,16 +7,16 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel, PythonModelContext
 
+from fusionlens.auditing.stored import AuditedModel, StoredAudit
 from fusionlens.errors import InputError
+from fusionlens.scoring import Scorer
+from fusionlens.scoring.serving import answer
 from fusionlens.storage import records
-from fusionlens.workflows.applying import Scorer
-from fusionlens.workflows.audited import Audited, AuditedModel
-from fusionlens.workflows.serving import answer
 
 
 class Served(PythonModel):
     def load_context(self, context: PythonModelContext) -> None:
-        self.scorer = Scorer(Audited(records.load(AuditedModel, Path(context.artifacts["model"]))))
+        self.scorer = Scorer(StoredAudit(records.load(AuditedModel, Path(context.artifacts["model"]))))
 
     def predict(self, context: PythonModelContext, model_input: pd.DataFrame, params: object = None) -> pd.DataFrame:
         try:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from fusionlens.cohort import FlowStep, Index
+from fusionlens.cohort import FlowStep, SourceRows
 from fusionlens.simulation import icu as simulation
 from fusionlens.sources import icu
 from fusionlens.sources.icu.stays import IcuSettings, Stays
@@ -16,7 +16,7 @@ def files(study: Study) -> Iterable[Path]:
     return [] if study.source is None else icu.files(study.source, source_settings(IcuSettings, study))
 
 
-def index(study: Study, work: Path, *, labelled: bool = True) -> Index:
+def index(study: Study, work: Path, *, labelled: bool = True) -> SourceRows:
     settings = source_settings(IcuSettings, study)
     if study.source is not None:
         return icu.index(study.source, study, settings, labelled=labelled)

@@ -5,8 +5,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Protocol, cast
 
-from fusionlens.cohort import Cohort, Index, assemble
-from fusionlens.cohort.assembly import check_index
+from fusionlens.cohort import Cohort, SourceRows, assemble
+from fusionlens.cohort.assembly import check_rows
 from fusionlens.cohort.splits import assign_splits
 from fusionlens.errors import InputError
 from fusionlens.study import Study
@@ -27,7 +27,7 @@ class Source(Protocol):
     def files(self, study: Study) -> Iterable[Path]:
         """The files or folders whose sizes and times tell whether `index` would change. Quick."""
 
-    def index(self, study: Study, work: Path, *, labelled: bool = True) -> Index:
+    def index(self, study: Study, work: Path, *, labelled: bool = True) -> SourceRows:
         """Read `study.source`.
 
         `work` is a folder that outlives the run, for results that are costly to make again. New patients are
@@ -44,13 +44,13 @@ def source_of(study: Study) -> Source:
     return cast(Source, import_module(SOURCES[study.data.kind]))
 
 
-def read_index(study: Study, work: Path, *, labelled: bool = True) -> Index:
-    return check_index(source_of(study).index(study, work, labelled=labelled))
+def read_index(study: Study, work: Path, *, labelled: bool = True) -> SourceRows:
+    return check_rows(source_of(study).index(study, work, labelled=labelled))
 
 
 def build_cohort(study: Study, work: Path, *, labelled: bool = True) -> Cohort:
     """All steps at once, with nothing stored but the decoded images, which go to `work`."""
-    from fusionlens.sources.image_cache import prepare_images
+    from fusionlens.inputs.imaging.cache import prepare_images
 
     index = read_index(study, work, labelled=labelled)
     images = prepare_images(index, work / "images", strict=labelled)

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fusionlens.cohort import Index
-from fusionlens.cohort.assembly import check_index
+from fusionlens.cohort import SourceRows
+from fusionlens.cohort.assembly import check_rows
 from fusionlens.errors import InputError
 from fusionlens.simulation import known_importance
 from fusionlens.storage import records
@@ -22,8 +22,8 @@ def drawn(tmp_path_factory):
 
 
 def test_default_problem_is_a_valid_storable_index(drawn, tmp_path):
-    records.save(check_index(drawn.index(7)), tmp_path)
-    index = records.load(Index, tmp_path)
+    records.save(check_rows(drawn.index(7)), tmp_path)
+    index = records.load(SourceRows, tmp_path)
     assert index.simulated
     assert index.arrays["image_2"].shape == (10_000, 1, 28, 28)
     assert index.truth == pytest.approx(dict.fromkeys(known_importance.INPUTS, 0.25))

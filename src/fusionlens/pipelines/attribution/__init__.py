@@ -3,19 +3,19 @@
 from kedro.pipeline import Node, Pipeline
 
 from fusionlens.attribution import ImportanceAssessment, assess_importance
+from fusionlens.auditing.chapters.importance import importance_chapter
+from fusionlens.auditing.stored import head_and_samples, model_report
 from fusionlens.cohort import Cohort
-from fusionlens.models import Features, Model
+from fusionlens.models import EncodedCohort, Model
+from fusionlens.performance.discrimination import Performance
 from fusionlens.pipelines.steps import GPU, step
 from fusionlens.pipelines.training import training_steps
-from fusionlens.reliability.performance import Performance
 from fusionlens.report import Report
-from fusionlens.report.importance import importance_chapter
 from fusionlens.study import Study
-from fusionlens.workflows.audited import head_and_samples, model_report
 
 
 @step(uses=("audit", "seed"))
-def measure_importance(study: Study, model: Model, features: Features) -> ImportanceAssessment:
+def measure_importance(study: Study, model: Model, features: EncodedCohort) -> ImportanceAssessment:
     head, validation, _ = head_and_samples(study, model, features)
     return assess_importance(
         head, validation, method=study.audit.importance, metric=study.audit.metric, seed=study.seed

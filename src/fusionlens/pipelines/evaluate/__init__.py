@@ -5,15 +5,15 @@ from typing import Any
 
 from kedro.pipeline import Node, Pipeline
 
+from fusionlens.auditing.stored import StoredAudit
 from fusionlens.pipelines.steps import GPU, step
 from fusionlens.report import Report
-from fusionlens.workflows.applying.arrivals import read_patients, watched
-from fusionlens.workflows.applying.evaluation import evaluate_cohort
-from fusionlens.workflows.audited import Audited
+from fusionlens.scoring.evaluation import evaluate_cohort
+from fusionlens.scoring.new_patients import read_patients, watched
 
 
 @step(watch=watched)
-def evaluate_model(audited: Audited, new: Any, *, work: Path, scratch: Path) -> Report:
+def evaluate_model(audited: StoredAudit, new: Any, *, work: Path, scratch: Path) -> Report:
     return evaluate_cohort(audited, read_patients(audited, new, work, scratch, labelled=True))
 
 

@@ -3,22 +3,22 @@
 from kedro.pipeline import Node, Pipeline
 
 from fusionlens.attribution import ImportanceAssessment
+from fusionlens.auditing.chapters.importance import importance_chapter
+from fusionlens.auditing.chapters.missing import missing_chapter
+from fusionlens.auditing.stored import head_and_samples, model_report
 from fusionlens.cohort import Cohort
 from fusionlens.missing import MissingAssessment, assess_missing
-from fusionlens.models import Features, Model
+from fusionlens.models import EncodedCohort, Model
+from fusionlens.performance.discrimination import Performance
 from fusionlens.pipelines.attribution import importance_steps
 from fusionlens.pipelines.steps import step
-from fusionlens.reliability.performance import Performance
 from fusionlens.report import Report
-from fusionlens.report.importance import importance_chapter
-from fusionlens.report.missing import missing_chapter
 from fusionlens.study import Study
-from fusionlens.workflows.audited import head_and_samples, model_report
 
 
 @step(uses=("audit", "seed"))
 def remove_inputs(
-    study: Study, model: Model, features: Features, importance: ImportanceAssessment
+    study: Study, model: Model, features: EncodedCohort, importance: ImportanceAssessment
 ) -> MissingAssessment:
     settings = study.audit.among(model.inputs)
     return assess_missing(

@@ -3,23 +3,23 @@
 from kedro.pipeline import Node, Pipeline
 
 from fusionlens.attribution import ImportanceAssessment
+from fusionlens.auditing.audit import Assessments
+from fusionlens.auditing.stored import StoredAudit, audit_report, head_and_samples
 from fusionlens.cohort import Cohort
 from fusionlens.missing import MissingAssessment
-from fusionlens.models import Features, Model
+from fusionlens.models import EncodedCohort, Model
+from fusionlens.performance.discrimination import Performance
 from fusionlens.pipelines.missing_inputs import missing_input_steps
 from fusionlens.pipelines.steps import step
 from fusionlens.reliability import ReliabilityAssessment, assess_reliability
-from fusionlens.reliability.performance import Performance
 from fusionlens.report import Report
+from fusionlens.scoring.examples import examples
 from fusionlens.study import Study
-from fusionlens.workflows.applying.examples import examples
-from fusionlens.workflows.audited import Audited, audit_report, head_and_samples
-from fusionlens.workflows.auditing import Assessments
 
 
 @step(uses=("audit", "subgroups", "seed"))
 def fit_reliability_curves(
-    study: Study, model: Model, features: Features, importance: ImportanceAssessment
+    study: Study, model: Model, features: EncodedCohort, importance: ImportanceAssessment
 ) -> ReliabilityAssessment:
     samples, audit = head_and_samples(study, model, features), study.audit.among(model.inputs)
     return assess_reliability(
@@ -37,22 +37,22 @@ def gather_audit(
     study: Study,
     cohort: Cohort,
     model: Model,
-    features: Features,
+    features: EncodedCohort,
     performance: Performance,
     importance: ImportanceAssessment,
     missing: MissingAssessment,
     reliability: ReliabilityAssessment,
-) -> Audited:
-    return Audited.of(study, cohort, model, features, Assessments(performance, importance, missing, reliability))
+) -> StoredAudit:
+    return StoredAudit.of(study, cohort, model, features, Assessments(performance, importance, missing, reliability))
 
 
 @step()
-def report_audit(cohort: Cohort, audited: Audited) -> Report:
+def report_audit(cohort: Cohort, audited: StoredAudit) -> Report:
     return audit_report(cohort, audited.model)
 
 
 @step()
-def show_examples(cohort: Cohort, features: Features, audited: Audited) -> dict[str, Report]:
+def show_examples(cohort: Cohort, features: EncodedCohort, audited: StoredAudit) -> dict[str, Report]:
     return {"examples.html": examples(audited, cohort, features)}
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from kedro.pipeline import Node, Pipeline
 
+from fusionlens.auditing.stored import StoredAudit
 from fusionlens.cohort import Cohort
 from fusionlens.datasets.step import Pending, origin_of
 from fusionlens.models import model_files
@@ -11,15 +12,14 @@ from fusionlens.pipelines.rcc import audit_steps
 from fusionlens.pipelines.steps import GPU, LOCAL, step
 from fusionlens.pipelines.training import run_frozen_encoders
 from fusionlens.report import Report
+from fusionlens.retraining.change_report import change_report
+from fusionlens.retraining.comparison import Comparison, compare
+from fusionlens.retraining.gates import Gates, check
+from fusionlens.retraining.material import Material, material_of
 from fusionlens.storage.fingerprints import fingerprint
 from fusionlens.study import Study
-from fusionlens.tracking.promotion import Incumbent, Outcome, enter, incumbent_of, require_news
+from fusionlens.tracking.promotion import Incumbent, Outcome, enter, incumbent_of, stop_if_unchanged
 from fusionlens.tracking.registry import Registry
-from fusionlens.workflows.audited import Audited
-from fusionlens.workflows.retraining.change_report import change_report
-from fusionlens.workflows.retraining.comparison import Comparison, compare
-from fusionlens.workflows.retraining.gates import Gates, check
-from fusionlens.workflows.retraining.material import Material, material_of
 
 
 @step(watch=lambda study, _: model_files(study))
@@ -30,7 +30,7 @@ def digest_material(study: Study, cohort: Cohort) -> Material:
 def look_for_news(study: Study, material: Material, registry: Registry) -> dict[str, str]:
     """Ends the run if there is none. Otherwise gives the tags by which later runs will know this one."""
     tags = {"material": material.digest, "gates": fingerprint(Gates.of(study).model_dump())}
-    require_news(registry, **tags)
+    stop_if_unchanged(registry, **tags)
     return tags
 
 
@@ -39,18 +39,18 @@ def encode_if_new(study: Study, cohort: Cohort, news: dict[str, str]) -> Pending
     return run_frozen_encoders(study, cohort)
 
 
-def find_incumbent(registry: Registry, challenger: Audited) -> Incumbent:
+def find_incumbent(registry: Registry, challenger: StoredAudit) -> Incumbent:
     """Asked only once the challenger is there, as a rollback may come during hours of training."""
     return incumbent_of(registry, _folder(registry, challenger))
 
 
 @step()
-def compare_models(cohort: Cohort, challenger: Audited, incumbent: Incumbent, *, scratch: Path) -> Comparison:
+def compare_models(cohort: Cohort, challenger: StoredAudit, incumbent: Incumbent, *, scratch: Path) -> Comparison:
     return compare(cohort, challenger, _loaded(incumbent), scratch)
 
 
 def decide(
-    registry: Registry, challenger: Audited, incumbent: Incumbent, comparison: Comparison, news: dict[str, str]
+    registry: Registry, challenger: StoredAudit, incumbent: Incumbent, comparison: Comparison, news: dict[str, str]
 ) -> Outcome:
     model = challenger.model
     passed = all(gate.passed for gate in check(Gates.of(model.study), model.results.performance, comparison))
@@ -59,19 +59,19 @@ def decide(
 
 @step()
 def report_change(
-    cohort: Cohort, challenger: Audited, incumbent: Incumbent, comparison: Comparison, outcome: Outcome
+    cohort: Cohort, challenger: StoredAudit, incumbent: Incumbent, comparison: Comparison, outcome: Outcome
 ) -> Report:
     return change_report(cohort, challenger, _loaded(incumbent), comparison, **outcome)
 
 
-def _folder(registry: Registry, audited: Audited) -> Path:
+def _folder(registry: Registry, audited: StoredAudit) -> Path:
     origin = origin_of(audited)
     assert origin
     return registry.audits.path / origin.version
 
 
-def _loaded(incumbent: Incumbent) -> Audited | None:
-    return Audited.load(incumbent["folder"]) if incumbent["folder"] else None
+def _loaded(incumbent: Incumbent) -> StoredAudit | None:
+    return StoredAudit.load(incumbent["folder"]) if incumbent["folder"] else None
 
 
 def create_pipeline() -> Pipeline:

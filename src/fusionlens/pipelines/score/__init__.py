@@ -5,15 +5,15 @@ from typing import Any
 
 from kedro.pipeline import Node, Pipeline
 
+from fusionlens.auditing.stored import StoredAudit
 from fusionlens.pipelines.steps import GPU, step
 from fusionlens.report import Report
-from fusionlens.workflows.applying.arrivals import read_patients, watched
-from fusionlens.workflows.applying.scoring import PAGE, TABLE, Scores, score_cohort, score_report
-from fusionlens.workflows.audited import Audited
+from fusionlens.scoring.new_patients import read_patients, watched
+from fusionlens.scoring.scores import PAGE, TABLE, Scores, score_cohort, score_report
 
 
 @step(watch=watched)
-def score_new_rows(audited: Audited, new: Any, *, work: Path, scratch: Path) -> Scores:
+def score_new_rows(audited: StoredAudit, new: Any, *, work: Path, scratch: Path) -> Scores:
     return score_cohort(audited, read_patients(audited, new, work, scratch, labelled=False))
 
 
@@ -23,7 +23,7 @@ def write_patient_files(scores: Scores) -> dict[str, Any]:
 
 
 @step()
-def report_scores(audited: Audited, scores: Scores) -> Report:
+def report_scores(audited: StoredAudit, scores: Scores) -> Report:
     return score_report(audited.model, scores)
 
 

@@ -5,17 +5,17 @@ from pathlib import Path
 from kedro.pipeline import Node, Pipeline
 
 from fusionlens.attribution import importance
+from fusionlens.auditing.stored import head_and_samples, model_report
 from fusionlens.cohort import Cohort
 from fusionlens.cohort.assembly import require_every_class
-from fusionlens.models import Features, FrozenFeatures, Model, adopt, encode_frozen, model_files, train
+from fusionlens.models import EncodedCohort, FrozenFeatures, Model, adopt, encode_frozen, model_files, train
+from fusionlens.performance.discrimination import Performance, measure_performance
 from fusionlens.pipelines.ingestion import cohort_steps
 from fusionlens.pipelines.steps import GPU, step
-from fusionlens.reliability.performance import Performance, measure_performance
 from fusionlens.report import Chapter, Report
 from fusionlens.study import Study
-from fusionlens.workflows.audited import head_and_samples, model_report
 
-_CODE = ("models", "cohort", "head", "stats")
+_CODE = ("models", "inputs", "sources", "cohort", "head", "stats")
 
 
 @step(uses=("model",), code=_CODE)
@@ -32,17 +32,19 @@ def train_model(study: Study, cohort: Cohort, frozen: FrozenFeatures, *, scratch
 
 
 @step(code=_CODE)
-def encode_rows(model: Model, cohort: Cohort, frozen: FrozenFeatures) -> Features:
+def encode_rows(model: Model, cohort: Cohort, frozen: FrozenFeatures) -> EncodedCohort:
     return model.encode(cohort, frozen)
 
 
 @step(uses=("seed",))
-def judge_model(study: Study, model: Model, features: Features) -> Performance:
+def judge_model(study: Study, model: Model, features: EncodedCohort) -> Performance:
     return measure_performance(*head_and_samples(study, model, features), seed=study.seed)
 
 
 @step()
-def report_training(study: Study, cohort: Cohort, model: Model, features: Features, performance: Performance) -> Report:
+def report_training(
+    study: Study, cohort: Cohort, model: Model, features: EncodedCohort, performance: Performance
+) -> Report:
     head, rows, _ = head_and_samples(study, model, features)
     shares = importance(
         head, rows.z, rows.y, method=study.audit.importance, metric=study.audit.metric,

@@ -16,7 +16,7 @@ from fusionlens.simulation.coronary.estimators import poiseuille_loss_pa, proxim
 from fusionlens.simulation.coronary.mesh import Artery
 from fusionlens.simulation.coronary.navier_stokes import NotConverged, Solution, solve_flow
 from fusionlens.simulation.coronary.physiology import Case, Physiology
-from fusionlens.storage.atomic import whole
+from fusionlens.storage.atomic import atomic_write
 
 MAX_THROAT_REYNOLDS = 2300
 _RECOVERY = 0.06  # artery diameters of run-out for each unit of throat Reynolds number; the jet reattaches by 0.04
@@ -45,7 +45,7 @@ def simulate(case: Case, physiology: Physiology, resolution: float = 1, cache: P
         except NotConverged as error:
             raise InputError(f"The flow did not converge for {case}: {error}. Raise `data.resolution`.") from error
         if file is not None:
-            with whole(file) as partial:
+            with atomic_write(file) as partial:
                 np.savez(partial, **vars(solution))
     return _in_units(solution, case, physiology)
 

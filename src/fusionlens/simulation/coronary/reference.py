@@ -14,7 +14,7 @@ from fusionlens.cohort import FlowStep
 from fusionlens.simulation.coronary.cfd import SolvedCase
 from fusionlens.simulation.coronary.settings import Settings
 from fusionlens.sources.flow import Flow
-from fusionlens.sources.tables import Table, read_table
+from fusionlens.sources.table_files import CellTable, read_table
 from fusionlens.study import Study
 
 # Wide enough for any coronary artery, and narrow enough to catch most wrong units.
@@ -59,7 +59,7 @@ def read_references(file: Path, study: Study, settings: Settings) -> tuple[pd.Da
     return kept.rows.reset_index(drop=True), tuple(kept.steps)
 
 
-def _patients(table: Table, column: str) -> pd.Series:
+def _patients(table: CellTable, column: str) -> pd.Series:
     if column not in table:
         return "lesion " + pd.Series(range(1, len(table.cells) + 1), table.cells.index).astype("str")
     patients = table.ids(column)

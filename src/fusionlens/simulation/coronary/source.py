@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from fusionlens.cohort import FlowStep, Index
+from fusionlens.cohort import FlowStep, SourceRows
 from fusionlens.errors import InputError
 from fusionlens.simulation.coronary.cfd import simulate_all
 from fusionlens.simulation.coronary.physiology import HIGH_RISK_FFR
@@ -12,7 +12,7 @@ from fusionlens.simulation.coronary.population import CLASSES, draw_population, 
 from fusionlens.simulation.coronary.reference import MEASURES, read_references, solved_references
 from fusionlens.simulation.coronary.settings import Settings
 from fusionlens.simulation.tabled import read_rows
-from fusionlens.sources.tables import find_table, read_table
+from fusionlens.sources.table_files import find_table, read_table
 from fusionlens.study import NumberInput, Study
 from fusionlens.study.loading import source_settings
 
@@ -23,7 +23,7 @@ def files(study: Study) -> Iterable[Path]:
     return [] if study.source is None else [find_table(study.source, source_settings(Settings, study).table)]
 
 
-def index(study: Study, work: Path, *, labelled: bool = True) -> Index:
+def index(study: Study, work: Path, *, labelled: bool = True) -> SourceRows:
     settings = source_settings(Settings, study)
     _check_inputs(study)
     if not labelled or _has_labels_in_place_of_ffr(study, settings):
@@ -43,7 +43,7 @@ def index(study: Study, work: Path, *, labelled: bool = True) -> Index:
         f"{patients:,}, with {high_risk:,} high-risk lesions among them, stand behind the intervals."
     )
     steps = (*steps, FlowStep("Copied with measurement noise", 0, len(population)))
-    return Index(population, study.inputs, CLASSES, steps, (note,), simulated=True)
+    return SourceRows(population, study.inputs, CLASSES, steps, (note,), simulated=True)
 
 
 def _check_inputs(study: Study) -> None:
@@ -64,7 +64,7 @@ def _has_labels_in_place_of_ffr(study: Study, settings: Settings) -> bool:
     return "label" in header and settings.ffr not in header
 
 
-def _with_percent_stenosis(found: Index) -> Index:
+def _with_percent_stenosis(found: SourceRows) -> SourceRows:
     """Read 70 as 0.70, as its name invites both, and work it out where only the diameters are given."""
     table = found.table
     if "percent_stenosis" not in table:

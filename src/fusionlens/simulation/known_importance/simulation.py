@@ -23,7 +23,7 @@ Organs = tuple[np.ndarray, np.ndarray]  # images (count, 28, 28) and their organ
 
 
 @dataclass(frozen=True)
-class Rows:
+class SimulatedRows:
     numbers: np.ndarray  # each row's place in the sequence
     images: np.ndarray  # (2 inputs, rows, 28, 28)
     z: np.ndarray  # the teacher features: (rows, 4 inputs, 10)
@@ -58,7 +58,7 @@ class Simulation:
             self._noise[number] = NOISE * np.ptp(np.percentile(value, [25, 75])) / 1.349
             self._cut[number] = np.median(value + self._noise[number] * rows.noise[:, number - 1])
 
-    def rows(self, count: int, first: int = 0) -> Rows:
+    def rows(self, count: int, first: int = 0) -> SimulatedRows:
         """Rows `first` to `first + count - 1`."""
         if first + count > self._capacity:
             raise InputError(
@@ -69,14 +69,14 @@ class Simulation:
         self._scale(rows.z)
         return rows
 
-    def labels(self, rows: Rows, problem: int) -> np.ndarray:
+    def labels(self, rows: SimulatedRows, problem: int) -> np.ndarray:
         return (self._margin(rows, problem) + rows.noise[:, problem - 1] > 0).astype(np.int64)
 
-    def risk(self, rows: Rows, problem: int) -> np.ndarray:
+    def risk(self, rows: SimulatedRows, problem: int) -> np.ndarray:
         """The true probability of label 1, which no classifier can beat."""
         return ndtr(self._margin(rows, problem))
 
-    def _margin(self, rows: Rows, problem: int) -> np.ndarray:
+    def _margin(self, rows: SimulatedRows, problem: int) -> np.ndarray:
         return (PROBLEMS[problem].value(rows.z) - self._cut[problem]) / self._noise[problem]
 
     def _scale(self, z: np.ndarray) -> None:
@@ -87,12 +87,12 @@ class Simulation:
     def _rng(self, *stream: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=stream))
 
-    def _unscaled(self, start: int, stop: int) -> tuple[Rows, np.ndarray]:
+    def _unscaled(self, start: int, stop: int) -> tuple[SimulatedRows, np.ndarray]:
         """Whole blocks are drawn, each from its own stream, so that a row does not depend on what is asked for."""
         blocks = [self._block(number) for number in range(start // _BLOCK, -(-stop // _BLOCK))]
         wanted = slice(start % _BLOCK, start % _BLOCK + stop - start)
         images, organs, z, noise = (np.concatenate(part)[wanted] for part in zip(*blocks, strict=True))
-        return Rows(np.arange(start, stop), images.swapaxes(0, 1), z, noise), organs.T
+        return SimulatedRows(np.arange(start, stop), images.swapaxes(0, 1), z, noise), organs.T
 
     def _block(self, number: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         rng = self._rng(1, number)

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, NonNegativeInt
 
-from fusionlens.cohort import FlowStep, Index
+from fusionlens.cohort import FlowStep, SourceRows
 from fusionlens.errors import InputError
+from fusionlens.inputs.imaging.decoding import resize
 from fusionlens.simulation.known_importance.problems import PROBLEMS
-from fusionlens.simulation.known_importance.simulation import Rows, Simulation
+from fusionlens.simulation.known_importance.simulation import SimulatedRows, Simulation
 from fusionlens.simulation.known_importance.teacher import FEATURES
 from fusionlens.simulation.tabled import read_rows, table_study
 from fusionlens.sources import medmnist, table
-from fusionlens.sources.images import resize
-from fusionlens.sources.tables import find_table
+from fusionlens.sources.table_files import find_table
 from fusionlens.study import ImageInput, NumberInput, Section, Study
 from fusionlens.study.loading import source_settings
 
@@ -41,10 +41,10 @@ class Draw:
 
     study: Study
     simulation: Simulation
-    rows: Rows
+    rows: SimulatedRows
     origin: str
 
-    def index(self, problem: int) -> Index:
+    def index(self, problem: int) -> SourceRows:
         inputs, rows = self.study.inputs, self.rows
         ids = [f"sim{number:07d}" for number in rows.numbers]
         columns = {"id": ids, "patient": ids, "label": self.simulation.labels(rows, problem)}
@@ -65,7 +65,9 @@ class Draw:
         # The shares describe a model that sees all four inputs.
         truth = shares if len(inputs) == len(INPUTS) else {}
         flow = (FlowStep("Simulated rows", 0, len(ids)),)
-        return Index(pd.DataFrame(columns), inputs, CLASSES, flow, notes, simulated=True, arrays=arrays, truth=truth)
+        return SourceRows(
+            pd.DataFrame(columns), inputs, CLASSES, flow, notes, simulated=True, arrays=arrays, truth=truth
+        )
 
     def risk(self, problem: int) -> np.ndarray:
         """Each row's true probability of the class "high"."""
@@ -98,7 +100,7 @@ def files(study: Study) -> Iterable[Path]:
     return medmnist.organ_files(study.source).values()
 
 
-def index(study: Study, work: Path, *, labelled: bool = True) -> Index:
+def index(study: Study, work: Path, *, labelled: bool = True) -> SourceRows:
     if not labelled or _names_a_table(study):
         return read_rows(study, CLASSES, work, labelled=labelled)
     return draw(study, work).index(source_settings(Settings, study).problem)

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from joblib import Parallel, delayed
 
+from fusionlens.inputs.imaging.decoding import IMAGE_SUFFIXES, UnreadableImageError, decode
 from fusionlens.progress import progress
 from fusionlens.sources.breast.exam import breast_mips, exam_files
 from fusionlens.sources.breast.projection import model_input
 from fusionlens.sources.breast.slices import read_slices
 from fusionlens.sources.breast.subtraction import UnusableExamError
-from fusionlens.sources.images import IMAGE_SUFFIXES, UnreadableImageError, decode
-from fusionlens.storage.atomic import whole, write_text
+from fusionlens.storage.atomic import atomic_write, write_text
 from fusionlens.storage.fingerprints import code_version, fingerprint, listing
 
 READY_MADE = "ready-made"  # in place of a side
@@ -53,7 +53,7 @@ def _make(exam: Path, place: Path, options: dict[str, Any]) -> Outcome:
     except (UnusableExamError, UnreadableImageError) as error:
         return str(error)
     for side, (image, _) in mips.items():
-        with whole(place / f"{side}.npy") as partial:
+        with atomic_write(place / f"{side}.npy") as partial:
             np.save(partial, image)
     write_text(place / "maxima.json", json.dumps({side: maximum for side, (_, maximum) in mips.items()}))
     return _load(place)

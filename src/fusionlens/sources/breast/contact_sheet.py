@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw
 
-from fusionlens.sources.images import resize
-from fusionlens.storage.atomic import whole
+from fusionlens.inputs.imaging.decoding import resize
+from fusionlens.storage.atomic import atomic_write
 
 _ACROSS, _PAGE = 10, 100
 _PICTURE, _CAPTION, _GAP = 144, 28, 4
@@ -26,7 +26,7 @@ def write_contact_sheet(pictures: pd.Series, captions: pd.Series, folder: Path) 
             ImageDraw.Draw(tile).text((1, _PICTURE + 1), caption, fill=0, font_size=11, spacing=2)
             page.paste(tile, (at % _ACROSS * width + _GAP // 2, at // _ACROSS * height + _GAP // 2))
         pages.add(file := folder / f"page-{start // _PAGE + 1:03}.png")
-        with whole(file) as partial:
+        with atomic_write(file) as partial:
             page.save(partial, compress_level=1)
     for stale in set(folder.glob("page-*.png")) - pages:
         stale.unlink(missing_ok=True)

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from fusionlens.errors import InputError
+from fusionlens.inputs.imaging.paths import files_below
 from fusionlens.sources.breast import nifti
 from fusionlens.sources.breast.phases import dicom_subtractions
 from fusionlens.sources.breast.projection import BreastMip, project
 from fusionlens.sources.breast.subtraction import Subtraction, UnusableExamError
-from fusionlens.sources.paths import files_below
 
 
 def breast_mips(

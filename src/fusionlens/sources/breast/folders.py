@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from fusionlens.cohort.spelling import patient_key
 from fusionlens.errors import InputError
+from fusionlens.inputs.imaging.decoding import IMAGE_SUFFIXES
 from fusionlens.sources.breast.nifti import SUFFIXES
-from fusionlens.sources.images import IMAGE_SUFFIXES
+from fusionlens.spelling import patient_key
 
 _DEPTH = 4  # an archive's download is manifest/collection/patient
 

@@ -10,9 +10,9 @@ import numpy as np
 import pydicom
 from pydicom.pixels import get_decoder
 
+from fusionlens.inputs.imaging.decoding import UnreadableImageError, dicom_pixels
 from fusionlens.sources.breast.headers import Header, read_headers
 from fusionlens.sources.breast.subtraction import UnusableExamError
-from fusionlens.sources.images import UnreadableImageError, dicom_pixels
 
 _GEOMETRY = {"ImagePositionPatient": 3, "ImageOrientationPatient": 6, "PixelSpacing": 2}
 _PIXEL_OPTIONS = {

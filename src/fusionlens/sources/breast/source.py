@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveInt
 
-from fusionlens.cohort import Index
-from fusionlens.cohort.spelling import fold
+from fusionlens.cohort import SourceRows
 from fusionlens.errors import InputError
 from fusionlens.sources.breast.cache import READY_MADE, Outcome, Stored, stored_mips
 from fusionlens.sources.breast.contact_sheet import write_contact_sheet
@@ -20,6 +19,7 @@ from fusionlens.sources.breast.exam import exam_files
 from fusionlens.sources.breast.folders import exams_by_patient
 from fusionlens.sources.flow import Flow
 from fusionlens.sources.table import TableSettings, locate, read_cases, refuse_shared_images
+from fusionlens.spelling import fold
 from fusionlens.storage.atomic import write_text
 from fusionlens.study import CategoryInput, ImageInput, Study
 from fusionlens.study.loading import source_settings
@@ -45,7 +45,7 @@ def files(study: Study) -> Iterable[Path]:
     return [locate(study, settings), *(file for exam in exams for file in exam_files(Path(exam)))]
 
 
-def index(study: Study, work: Path, *, labelled: bool = True) -> Index:
+def index(study: Study, work: Path, *, labelled: bool = True) -> SourceRows:
     settings, (name, spec) = source_settings(BreastSettings, study), _image_input(study)
     found = _read(study, settings, labelled=labelled)
     rows = _with_ids(found.table, settings, labelled)
@@ -111,7 +111,7 @@ def _image_input(study: Study) -> tuple[str, ImageInput]:
     return images[0]
 
 
-def _read(study: Study, settings: BreastSettings, *, labelled: bool) -> Index:
+def _read(study: Study, settings: BreastSettings, *, labelled: bool) -> SourceRows:
     inputs = {**study.inputs, "side": CategoryInput(kind="category", column=settings.side)}
     name, spec = _image_input(study)
     may_lack = ("side", MAXIMUM) if spec.path else ("side", MAXIMUM, name)

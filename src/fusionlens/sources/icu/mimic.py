@@ -14,7 +14,7 @@ from fusionlens.sources.icu.stays import OLDEST, UNTIMED, IcuSettings, Stays
 from fusionlens.sources.labels import Label
 from fusionlens.sources.mimic_cxr.demographics import ethnic_groups
 from fusionlens.sources.mimic_tables import connect, find_table, header, open_table, require_table
-from fusionlens.sources.tables import read_table
+from fusionlens.sources.table_files import read_table
 
 TABLES = (
     "icustays", "patients", "admissions", "services", "diagnoses_icd", "chartevents", "labevents", "outputevents",

@@ -16,8 +16,8 @@ import pyarrow as pa
 from pyarrow import csv
 
 from fusionlens.errors import InputError
-from fusionlens.sources.paths import files_below
-from fusionlens.sources.tables import read_table
+from fusionlens.inputs.imaging.paths import files_below
+from fusionlens.sources.table_files import read_table
 
 ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_RECORD_BYTES = 10_000_000  # the longest published record has 336 hours, in 60 kB

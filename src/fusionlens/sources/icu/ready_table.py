@@ -5,7 +5,7 @@ from pathlib import Path
 from fusionlens.errors import InputError
 from fusionlens.sources.icu.stays import Stays
 from fusionlens.sources.table import TableSettings, read_cases
-from fusionlens.sources.tables import read_table
+from fusionlens.sources.table_files import read_table
 from fusionlens.study import Input, NumberInput, Study
 
 

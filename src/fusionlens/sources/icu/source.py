@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from fusionlens.cohort import Index
+from fusionlens.cohort import SourceRows
 from fusionlens.errors import InputError
 from fusionlens.sources.icu import mimic, physionet, psv, saps
 from fusionlens.sources.icu.ready_table import read_ready_table
 from fusionlens.sources.icu.stays import IcuSettings
 from fusionlens.sources.marker import is_stand_in
 from fusionlens.sources.mimic_tables import find_tables
-from fusionlens.sources.tables import find_table
+from fusionlens.sources.table_files import find_table
 from fusionlens.study import Study
 
 
@@ -19,7 +19,7 @@ def files(source: Path, settings: IcuSettings) -> list[Path]:
     return psv.containers(source) or [_ready_table(source)]
 
 
-def index(source: Path, study: Study, settings: IcuSettings, *, labelled: bool = True) -> Index:
+def index(source: Path, study: Study, settings: IcuSettings, *, labelled: bool = True) -> SourceRows:
     found, is_mimic = files(source, settings), _is_mimic(source)
     if labelled and not is_mimic and settings.label != "explicit":
         raise InputError(f"`data.label: {settings.label}` is for MIMIC; {source} brings its own label.")

@@ -7,7 +7,7 @@ from typing import Literal, Self
 import pandas as pd
 from pydantic import Field, model_validator
 
-from fusionlens.cohort import FlowStep, Index
+from fusionlens.cohort import FlowStep, SourceRows
 from fusionlens.errors import InputError
 from fusionlens.study import Section, Study
 
@@ -32,13 +32,13 @@ class IcuSettings(Section):
 
 @dataclass(frozen=True)
 class Stays:
-    """A row a stay, with the columns of `Index.table` for every feature that the source has."""
+    """A row a stay, with the columns of `SourceRows.table` for every feature that the source has."""
 
     table: pd.DataFrame
     flow: tuple[FlowStep, ...]
     notes: tuple[str, ...] = ()
 
-    def index(self, study: Study, *, simulated: bool = False) -> Index:
+    def index(self, study: Study, *, simulated: bool = False) -> SourceRows:
         """The stays with those of the study's inputs that they have."""
         inputs = {name: spec for name, spec in study.inputs.items() if set(spec.fields(name)) <= set(self.table)}
         for name in study.inputs.keys() - inputs.keys():
@@ -47,4 +47,4 @@ class Stays:
         if not inputs:
             raise InputError("The source has none of the study's inputs.")
         table = self.table.astype({"label": int} if "label" in self.table else {}).reset_index(drop=True)
-        return Index(table, inputs, CLASSES, self.flow, self.notes, simulated)
+        return SourceRows(table, inputs, CLASSES, self.flow, self.notes, simulated)

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from fusionlens.errors import InputError
+from fusionlens.inputs.imaging.paths import file_sizes
 from fusionlens.sources.mimic_cxr.download import Download, MimicSettings
 from fusionlens.sources.mimic_tables import header, open_table
-from fusionlens.sources.paths import file_sizes
 
 _IDS = {"subject_id": "BIGINT", "study_id": "BIGINT"}
 

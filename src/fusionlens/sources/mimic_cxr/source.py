@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fusionlens.cohort import Index
+from fusionlens.cohort import SourceRows
 from fusionlens.errors import InputError
 from fusionlens.sources.flow import Flow
 from fusionlens.sources.marker import is_stand_in
@@ -29,7 +29,7 @@ def files(study: Study) -> Iterable[Path]:
     return [*sorted(beside), *demographic, *map(Path, paths[downloaded(paths)])]
 
 
-def index(study: Study, work: Path, *, labelled: bool = True) -> Index:
+def index(study: Study, work: Path, *, labelled: bool = True) -> SourceRows:
     settings, columns = source_settings(MimicSettings, study), _columns(study)
     download = locate(study.source, settings, labelled=labelled)
     with connect() as connection:
@@ -53,7 +53,7 @@ def index(study: Study, work: Path, *, labelled: bool = True) -> Index:
         patient=rows["subject_id"].astype("str"), **{name: rows[column] for name, column in columns.items()}
     )
     finding = settings.finding.strip().lower()
-    return Index(
+    return SourceRows(
         table.reset_index(drop=True),
         study.inputs,
         (f"no {finding}", finding),

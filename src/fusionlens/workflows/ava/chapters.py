@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from fusionlens.auditing.chapters.performance import FEW_PATIENTS
+from fusionlens.auditing.cohort_chapter import cohort_chapter, cohort_report
 from fusionlens.cohort import Cohort
 from fusionlens.report import Block, Chapter, Details, Finding, Note, Picture, Report, Table, Text
-from fusionlens.report.cohort import cohort_chapter, cohort_report
-from fusionlens.report.performance import FEW_PATIENTS
 from fusionlens.report.wording import estimate, listed, triple
 from fusionlens.sources.icu.stays import UNTIMED
 from fusionlens.study import Study

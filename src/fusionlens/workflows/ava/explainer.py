@@ -12,7 +12,7 @@ from fusionlens.influence import Anchors, Influence
 from fusionlens.influence.explanations import aggregates, attributions
 from fusionlens.influence.function import Kind
 from fusionlens.models import FittedModel
-from fusionlens.stats.metrics import calls_at
+from fusionlens.stats.metrics import predictions_at
 from fusionlens.stats.thresholds import balanced_cut
 from fusionlens.study import NumberInput
 from fusionlens.workflows.ava.settings import AvaSettings
@@ -29,7 +29,7 @@ class Explainer:
         self.head = model.head(self.z[self.train])
         self.logits = self.head.logits(self.z)
         self.cut = balanced_cut(self.logits[validation, 0], self.y[validation])
-        self.risk, self.calls = expit(self.logits[:, 0].astype(float)), calls_at(self.logits, self.cut)
+        self.risk, self.calls = expit(self.logits[:, 0].astype(float)), predictions_at(self.logits, self.cut)
 
     @cached_property
     def influence(self) -> Influence:

@@ -3,9 +3,9 @@
 import pandas as pd
 
 from fusionlens.attribution import ImportanceAssessment
+from fusionlens.auditing.chapters.importance import METHOD_NAMES
 from fusionlens.missing import MissingAssessment
 from fusionlens.report import Block, Chapter, Finding, Picture, Table, Text
-from fusionlens.report.importance import METHOD_NAMES
 from fusionlens.report.wording import estimate, percent
 from fusionlens.workflows.coronary.figures import published_figure
 from fusionlens.workflows.coronary.trial import Trial

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from fusionlens.cohort import Index
+from fusionlens.cohort import SourceRows
 from fusionlens.simulation.coronary.cfd import SolvedCase, simulate
 from fusionlens.simulation.coronary.estimators import estimates
 from fusionlens.simulation.coronary.physiology import HIGH_RISK_FFR, Case
@@ -47,7 +47,7 @@ class Trial:
     example: SolvedCase | None = None
 
 
-def run_trial(study: Study, rows: Index) -> Trial:
+def run_trial(study: Study, rows: SourceRows) -> Trial:
     """`rows` are those of the study's source."""
     settings = source_settings(Settings, study)
     levels = sorted({settings.noise, *pipeline_settings(TrialSettings, study, "cad_ffr").noise_levels})

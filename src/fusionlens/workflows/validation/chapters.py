@@ -5,9 +5,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fusionlens.attribution import DEFAULT, PUBLISHED, agreement
+from fusionlens.auditing.chapters.importance import METHOD_NAMES, agreement_tables
 from fusionlens.plotting import COLOURS, figure
 from fusionlens.report import Block, Chapter, Details, Finding, Picture, Report, Table, Text
-from fusionlens.report.importance import METHOD_NAMES, agreement_tables
 from fusionlens.report.wording import estimate
 from fusionlens.simulation.known_importance import INPUTS, PROBLEMS
 from fusionlens.stats.estimates import Z

@@ -11,18 +11,18 @@ from pydantic import Field
 
 from fusionlens.attribution import DEFAULT, PUBLISHED
 from fusionlens.attribution.game import By
-from fusionlens.attribution.shares import Scorer
+from fusionlens.attribution.shares import ShareEstimator
 from fusionlens.cohort import assemble
 from fusionlens.cohort.splits import assign_splits
 from fusionlens.errors import InputError
 from fusionlens.head import FusionHead
+from fusionlens.inputs.imaging.cache import prepare_images
 from fusionlens.models import train
 from fusionlens.progress import progress
 from fusionlens.simulation.known_importance import INPUTS, PROBLEMS, Draw, draw
-from fusionlens.sources.image_cache import prepare_images
 from fusionlens.stats.estimates import measure
 from fusionlens.storage import records
-from fusionlens.storage.atomic import whole
+from fusionlens.storage.atomic import atomic_write
 from fusionlens.study import Section, Study
 from fusionlens.study.loading import pipeline_settings
 from fusionlens.study.own_model import OneOrMore
@@ -85,7 +85,7 @@ def validate_importance(study: Study, work: Path, *, finished: Path | None = Non
         for one in progress(jobs(delayed(solve)(drawn, n, splits, work) for n in left), "Training", len(left)):
             solved[one.problem] = one
             if kept:
-                with whole(kept[one.problem]) as partial:
+                with atomic_write(kept[one.problem]) as partial:
                     records.save(one, partial)
     return Validation([solved[n] for n in problems], len(splits), int((splits == "test").sum()), drawn.origin)
 
@@ -97,14 +97,14 @@ def solve(drawn: Draw, problem: int, splits: pd.Series, work: Path) -> Solved:
     features = model.encode(cohort)
     head, test = model.head(features.sample("train").z, 0.5), features.sample("test")
     rows = head.rows(test.z, test.y)
-    scorer = Scorer(head, rows, study.audit.metric, tolerance=0.1, seed=study.seed)
+    scorer = ShareEstimator(head, rows, study.audit.metric, tolerance=0.1, seed=study.seed)
     order = [head.layout.names.index(name) for name in INPUTS]
     shares = {name: scorer.shares(*variant)[:, order] for name, variant in VARIANTS.items()}
 
     teacher = drawn.rows.z[cohort.rows_of("test")]
     flat, widths = teacher.reshape(len(teacher), -1), dict.fromkeys(INPUTS, teacher.shape[2])
     ideal = FusionHead(lambda z: PROBLEMS[problem].value(z.reshape(-1, *teacher.shape[1:])), widths, flat)
-    shares[IDEAL] = Scorer(ideal, ideal.rows(flat, test.y), seed=study.seed).shares(DEFAULT, "input")
+    shares[IDEAL] = ShareEstimator(ideal, ideal.rows(flat, test.y), seed=study.seed).shares(DEFAULT, "input")
 
     logits = head.logits(rows.z)
     found = measure(logits, rows.labels, rows.patients, (logits[:, 0] >= 0).astype(np.int64))

@@ -1,0 +1,1 @@
+"""The audit: its list of questions, their chapters, and the stored result."""

@@ -1,0 +1,83 @@
+"""A study's audited model, as it is stored, and its report."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from fusionlens.auditing.audit import Assessments
+from fusionlens.auditing.chapters.performance import performance_chapter
+from fusionlens.auditing.cohort_chapter import cohort_chapter, cohort_report
+from fusionlens.auditing.training_chapter import training_chapter
+from fusionlens.cohort import Cohort
+from fusionlens.head import FusionHead, Moments, Sample
+from fusionlens.models import EncodedCohort, Model
+from fusionlens.performance.discrimination import Performance
+from fusionlens.report import Chapter, Report
+from fusionlens.storage import records
+from fusionlens.storage.records import folder_checksum
+from fusionlens.study import Study
+
+
+@dataclass(frozen=True)
+class AuditedModel:
+    """All that scoring needs, and no patient rows or ids."""
+
+    study: Study
+    fitted: Model
+    moments: Moments
+    results: Assessments
+    simulated: bool  # whether it was trained on simulated data
+
+    @cached_property
+    def head(self) -> FusionHead:
+        return self.fitted.head(self.moments)
+
+
+@dataclass(frozen=True)
+class StoredAudit:
+    """Two folders: `model/`, which may be shared, and `reference/`, the cohort's rows, which may not."""
+
+    model: AuditedModel = field(metadata=records.APART)
+    reference: EncodedCohort | None = field(default=None, metadata=records.APART)
+    checksum: str = field(default="", metadata=records.UNSTORED)
+
+    @classmethod
+    def of(
+        cls, study: Study, cohort: Cohort, fitted: Model, features: EncodedCohort, results: Assessments
+    ) -> "StoredAudit":
+        moments = fitted.head(features.sample("train").z).moments
+        return cls(AuditedModel(study, fitted, moments, results, cohort.simulated), features)
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "StoredAudit":
+        """The audit in `folder`, with its reference rows if they are there."""
+        return replace(records.load(cls, Path(folder)), checksum=folder_checksum(Path(folder, "model")))
+
+    @classmethod
+    def load_shared(cls, model_folder: Path) -> "StoredAudit":
+        """The audit whose `model/` alone lies at `model_folder`."""
+        return cls(records.load(AuditedModel, model_folder), checksum=folder_checksum(model_folder))
+
+    @property
+    def model_id(self) -> str:
+        """The name of this very model in scores: its study, and the checksum that the registry knows it by."""
+        return f"{self.model.study.name}-{self.checksum or 'unsaved'}"
+
+
+def head_and_samples(study: Study, model: Model, features: EncodedCohort) -> tuple[FusionHead, Sample, Sample]:
+    """The head, the held-out rows and the test rows."""
+    head = model.head(features.sample("train").z)
+    return head, features.sample("validation", study.subgroups), features.sample("test", study.subgroups)
+
+
+def model_report(
+    study: Study, cohort: Cohort, model: Model, performance: Performance, chapters: list[Chapter]
+) -> Report:
+    """`chapters`, between the model's performance and the account of its cohort and training."""
+    around = [performance_chapter(performance, cohort.classes), *chapters, cohort_chapter(cohort)]
+    return cohort_report(study, cohort, [*around, training_chapter(model.history)])
+
+
+def audit_report(cohort: Cohort, audited: AuditedModel) -> Report:
+    questions = audited.results.questions(cohort.classes, cohort.truth)
+    return model_report(audited.study, cohort, audited.fitted, audited.results.performance, questions)

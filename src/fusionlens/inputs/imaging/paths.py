@@ -1,0 +1,89 @@
+"""Build each row's file path from a template such as `images/{Patient ID}/{Image Index:stem}.jpg`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from stat import S_ISREG
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from fusionlens.inputs.imaging.decoding import IMAGE_SUFFIXES
+
+if TYPE_CHECKING:
+    from fusionlens.sources.table_files import CellTable
+
+_FIELD = re.compile(r"\{([^{}]+?)(?::(stem|name|0\d+))?\}")
+_ANY_FOLDER, _ANY_SUFFIX = "**/", ".*"
+
+
+def template_columns(template: str) -> list[str]:
+    return [field[1] for field in _FIELD.finditer(template)]
+
+
+def fill_template(template: str, table: CellTable, folder: Path) -> pd.Series:
+    """Absolute paths, absent where a cell is.
+
+    A field may end in `:name` (no folders), `:stem` (nor suffix) or `:05` (padded with zeros). A template that
+    begins with `**/` looks in every folder below `folder`, and one that ends in `.*` takes any image suffix.
+    """
+    folder, end = folder.absolute(), 0
+    pattern = template.removeprefix(_ANY_FOLDER).removesuffix(_ANY_SUFFIX)
+    paths = pd.Series("", table.cells.index, dtype="str")
+    for field in _FIELD.finditer(pattern):
+        paths, end = paths + pattern[end : field.start()] + _part(table.ids(field[1]), field[2]), field.end()
+    paths = (paths + pattern[end:]).str.replace("\\", "/")
+    if pattern != template:
+        paths = _search(paths, table, folder, template.startswith(_ANY_FOLDER), template.endswith(_ANY_SUFFIX))
+    return paths.map(lambda path: str(folder / path), na_action="ignore").astype("str")
+
+
+def files_below(folder: Path) -> Iterator[Path]:
+    """Every file that is not hidden, in a fixed order. Links to folders are followed, each once."""
+    seen = set()
+    for parent, below, names in os.walk(folder, followlinks=True):
+        real = Path(parent).resolve()
+        below[:] = [] if real in seen else sorted(name for name in below if not name.startswith("."))
+        if real not in seen:
+            yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+        seen.add(real)
+
+
+def file_sizes(paths: Iterable[str]) -> np.ndarray:
+    """In bytes; -1 for what is no file or cannot be looked up, as the system's error would quote a patient's path."""
+
+    def size(path: str) -> int:
+        try:
+            found = os.stat(path)  # noqa: PTH116 - making the Path would take longer than the call
+        except (OSError, ValueError):
+            return -1
+        return found.st_size if S_ISREG(found.st_mode) else -1
+
+    return np.fromiter(map(size, paths), np.int64)
+
+
+def _part(cells: pd.Series, modifier: str | None) -> pd.Series:
+    if modifier is None:
+        return cells
+    if modifier.isdigit():
+        return cells.str.zfill(int(modifier))
+    names = cells.str.replace(r"^.*[/\\]", "", regex=True)
+    return names if modifier == "name" else names.str.replace(r"\.[A-Za-z][A-Za-z0-9]*$", "", regex=True)
+
+
+def _search(paths: pd.Series, table: CellTable, folder: Path, any_folder: bool, any_suffix: bool) -> pd.Series:
+    found = defaultdict(list)
+    for file in files_below(folder):
+        if not any_suffix or file.suffix.lower() in IMAGE_SUFFIXES:
+            parts = (*file.parts[len(folder.parts) : -1], file.stem if any_suffix else file.name)
+            for start in range(len(parts) if any_folder else 1):
+                found["/".join(parts[start:]).casefold()].append(str(file))
+    matches = [found.get(path.casefold(), [path]) if isinstance(path, str) else [None] for path in paths]
+    several = pd.Series([len(files) > 1 for files in matches], paths.index, dtype=bool)
+    table.reject(several, "more than one image file that fits the template; make `path` more exact")
+    return pd.Series([files[0] for files in matches], paths.index, dtype="str").mask(several)

@@ -1,0 +1,88 @@
+"""The one rule on small groups.
+
+Nothing shareable names or describes a group of fewer than `SMALLEST_GROUP` patients who share a value of an input or a
+column, directly or by subtraction. Shareable are reports, summaries, logs, MLflow, previews and a stored `model/`.
+Counts of right and wrong predictions are not meant.
+
+`patients` is each row's patient, as an id or a code. A group's size is its number of patients, never of rows.
+"""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+SMALLEST_GROUP = 11
+FEW = f"fewer than {SMALLEST_GROUP}"
+OTHER = "(other)"
+
+Column: TypeAlias = np.ndarray | pd.Series
+
+
+def is_small(size: int) -> bool:
+    """Whether a group of `size` patients must not be described. A group of nobody may be.
+
+    >>> is_small(0), is_small(10), is_small(11)
+    (False, True, False)
+    """
+    return 0 < size < SMALLEST_GROUP
+
+
+def group_size(members: Column, patients: Column) -> int:
+    """The number of patients who have a row among `members`, a mask of rows."""
+    return len(pd.unique(np.asarray(patients)[np.asarray(members, bool)]))
+
+
+def may_count(members: Column, patients: Column) -> bool:
+    """Whether the rows in the mask `members` may be counted: neither they nor the other rows are a small group."""
+    members = np.asarray(members, bool)
+    return not is_small(group_size(members, patients)) and not is_small(group_size(~members, patients))
+
+
+def count_text(size: int) -> str:
+    """A number of patients, for a sentence.
+
+    >>> count_text(3), count_text(1250)
+    ('fewer than 11', '1,250')
+    """
+    return FEW if is_small(size) else f"{size:,}"
+
+
+def hidden_groups(sizes: Sequence[int] | np.ndarray) -> np.ndarray:
+    """Which counts to withhold, among groups that add up to a known total.
+
+    Small groups are withheld. So are the next smallest, until the total no longer gives a small group away.
+
+    >>> hidden_groups([200, 3, 40, 0]).tolist()
+    [False, True, True, False]
+    """
+    sizes = np.asarray(sizes)
+    hidden = (sizes > 0) & (sizes < SMALLEST_GROUP)
+    for group in np.argsort(sizes, kind="stable"):
+        if is_small(sizes[hidden].sum()) and sizes[group] > 0:
+            hidden[group] = True
+    return hidden
+
+
+def common_values(values: pd.Series, patients: Column) -> pd.Series:
+    """The number of patients who have each value that may be named, the commonest first. Empty cells are no value."""
+    sizes = pd.Series(np.asarray(patients), values.index).groupby(values).nunique()
+    return sizes[sizes >= SMALLEST_GROUP].sort_values(ascending=False, kind="stable")
+
+
+def pooled(values: pd.Series, patients: Column, most: int | None = None) -> pd.Series:
+    """Text `values` with the rare ones pooled, so that each remaining value may be named and counted.
+
+    Values of a small group, and any past the `most` commonest, become `OTHER`. If that pool is itself a small group,
+    it joins the commonest value, whose name then ends in "or rarer".
+
+    >>> wards = pd.Series(["north"] * 30 + ["south"] * 20 + ["isolation"] * 2)
+    >>> pooled(wards, np.arange(52)).value_counts().to_dict()
+    {'north or rarer': 32, 'south': 20}
+    """
+    named = common_values(values, patients).index[:most]
+    pool = ~values.isin(named)
+    if named.empty or not is_small(group_size(pool, patients)):
+        return values.mask(pool, OTHER)
+    return values.mask(pool | (values == named[0]), f"{named[0]} or rarer")

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+import fusionlens as fl
+from fusionlens.attribution import ImportanceAssessment, assess_importance
+from fusionlens.auditing.chapters.importance import importance_chapter
+from fusionlens.report import Report
+from fusionlens.storage import records
+from tests.heads import normal
+
+Z = normal(900, 4)
+HEAD = fl.FusionHead(lambda z: 3 * z[:, 0] + z[:, 2], {"<scan>": 2, "age": 1, "sex": 1}, Z)
+
+
+def test_a_stored_assessment_reads_as_plain_findings(tmp_path, monkeypatch):
+    monkeypatch.setattr("fusionlens.attribution.assessment._COMPARED_VALUES", 1200)
+    y = HEAD.logits(Z)[:, 0] + normal(1, 900, 1)[0] > 0
+    records.save(assess_importance(HEAD, fl.Sample(Z, y)), tmp_path)
+    found = records.load(ImportanceAssessment, tmp_path)
+    assert list(found.shares) == ["reliance", "gradient", "permutation", "lime", "shap", "average"]
+    assert found.default.table.equals(fl.importance(HEAD, Z, y).table)
+    assert found.rmse.at["lime", "shap"] == pytest.approx(np.std(found.shares["lime"] - found.shares["shap"]))
+    assert found.cosine.min().min() > 0.95 and found.compared_rows in (300, 301)
+
+    report = Report("Audit", [importance_chapter(found, {"<scan>": 0.75, "age": 0.25, "sex": 0})])
+    (finding,) = report.findings
+    assert "relies most on <scan>" in finding.text and "gain from sex is too small" in finding.text
+    assert report.summary["importance"]["<scan>"] == pytest.approx(0.75, abs=0.05)
+    assert "<scan>" not in report.html() + found.default._repr_html_()
+
+
+def test_a_useless_model_s_shares_come_with_a_warning():
+    (finding,) = importance_chapter(assess_importance(HEAD, fl.Sample(Z, np.arange(900) % 2))).findings
+    assert finding.warning and "relies most" not in finding.text

@@ -1,0 +1,119 @@
+import gzip
+
+import pandas as pd
+import pytest
+
+from fusionlens.errors import InputError
+from fusionlens.sources.table_files import files, find_table, read_table
+
+CLEAN = "id,body weight,site\n007,70.5,Zürich\n012,1234.25,Genève\n013,,Zürich\n"
+COLUMNS = ["id", "body weight", "site"]
+
+
+def parsed(path, **options):
+    table = read_table(path, COLUMNS, **options)
+    return table.ids("id").tolist(), table.numbers("body weight").fillna(-1).tolist(), table.categories("site").tolist()
+
+
+EXPECTED = (["007", "012", "013"], [70.5, 1234.25, -1], ["Zürich", "Genève", "Zürich"])
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.encode(),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("cp1252"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("\n", "\r").encode(),
+        CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234").encode(),
+        CLEAN.replace("1234.25", '"1,234.25"').encode(),
+        ("sep=,\nExport, by site\n\n" + CLEAN + ",,\n\n").encode(),
+        CLEAN.replace("id,body weight,site", " ID , Body_Weight ,SITE").encode(),
+        CLEAN.replace(",", " , ")
+        .replace("013 ,  , Zürich", "013,NA,ZÜRICH\u00a0\n")
+        .replace("ZÜRICH", "zürich")
+        .encode(),
+        CLEAN.replace("\n", ",\n").encode(),
+        CLEAN.replace("013", "id,body weight,site\n013").encode(),
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, saved):
+    (file := tmp_path / "t.csv").write_bytes(saved)
+    assert parsed(file) == EXPECTED
+
+
+def test_gzip_parquet_and_excel(tmp_path):
+    frame = pd.DataFrame(dict(zip(COLUMNS, EXPECTED, strict=True))).replace(-1, None).astype({"body weight": float})
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    frame.astype({"site": "category"}).set_index("id").to_parquet(tmp_path / "t.parquet")
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"read me": ["notes"]}).to_excel(book, sheet_name="Notes")
+        frame.to_excel(book, sheet_name="Data", startrow=3, startcol=2, index=False)
+    for name in ("t.csv.gz", "t.parquet", "t.xlsx"):
+        assert parsed(tmp_path / name) == EXPECTED
+
+
+def test_a_workbook_with_two_fitting_sheets_needs_a_choice_and_whole_numbers_stay_ids(tmp_path):
+    with pd.ExcelWriter(file := tmp_path / "t.xlsx") as book:
+        for sheet, id_ in (("2023", 10000032), ("2024", 5)):
+            pd.DataFrame({"id": [id_]}).to_excel(book, sheet_name=sheet)
+    with pytest.raises(InputError, match=r"data\.sheet"):
+        read_table(file, ["id"])
+    assert read_table(file, ["id"], sheet="2023").ids("id").tolist() == ["10000032"]
+
+
+def test_several_header_rows_with_untidy_names(tmp_path):
+    rows = [["Patient Information", "Demographics"], ["Patient ID", "Date of Birth (Days) \n"], ["B_001", -15209]]
+    pd.DataFrame([*rows, ["B_002", "NC"]]).to_excel(file := tmp_path / "t.xlsx", header=False, index=False)
+    table = read_table(file, ["Patient ID", "Date of Birth (Days)"])
+    assert table.numbers("Date of Birth (Days)").fillna(0).tolist() == [-15209, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("t.csv", CLEAN.replace("site", "place"), "no column 'site'. Its columns are 'id', 'body weight', 'place'"),
+        ("t.csv", CLEAN.replace("site", "site,Site ,site"), "more than one column named 'site'"),
+        ("t.csv", CLEAN.replace("70.5", "70,5"), "Row 2 .* more cells than the header"),
+        ("t.csv", CLEAN.replace("Genève", '"Genève'), "a quote is out of place"),
+        ("t.csv", CLEAN.split("\n", 1)[1], "no header row"),
+        ("t.csv", "", "no header row"),
+        ("t.xlsx", CLEAN, "as a workbook"),
+        ("t.parquet", CLEAN, "as Parquet"),
+        ("t.csv.gz", CLEAN, "cannot be read"),
+    ],
+)
+def test_a_refusal_names_the_cause_and_no_patient(tmp_path, name, content, cause):
+    (file := tmp_path / name).write_text(content, encoding="utf-8")
+    with pytest.raises(InputError, match=cause) as error:
+        parsed(file)
+    assert "007" not in str(error.value).replace(str(tmp_path), "")
+
+
+@pytest.mark.parametrize("limit", ["MAX_ROWS", "MAX_TEXT_BYTES"])
+def test_limits(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(files, limit, 2)
+    (file := tmp_path / "t.csv").write_text(CLEAN, encoding="utf-8")
+    with pytest.raises(InputError, match="more than"):
+        parsed(file)
+
+
+def test_finding_the_table_in_a_folder(tmp_path):
+    with pytest.raises(InputError, match="holds no table"):
+        find_table(tmp_path)
+    for name in ("a_2020.csv", "~$a.xlsx", "notes.txt"):
+        (tmp_path / name).touch()
+    assert find_table(tmp_path) == find_table(tmp_path, "other.csv") == tmp_path / "a_2020.csv"
+    (tmp_path / "b.csv").touch()
+    assert find_table(tmp_path, "a_*.csv") == find_table(tmp_path / "a_2020.csv") == tmp_path / "a_2020.csv"
+    with pytest.raises(InputError, match="2 tables"):
+        find_table(tmp_path)
+
+
+def test_a_patient_s_row_is_not_quoted_as_the_header(tmp_path):
+    (file := tmp_path / "t.csv").write_text("SECRET1,61,benign\nSECRET2,48,malignant\n")
+    with pytest.raises(InputError, match="no column 'patient', 'age'") as refusal:
+        read_table(file, ["patient", "age", "malignant"])
+    assert "SECRET" not in str(refusal.value)
