@@ -87,3 +87,24 @@ def test_a_listing_changes_with_any_file_below_a_folder(tmp_path):
         seen.append(listing([tmp_path]))
     assert len(set(seen)) == 3
     assert listing([tmp_path]) == seen[-1]
+
+
+class Measures(dict):
+    pass
+
+
+@dataclass
+class Measured:
+    units: dict[str, str]
+    values: Measures = field(
+        metadata=records.typed_by(
+            lambda earlier: {key: np.ndarray if unit == "array" else float for key, unit in earlier["units"].items()}
+        )
+    )
+
+
+def test_a_dictionary_s_values_are_read_by_the_types_that_earlier_fields_give(tmp_path):
+    records.save(Measured({"a": "array", "b": "number"}, Measures(a=np.arange(3), b=2, gone=1)), tmp_path)
+    values = records.load(Measured, tmp_path).values
+    assert isinstance(values, Measures)
+    assert (list(values), values["a"].tolist(), repr(values["b"])) == (["a", "b"], [0, 1, 2], "2.0")

@@ -2,7 +2,8 @@
 
 Fields may be data frames, arrays, `Weights`, pydantic models, paths, JSON scalars, other such dataclasses, and
 tuples, lists, dictionaries or unions of these. No class name is stored, so code can move without breaking what
-users stored.
+users stored. A dataclass whose fields have changed since format 1 has a static method `from_format_1`, which takes
+the JSON that was stored for it then and gives today's.
 """
 
 import dataclasses
@@ -11,6 +12,7 @@ import shutil
 import types
 import typing
 import zlib
+from collections.abc import Callable, Mapping
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, TypeVar, Union
@@ -34,7 +36,26 @@ class Weights(dict[str, Any]):
     """A PyTorch state dict, stored as one safetensors file."""
 
 
+def typed_by(value_types: Callable[[dict[str, Any]], Mapping[str, Any]]) -> dict[str, Any]:
+    """Field metadata for a dictionary, or a subclass of one, in which each key's value has a type of its own.
+
+    Args:
+        value_types: takes the fields of the dataclass that come earlier, and gives the type for each key.
+            A stored key that it does not give is left out.
+    """
+    return {"value_types": value_types}
+
+
 def save(value: Any, folder: Path) -> None:
+    """Write the dataclass `value` to `folder`, which is made if need be. Nothing is pickled.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> from fusionlens.cohort import FlowStep
+    >>> with TemporaryDirectory() as folder:
+    ...     save(FlowStep("Rows in the table", 0, 120), Path(folder))
+    ...     load(FlowStep, Path(folder)).left
+    120
+    """
     folder.mkdir(parents=True, exist_ok=True)
     body = _Writer(folder).encode(value, "value")
     seal(folder, body)
@@ -48,8 +69,17 @@ def seal(folder: Path, body: Any = None) -> None:
 
 
 def load(kind: type[T], folder: Path) -> T:
-    """Read what `save` wrote. Arrays are mapped from disk, copy-on-write."""
-    return _decode(verified(folder), kind, folder)
+    """Read what `save` wrote, in this release or an earlier one. `save` has an example.
+
+    Returns:
+        An instance of `kind`. Its arrays are mapped from disk, copy-on-write.
+
+    Raises:
+        InputError: if the folder is damaged, or was written by a newer release.
+    """
+    body = verified(folder)
+    version = json.loads((folder / RECORD).read_bytes())["format"]
+    return _Reader(folder, version).decode(body, kind)
 
 
 def verified(folder: Path) -> Any:
@@ -146,43 +176,65 @@ class _Writer:
         return self.folder / f"{self.files}-{field}.{suffix}"
 
 
-def _decode(body: Any, kind: Any, folder: Path) -> Any:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if body is None or kind is Any:
-        return body
-    if origin in (Union, types.UnionType):
-        options = [option for option in arguments if option is not type(None) and _could_be(body, option)]
-        if len(options) == 1:
-            return _decode(body, options[0], folder)
-    if kind is Weights:
-        from safetensors.torch import load_file
+class _Reader:
+    def __init__(self, folder: Path, version: int) -> None:
+        self.folder, self.version = folder, version
 
-        return Weights(load_file(folder / body))
-    if kind is pd.DataFrame:
-        return _frame(folder / body)
-    if np.ndarray in (kind, origin):
-        return np.load(folder / body, mmap_mode="c", allow_pickle=False)
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+    def decode(self, body: Any, kind: Any) -> Any:
+        origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+        if body is None or kind is Any:
+            return body
+        if origin in (Union, types.UnionType):
+            options = [option for option in arguments if option is not type(None) and self._could_be(body, option)]
+            if len(options) == 1:
+                return self.decode(body, options[0])
+        if kind is Weights:
+            from safetensors.torch import load_file
+
+            return Weights(load_file(self.folder / body))
+        if kind is pd.DataFrame:
+            return _frame(self.folder / body)
+        if np.ndarray in (kind, origin):
+            return np.load(self.folder / body, mmap_mode="c", allow_pickle=False)
+        if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+            return self._dataclass(self._migrated(body, kind), kind)
+        if origin is dict:
+            pairs = body.items() if isinstance(body, dict) else body
+            return {self.decode(key, arguments[0]): self.decode(item, arguments[1]) for key, item in pairs}
+        if origin in (tuple, list):
+            kinds = arguments if origin is tuple and ... not in arguments else arguments[:1] * len(body)
+            return origin(self.decode(item, of) for item, of in zip(body, kinds, strict=True))
+        return kind(body) if kind in (str, int, float, bool) else TypeAdapter(kind).validate_python(body)
+
+    def _dataclass(self, body: dict[str, Any], kind: Any) -> Any:
         hints = typing.get_type_hints(kind, include_extras=True)
-        values = {name: _decode(item, hints[name], folder) for name, item in body.items()}
+        values: dict[str, Any] = {}
         for part in dataclasses.fields(kind):
-            if part.metadata == APART and (part.default is not None or (folder / part.name).exists()):
-                values[part.name] = load(hints[part.name], folder / part.name)
+            name, hint = part.name, hints[part.name]
+            if part.metadata == APART:
+                if part.default is not None or (self.folder / name).exists():
+                    values[name] = load(hint, self.folder / name)
+            elif name in body and "value_types" in part.metadata:
+                value_types = part.metadata["value_types"](values)
+                known = {key: item for key, item in body[name].items() if key in value_types}
+                values[name] = hint({key: self.decode(item, value_types[key]) for key, item in known.items()})
+            elif name in body:
+                values[name] = self.decode(body[name], hint)
+        if unknown := body.keys() - {part.name for part in dataclasses.fields(kind)}:
+            raise InputError(f"{self.folder} does not hold a {kind.__name__}: it has a field {min(unknown)!r}.")
         return kind(**values)
-    if origin is dict:
-        pairs = body.items() if isinstance(body, dict) else body
-        return {_decode(key, arguments[0], folder): _decode(item, arguments[1], folder) for key, item in pairs}
-    if origin in (tuple, list):
-        kinds = arguments if origin is tuple and ... not in arguments else arguments[:1] * len(body)
-        return origin(_decode(item, of, folder) for item, of in zip(body, kinds, strict=True))
-    return kind(body) if kind in (str, int, float, bool) else TypeAdapter(kind).validate_python(body)
 
+    def _migrated(self, body: dict[str, Any], kind: Any) -> dict[str, Any]:
+        if self.version == 1 and hasattr(kind, "from_format_1"):
+            return kind.from_format_1(body)
+        return body
 
-def _could_be(body: Any, kind: Any) -> bool:
-    """The dataclasses of a union are told apart by their fields."""
-    if not dataclasses.is_dataclass(kind):
-        return True
-    return isinstance(body, dict) and set(body) <= {field.name for field in dataclasses.fields(kind)}
+    def _could_be(self, body: Any, kind: Any) -> bool:
+        """The dataclasses of a union are told apart by their fields."""
+        if not dataclasses.is_dataclass(kind):
+            return True
+        names = {part.name for part in dataclasses.fields(kind)}
+        return isinstance(body, dict) and set(self._migrated(body, kind)) <= names
 
 
 def _frame(file: Path) -> pd.DataFrame:
