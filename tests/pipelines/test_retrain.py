@@ -123,7 +123,7 @@ def test_an_interrupted_promotion_is_completed_without_a_second_version(retrain,
         raise KeyboardInterrupt
 
     moments = {
-        1: "fusionlens.tracking.registry.Registry.crown",
+        1: "fusionlens.tracking.registry.Registry.set_champion",
         2: "fusionlens.hooks.settle",
     }  # around the alias's move
     for version, moment in moments.items():

@@ -10,6 +10,8 @@ from typing import Any
 from fusionlens import __version__
 from fusionlens.study import Study
 from fusionlens.tracking.client import connected
+from fusionlens.tracking.promotion import settle
+from fusionlens.tracking.registry import Registry
 
 SESSION_TAG = "fusionlens.session"
 _LONGEST_VALUE = 500
@@ -17,14 +19,37 @@ _KIND = {"mlflow.experimentKind": "custom_model_development"}  # or MLflow opens
 
 
 class TrackedRun:
-    def __init__(self, data: Path, study: Study, pipeline: str, session: str) -> None:
+    """A run in the experiment `fusionlens-<study>`. `overrides` are the settings that the user typed, by dotted key."""
+
+    def __init__(
+        self, data: Path, study: Study, pipeline: str, session: str, overrides: Mapping[str, Any] | None = None
+    ) -> None:
         self.data, self.epochs_logged = data, 0
+        self.title = f"{study.name}/{pipeline}"
+        self.overrides = _describe_overrides(overrides or {})
         tags = {SESSION_TAG: session, "study": study.name, "pipeline": pipeline, "fusionlens.version": __version__}
         with connected(data) as client:
             found = client.get_experiment_by_name(name := f"fusionlens-{study.name}")
             artifacts = None if _on_a_server() else (data.resolve() / "mlflow" / "artifacts" / study.name).as_uri()
-            experiment = found.experiment_id if found else client.create_experiment(name, artifacts, _KIND)
-            self.id: str = client.create_run(experiment, tags=tags, run_name=f"{study.name}/{pipeline}").info.run_id
+            self.experiment = found.experiment_id if found else client.create_experiment(name, artifacts, _KIND)
+            self.id: str = client.create_run(self.experiment, tags=tags, run_name=self._name()).info.run_id
+
+    @property
+    def link(self) -> str:
+        """A line that tells the user where to see this run."""
+        return f"MLflow: http://127.0.0.1:5000/#/experiments/{self.experiment}/runs (after `fusionlens mlflow`)"
+
+    def record_outcome(self, registry: Registry, summary: Mapping[str, Any]) -> None:
+        """Settle the decision of a retraining, whose report has this summary. Other summaries are left alone."""
+        outcome = summary.get("retraining")
+        if not outcome:
+            return
+        settle(registry, outcome["version"], outcome["decision"])
+        self.tag("outcome", outcome["decision"])
+        self.tag("mlflow.runName", self._name(f"v{outcome['version']} {outcome['decision']}"))
+
+    def _name(self, outcome: str = "") -> str:
+        return " ".join(part for part in (self.title, outcome, self.overrides) if part)
 
     def log_settings(self, study: Study) -> None:
         from mlflow.entities import Param
@@ -75,6 +100,12 @@ def close_killed(data: Path, session: str) -> None:
         wanted = f"tags.`{SESSION_TAG}` = '{session}' AND attributes.status = 'RUNNING'"
         for run in client.search_runs(experiments, wanted) if experiments else ():
             client.set_terminated(run.info.run_id, "KILLED")
+
+
+def _describe_overrides(overrides: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in overrides.items() if key not in ("study", "new", "source"))[
+        :200
+    ]
 
 
 def _on_a_server() -> bool:
