@@ -12,6 +12,8 @@ from torch import nn
 
 import fusionlens as fl
 from fusionlens.attribution import METHODS, integrated_gradients
+from fusionlens.errors import InputError
+from fusionlens.head import Moments
 from tests.heads import Opaque, mlp, normal
 
 INPUTS = {"image": 3, "age": 1, "sex": 2}
@@ -171,3 +173,14 @@ def test_a_frame_whose_columns_have_moved_and_one_is_renamed_is_not_read_by_posi
     assert (head.rows(frame[list("fedcba")]).z == head.rows(frame.set_axis(list("uvwxyz"), axis=1)).z).all()
     with pytest.raises(ValueError, match="no column 'f'"):
         head.rows(frame[list("bacdef")].rename(columns={"f": "g"}))
+
+
+def test_a_head_with_other_moments_keeps_its_training_rows():
+    train = np.arange(12.0).reshape(6, 2)
+    head = fl.FusionHead(lambda z: z.sum(1), {"a": 1, "b": 1}, train)
+    other = head.with_moments(Moments.of(train + 100, head.layout))
+    assert other.train is head.train
+    assert other.rows([[1.0, 2.0]], missing=["b"]).z.tolist() == [[1, 106]]
+    assert head.rows([[1.0, 2.0]], missing=["b"]).z.tolist() == [[1, 6]]
+    with pytest.raises(InputError, match="widths add up to 2"):
+        head.with_moments(Moments(np.zeros(3), np.eye(3), np.zeros(3), 6))

@@ -1,6 +1,7 @@
 """`FusionHead`: everything that the questions know about a model."""
 
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from dataclasses import replace
 from numbers import Real
 from typing import Any, Literal
@@ -84,6 +85,28 @@ class FusionHead:
     def __repr__(self) -> str:
         inputs = dict(zip(self.layout.names, self.layout.widths, strict=True))
         return f"FusionHead(inputs={inputs}, classes={self.classes}, threshold={self.threshold!r})"
+
+    def with_moments(self, moments: Moments) -> "FusionHead":
+        """A head with the same module and training rows that takes its aggregates from `moments`.
+
+        Args:
+            moments: the mean, covariance and absent values to use. They replace `absent=` too.
+
+        Returns:
+            A new head. This one is unchanged.
+
+        Raises:
+            InputError: if `moments` is of another width than the inputs.
+
+        Example:
+            >>> head = FusionHead(lambda z: z[:, 0], {"age": 1}, [[1.0], [3.0]])
+            >>> head.with_moments(replace(head.moments, absent=np.zeros(1))).moments.absent
+            array([0.])
+        """
+        as_features(moments.mean[None], self.layout)
+        head = copy(self)
+        head.moments = moments
+        return head
 
     def evaluator(self) -> Evaluator:
         """The quickest evaluation that is right for the module as it is now. Take a new one for each question."""
