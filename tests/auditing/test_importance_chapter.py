@@ -3,7 +3,7 @@ import pytest
 
 import fusionlens as fl
 from fusionlens.attribution import ImportanceAssessment, assess_importance
-from fusionlens.auditing.chapters.importance import importance_chapter
+from fusionlens.auditing.questions.importance import importance_chapter
 from fusionlens.report import Report
 from fusionlens.storage import records
 from tests.heads import normal

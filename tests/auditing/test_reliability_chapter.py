@@ -8,8 +8,8 @@ import pytest
 
 import fusionlens as fl
 from benchmarks.patients import Patients
-from fusionlens.auditing.chapters.missing import missing_chapter
-from fusionlens.auditing.chapters.reliability import reliability_chapters
+from fusionlens.auditing.questions.missing import missing_chapter
+from fusionlens.auditing.questions.reliability import reliability_chapters
 from fusionlens.missing import assess_missing
 from fusionlens.reliability import assess_reliability
 from fusionlens.report import Report

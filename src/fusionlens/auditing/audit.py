@@ -1,4 +1,4 @@
-"""The whole audit of a head, from Python."""
+"""The whole audit of a model, from Python."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,46 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from fusionlens.attribution import ImportanceAssessment, assess_importance
-from fusionlens.attribution.shares import check_method
-from fusionlens.auditing.chapters.importance import importance_chapter
-from fusionlens.auditing.chapters.missing import missing_chapter
-from fusionlens.auditing.chapters.performance import performance_chapter
-from fusionlens.auditing.chapters.reliability import reliability_chapters
+from fusionlens.auditing.answers import Answers, ask_all
+from fusionlens.auditing.settings import QuestionSettings
 from fusionlens.errors import InputError
 from fusionlens.head import FusionHead, Sample
 from fusionlens.head.rows import as_array
-from fusionlens.missing import MissingAssessment, assess_missing
-from fusionlens.performance.discrimination import Performance, measure_performance
-from fusionlens.reliability import ReliabilityAssessment, assess_reliability
-from fusionlens.reliability.scores import check_score
 from fusionlens.report import Chapter, Report
-from fusionlens.stats.metrics import check_metric
-
-
-@dataclass(frozen=True)
-class Assessments:
-    """An audit's results: aggregates only."""
-
-    performance: Performance
-    importance: ImportanceAssessment
-    missing: MissingAssessment
-    reliability: ReliabilityAssessment
-
-    def questions(self, classes: tuple[str, ...], truth: dict[str, float] | None = None) -> list[Chapter]:
-        """The chapters that follow the one on performance."""
-        return [
-            importance_chapter(self.importance, truth),
-            missing_chapter(self.missing),
-            *reliability_chapters(self.reliability, classes),
-        ]
 
 
 @dataclass(frozen=True, kw_only=True)
 class AuditReport(Report):
-    """The report, with the results behind it."""
+    """What `audit` returns, and has an example of: a `Report` with the results behind it.
 
-    results: Assessments
+    Attributes:
+        results: each question's answer, as `performance`, `importance`, `missing` and `reliability`.
+    """
+
+    results: Answers
 
 
 def audit(
@@ -63,54 +40,62 @@ def audit(
     patterns: Iterable[Iterable[str]] = (),
     seed: int = 0,
 ) -> AuditReport:
-    """Measure performance, importance, missing inputs and reliability. `.save("report.html")` writes the report.
+    """Measure a model's performance, the importance of its inputs, the cost of missing ones, and its reliability.
 
     Args:
-        validation: held-out rows, on which thresholds and curves are fitted: a `Sample`, a tuple `(z, y)` or
+        head: the model. A question that it cannot answer is left out, and the report says so.
+        validation: the rows on which thresholds and curves are fitted: a `Sample`, a tuple `(z, y)` or
             `(z, y, patients)`, or a dictionary of a `Sample`'s fields.
         test: other patients, in the same form, who only ever judge.
+        title: the report's heading.
         classes: the classes' names, the negative one first.
-        method, score: the importance method and the reliability score, if not the defaults.
+        method: the importance method, if not the default.
+        score: the reliability score, if not the default.
         compare: the reliability scores that the report compares; all by default.
+        metric: what importance and the forecasts for missing inputs measure.
         costs: what each input costs, to find the cheapest sets that keep performance.
         patterns: patterns of absence to measure, where there are too many inputs to try them all.
+        seed: of shuffles and resamples.
+
+    Returns:
+        The report. `.save("report.html")` writes it, `.summary` has its figures, and `.results` each answer in full.
+
+    Raises:
+        InputError: if a patient is in both sets, a set lacks a class, or a name is unknown.
+
+    Example:
+        >>> import fusionlens as fl
+        >>> z = np.random.default_rng(0).normal(size=(300, 1))
+        >>> y = z[:, 0] > 0
+        >>> head = fl.FusionHead(lambda rows: 2 * rows[:, 0], {"lactate": 1}, train=z[:100])
+        >>> report = fl.audit(head, (z[100:200], y[100:200]), (z[200:], y[200:]), compare=[])
+        >>> report.summary["model"]["auroc"], report.summary["importance"]
+        (1.0, {'lactate': 1.0})
     """
-    validation, test = _sample(validation, "validation"), _sample(test, "test")
-    names = tuple(classes or (("negative", "positive") if head.classes == 2 else map(str, range(head.classes))))
-    if len(names) != head.classes:
-        raise InputError(f"`classes` has {len(names)} names, but the head has {head.classes} classes.")
-    if validation.patients is not None and test.patients is not None:
-        both = set(np.ravel(as_array(validation.patients))) & set(np.ravel(as_array(test.patients)))
-        if both:
-            raise InputError(f"{len(both)} patients are in both `validation` and `test`. Split by patient.")
-    patterns = list(patterns)
-    performance = measure_performance(head, validation, test, seed=seed)
-    importance = assess_importance(head, validation, method=method, metric=metric, seed=seed)
-    results = Assessments(
-        performance,
-        importance,
-        assess_missing(
-            head, validation, test, importance.shares, metric=metric, costs=costs, patterns=patterns, seed=seed
-        ),
-        assess_reliability(
-            head, validation, test, importance.shares, score=score, compare=compare, patterns=patterns, seed=seed
-        ),
+    validation = _as_sample(validation, "validation")
+    test = _as_sample(test, "test")
+    _require_different_patients(validation, test)
+    class_names = _class_names(classes, head.classes)
+    settings = QuestionSettings(
+        method=method,
+        score=score,
+        compare=None if compare is None else tuple(compare),
+        metric=metric,
+        costs=dict(costs or {}),
+        patterns=tuple(head.layout.named(head.layout.mask(pattern)) for pattern in patterns),
+        seed=seed,
     )
-    rows, patients = performance.rows + performance.held_out[0], performance.patients + performance.held_out[1]
+    answers = ask_all(head, validation, test, settings)
+
+    validation_rows, validation_patients = answers.performance.held_out
+    rows = validation_rows + answers.performance.rows
+    patients = validation_patients + answers.performance.patients
     counts = Chapter("Cohort", [], summary={"cohort": {"rows": rows, "patients": patients}})
-    chapters = [performance_chapter(performance, names), *results.questions(names), counts]
-    return AuditReport(title, chapters, f"{rows:,} held-out and test rows of {patients:,} patients.", results=results)
+    subtitle = f"{rows:,} held-out and test rows of {patients:,} patients."
+    return AuditReport(title, [*answers.chapters(class_names), counts], subtitle, results=answers)
 
 
-def check_settings(method: str | None, metric: str, scores: Iterable[str | None]) -> None:
-    """Refuse a misspelt name before the training, not after it."""
-    check_metric(metric)
-    for score in scores:
-        check_score(score)
-    check_method(method)
-
-
-def _sample(rows: Any, name: str) -> Sample:
+def _as_sample(rows: Any, name: str) -> Sample:
     if isinstance(rows, Sample):
         return rows
     if isinstance(rows, Mapping):
@@ -118,3 +103,29 @@ def _sample(rows: Any, name: str) -> Sample:
     if isinstance(rows, tuple | list) and 2 <= len(rows) <= 5:
         return Sample(*rows)
     raise InputError(f"`{name}` must be a `Sample`, or a tuple of features and labels: (z, y) or (z, y, patients).")
+
+
+def _require_different_patients(validation: Sample, test: Sample) -> None:
+    if validation.patients is None or test.patients is None:
+        return
+    in_both = set(np.ravel(as_array(validation.patients))) & set(np.ravel(as_array(test.patients)))
+    if in_both:
+        raise InputError(f"{len(in_both)} patients are in both `validation` and `test`. Split by patient.")
+
+
+def _class_names(names: Sequence[str] | None, classes: int) -> tuple[str, ...]:
+    if not names:
+        return ("negative", "positive") if classes == 2 else tuple(map(str, range(classes)))
+    if len(names) != classes:
+        raise InputError(f"`classes` has {len(names)} names, but the head has {classes} classes.")
+    return tuple(names)
+
+
+def Assessments(performance: Any, importance: Any, missing: Any, reliability: Any) -> Answers:
+    """Goes once pipelines/rcc builds `Answers`."""
+    return Answers(performance=performance, importance=importance, missing=missing, reliability=reliability)
+
+
+def check_settings(method: str | None, metric: str, scores: Iterable[str | None]) -> None:
+    """Goes once the hooks call `QuestionSettings.of(study)`."""
+    QuestionSettings(method=method, metric=metric, compare=tuple(filter(None, scores)))

@@ -1,12 +1,13 @@
 """A study's audited model, as it is stored, and its report."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from fusionlens.auditing.audit import Assessments
-from fusionlens.auditing.chapters.performance import performance_chapter
+from fusionlens.auditing.answers import Answers, answer_types
 from fusionlens.auditing.cohort_chapter import cohort_chapter, cohort_report
+from fusionlens.auditing.questions.performance import performance_chapter
 from fusionlens.auditing.training_chapter import training_chapter
 from fusionlens.cohort import Cohort
 from fusionlens.head import FusionHead, Moments, Sample
@@ -25,7 +26,7 @@ class AuditedModel:
     study: Study
     fitted: Model
     moments: Moments
-    results: Assessments
+    results: Answers = field(metadata=records.typed_by(lambda _: answer_types()))
     simulated: bool  # whether it was trained on simulated data
 
     @cached_property
@@ -43,7 +44,7 @@ class StoredAudit:
 
     @classmethod
     def of(
-        cls, study: Study, cohort: Cohort, fitted: Model, features: EncodedCohort, results: Assessments
+        cls, study: Study, cohort: Cohort, fitted: Model, features: EncodedCohort, results: Answers
     ) -> "StoredAudit":
         moments = fitted.head(features.sample("train").z).moments
         return cls(AuditedModel(study, fitted, moments, results, cohort.simulated), features)
@@ -78,6 +79,13 @@ def model_report(
     return cohort_report(study, cohort, [*around, training_chapter(model.history)])
 
 
+def answers_report(
+    study: Study, cohort: Cohort, model: Model, answers: Answers, further: Iterable[Chapter] = ()
+) -> Report:
+    """The chapters on whichever `answers` there are, any `further` ones, and the account of cohort and training."""
+    chapters = [*answers.chapters(cohort.classes, cohort.truth), *further]
+    return cohort_report(study, cohort, [*chapters, cohort_chapter(cohort), training_chapter(model.history)])
+
+
 def audit_report(cohort: Cohort, audited: AuditedModel) -> Report:
-    questions = audited.results.questions(cohort.classes, cohort.truth)
-    return model_report(audited.study, cohort, audited.fitted, audited.results.performance, questions)
+    return answers_report(audited.study, cohort, audited.fitted, audited.results)

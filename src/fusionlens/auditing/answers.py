@@ -1,0 +1,56 @@
+"""Ask every question in turn, and turn whichever answers there are into chapters."""
+
+from typing import Any
+
+from fusionlens.auditing.question import ChapterContext
+from fusionlens.auditing.questions import QUESTIONS
+from fusionlens.auditing.settings import QuestionSettings
+from fusionlens.head import FusionHead, Sample
+from fusionlens.report import Chapter
+
+
+class Answers(dict[str, Any]):
+    """An audit's results by question name, which also read as attributes. They hold aggregates only.
+
+    A question whose needs were not met has a `LeftOut` for its answer.
+
+    Example:
+        >>> answers = Answers(performance="good")
+        >>> answers.performance == answers["performance"]
+        True
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"There is no answer {name!r}. The answers are: {', '.join(self)}.")
+        return self[name]
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self]
+
+    def chapters(self, classes: tuple[str, ...], truth: dict[str, float] | None = None) -> list[Chapter]:
+        """The chapters on these answers, in the order of `QUESTIONS`.
+
+        Args:
+            classes: the classes' names, the negative one first.
+            truth: each input's true share of importance, where the data are simulated.
+        """
+        context = ChapterContext(classes, truth)
+        chapters = []
+        for question in QUESTIONS:
+            if question.name in self:
+                chapters += question.chapters_for(self[question.name], context)
+        return chapters
+
+
+def ask_all(predictor: FusionHead, validation: Sample, test: Sample, settings: QuestionSettings) -> Answers:
+    """The answers to all of `QUESTIONS`."""
+    answers = Answers()
+    for question in QUESTIONS:
+        answers[question.name] = question.ask(predictor, validation, test, settings, answers)
+    return answers
+
+
+def answer_types() -> dict[str, Any]:
+    """The type by which each question's stored answer is read."""
+    return {question.name: question.stored_type for question in QUESTIONS}

@@ -1,0 +1,14 @@
+"""The audit's questions, a file each. A new question is one file here and one line in `QUESTIONS`."""
+
+from typing import Any
+
+from fusionlens.auditing.question import Question
+from fusionlens.auditing.questions import importance, missing, performance, reliability
+
+# In the order of the report. A question comes after those whose answers it takes.
+QUESTIONS: list[Question[Any]] = [
+    performance.QUESTION,
+    importance.QUESTION,
+    missing.QUESTION,
+    reliability.QUESTION,
+]

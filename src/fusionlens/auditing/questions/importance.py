@@ -1,0 +1,173 @@
+"""The chapter on which inputs a model relies on."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from fusionlens.attribution import DEFAULT, ImportanceAssessment, assess_importance
+from fusionlens.auditing.question import Inquiry, Question
+from fusionlens.plotting import COLOURS, figure
+from fusionlens.report.blocks import Block, Chapter, Details, Finding, Note, Picture, Table, Text
+from fusionlens.report.wording import estimate, listed, percent
+from fusionlens.stats.metrics import metric_label
+
+METHOD_NAMES = {
+    DEFAULT: "Reliance",
+    "gradient": "Gradient",
+    "permutation": "Permutation",
+    "lime": "LIME",
+    "shap": "SHAP",
+    "average": "Average",
+    "ig": "Integrated gradients",
+}
+
+_NEGLIGIBLE = 0.05  # a smaller share is not worth a place on the first screen
+_MOST_NAMED, _MOST_COMPARED = 3, 12
+
+
+def importance_chapter(assessment: ImportanceAssessment, truth: dict[str, float] | None = None) -> Chapter:
+    """`truth` is each input's true share, where the data are simulated."""
+    chosen = assessment.default
+    table = chosen.table.sort_values("share", ascending=False, kind="stable")
+    listing = pd.DataFrame(
+        {
+            "Input": table.index,
+            "Share": [percent(*row) for row in table.to_numpy()],
+            f"{metric_label(assessment.metric)} lost when shuffled": _estimates(assessment.falls.loc[table.index]),
+            "Moves the probability by": _estimates(assessment.moves.loc[table.index]),
+        }
+    )
+    if truth:
+        listing["True share"] = [f"{truth.get(name, 0):.0%}" for name in table.index]
+    how = (
+        "Each input in turn is swapped for another patient's. The more the model suffers, the larger its share. A "
+        "loss that is within its own noise counts as none."
+        if chosen.method == DEFAULT
+        else f"The shares are those of the {METHOD_NAMES[chosen.method]} method, as the study asks."
+    )
+    blocks: list[Block] = [
+        Text(
+            f"{how} This says what the model needs, not what causes disease. An input with a small share may still "
+            "be informative, if the model takes the same information from another."
+        ),
+        *([Note(chosen.note)] if chosen.note else []),
+        Picture.of(
+            chosen.plot(truth),
+            f"A longer bar is an input that the model leans on more. Lines are 95% intervals from resampling the "
+            f"patients behind {assessment.rows:,} held-out rows."
+            + (" Diamonds are the simulated truth." if truth else ""),
+        ),
+        Table(
+            listing,
+            "Shares add up to 100%. An input that moves the average patient's probability, but costs nothing when "
+            "shuffled, sways predictions without improving them. Brackets hold 95% intervals.",
+        ),
+        _comparison(assessment, list(table.index)),
+    ]
+    summary = {
+        "importance": chosen.table["share"].to_dict(),
+        "importance_details": {
+            "method": chosen.method,
+            "intervals": {name: [row["low"], row["high"]] for name, row in chosen.table.iterrows()},
+            "by_method": assessment.shares.to_dict(),
+        },
+    }
+    return Chapter("Which inputs the model relies on", blocks, [_finding(assessment, table)], summary)
+
+
+def agreement_tables(cosine: pd.DataFrame, rmse: pd.DataFrame) -> list[Block]:
+    def named(frame: pd.DataFrame) -> pd.DataFrame:
+        return frame.rename(index=METHOD_NAMES, columns=METHOD_NAMES).reset_index(names="Method")
+
+    return [
+        Table(named(cosine), "Cosine similarity between the methods' shares: 1 is full agreement."),
+        Table(named(rmse), "Root mean squared difference between the methods' shares: 0 is full agreement."),
+    ]
+
+
+def _estimates(frame: pd.DataFrame) -> list[str]:
+    return [estimate(value, low, high, 3) for value, low, high in frame.to_numpy()]
+
+
+def _finding(assessment: ImportanceAssessment, table: pd.DataFrame) -> Finding:
+    top, *rest = table.index
+    if note := assessment.default.note:
+        leader = f" The largest share is that of {top}." if table.at[top, "share"] else ""
+        return Finding("Inputs", note + leader, warning=True)
+    runners = [name for name in rest[: _MOST_NAMED - 1] if table.at[name, "share"] >= _NEGLIGIBLE]
+    text = f"The model relies most on {top}, with {percent(*table.loc[top])} of the importance"
+    shares = [f"{name} ({table.at[name, 'share']:.0%})" for name in runners]
+    text += f", then on {listed(shares)}." if runners else "."
+    if runners and table.at[runners[0], "high"] >= table.at[top, "low"]:
+        text += " The order of the first two is uncertain."
+    if idle := [name for name in rest if assessment.falls.at[name, "low"] <= 0]:
+        names = listed(idle) if len(idle) <= _MOST_NAMED else f"{len(idle)} of the {len(table)} inputs"
+        text += f" The gain from {names} is too small to measure."
+    return Finding("Inputs", text)
+
+
+def _comparison(assessment: ImportanceAssessment, order: list[str]) -> Details:
+    subset = f" They were run on {assessment.compared_rows:,} of the rows." * (
+        assessment.compared_rows < assessment.rows
+    )
+    scored = (
+        "score single columns of the fusion layer and add them up, so they depend on how an input is encoded"
+        if assessment.compared_by == "column"
+        else "score whole inputs here, because the fusion layer is very wide"
+    )
+    shares = assessment.shares.loc[order].rename(columns=METHOD_NAMES)
+    return Details(
+        "How other methods see it",
+        [
+            Text(f"The four published methods, and their average, {scored}.{subset}"),
+            Picture.of(
+                _methods_figure(assessment, order[:_MOST_COMPARED]),
+                "Each method's share for the leading inputs, with 95% intervals. Marks close together agree.",
+            ),
+            Table(shares.reset_index(names="Input"), "Shares by method."),
+            *agreement_tables(assessment.cosine, assessment.rmse),
+        ],
+    )
+
+
+def _methods_figure(assessment: ImportanceAssessment, inputs: list[str]) -> Figure:
+    methods, places = list(assessment.shares), np.arange(len(inputs))
+    shifts = np.linspace(-0.3, 0.3, len(methods))
+    with figure(size=(6.4, 1.3 + 0.55 * len(inputs))) as (fig, ax):
+        for method, shift, colour, marker in zip(methods, shifts, COLOURS, "os^vDPX", strict=False):
+            low, share, high = (
+                frame.loc[inputs, method] for frame in (assessment.low, assessment.shares, assessment.high)
+            )
+            ax.hlines(places + shift, low, high, color=colour, linewidth=1)
+            ax.plot(
+                share, places + shift, marker, color=colour, markersize=4, clip_on=False, label=METHOD_NAMES[method]
+            )
+        for place in places[::2]:
+            ax.axhspan(place - 0.5, place + 0.5, color="0.95", zorder=0)
+        ax.set(yticks=places, yticklabels=inputs, ylim=(len(inputs) - 0.5, -0.5), xlim=(0, None))
+        ax.set_xlabel("Share of importance")
+        ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    return fig
+
+
+def _answer(inquiry: Inquiry) -> ImportanceAssessment:
+    settings = inquiry.settings
+    return assess_importance(
+        inquiry.predictor, inquiry.validation, method=settings.method, metric=settings.metric, seed=settings.seed
+    )
+
+
+QUESTION = Question(
+    name="importance",
+    title="Which inputs the model relies on",
+    answer_type=ImportanceAssessment,
+    answer=_answer,
+    chapters=lambda assessment, context: [importance_chapter(assessment, context.truth)],
+    preview=lambda assessment: assessment.default.plot(),
+    uses=("audit", "seed"),
+    options=("method", "metric"),
+    node="measure_importance",
+    on_gpu=True,
+)

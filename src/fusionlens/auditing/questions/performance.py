@@ -1,0 +1,128 @@
+"""The chapter on how well the model tells the classes apart on test rows."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from fusionlens.auditing.question import Inquiry, Question
+from fusionlens.performance.discrimination import Performance, measure_performance
+from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Table
+from fusionlens.report.wording import estimate, percent
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FEW_PATIENTS = 20  # of the rarest class among the test rows; with fewer, an AUROC is known to no better than 0.1
+_NAMES = {
+    "auroc": "AUROC (0.5 is chance, 1 is perfect)",
+    "balanced_accuracy": "Balanced accuracy",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "Positive calls that are right",
+    "npv": "Negative calls that are right",
+    "accuracy": "Accuracy",
+    "majority": "Accuracy of always calling the commonest class",
+}
+
+
+def performance_chapter(performance: Performance, classes: tuple[str, ...]) -> Chapter:
+    metrics = {name: performance.metrics[name] for name in _NAMES if name in performance.metrics}
+    table = pd.DataFrame(
+        {"Measure": map(_NAMES.get, metrics), "On test rows": [estimate(*m) for m in metrics.values()]}
+    )
+    threshold = f" A row with every input is called {classes[1]} from an output of {performance.threshold:.3g}."
+    blocks: list[Block] = [
+        Picture.of(
+            roc_figure(performance, classes),
+            "ROC curve with its 95% band. The nearer the top left corner, the better; the diagonal is chance.",
+        ),
+        Picture.of(
+            _confusion_figure(performance.confusion, classes),
+            "Test rows by truth and call, with each line's percentages. Right calls lie on the diagonal.",
+        ),
+        Table(
+            table,
+            f"{performance.rows:,} test rows of {performance.patients:,} patients." + threshold * (len(classes) == 2),
+        ),
+    ]
+    summary = {
+        f"{name}{end}": value
+        for name, m in metrics.items()
+        for end, value in zip(("", "_low", "_high"), m, strict=True)
+    }
+    summary |= {"threshold": performance.threshold, "test_rows": performance.rows}
+    return Chapter("Performance", blocks, _findings(performance, classes), {"model": summary})
+
+
+def roc_figure(performance: Performance, classes: tuple[str, ...] = ()) -> "Figure":
+    from fusionlens.plotting import GREY, RED, figure
+
+    metrics = performance.metrics
+    with figure(size=(4.4, 3.8)) as (fig, ax):
+        for k, roc in performance.roc.items():
+            name = classes[k] if classes and len(performance.roc) > 1 else f"AUROC {estimate(*metrics['auroc'])}"
+            (line,) = ax.plot(roc["false_positives"], roc["sensitivity"], label=name)
+            ax.fill_between(roc["false_positives"], roc["low"], roc["high"], color=line.get_color(), alpha=0.2, lw=0)
+        if len(performance.roc) == 1:
+            ax.plot(1 - metrics["specificity"][0], metrics["sensitivity"][0], "o", color=RED, label="at the threshold")
+        ax.plot([0, 1], [0, 1], ":", color=GREY)
+        ax.set(xlabel="False alarms (1 - specificity)", ylabel="Cases found (sensitivity)", xlim=(0, 1), ylim=(0, 1.01))
+        ax.legend(loc="lower right")
+    return fig
+
+
+def _confusion_figure(confusion: np.ndarray, classes: tuple[str, ...]) -> "Figure":
+    from fusionlens.plotting import figure
+
+    shares, few = confusion / confusion.sum(1, keepdims=True), len(classes) <= 5
+    with figure(size=(4.4, 3.8)) as (fig, ax):
+        ax.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1)
+        for (true, called), share in np.ndenumerate(shares):
+            text = f"{confusion[true, called]:,}" + f"\n{share:.0%}" * few
+            colour = "white" if share > 0.55 else "black"
+            ax.text(called + 0.5, true + 0.5, text, ha="center", va="center", color=colour, size=10 if few else 6)
+        ticks = np.arange(len(classes)) + 0.5
+        ax.set_xticks(ticks, classes, rotation=0 if len(classes) == 2 else 60)
+        ax.set_yticks(ticks, classes)
+        ax.set(xlabel="The model's call", ylabel="Truth", ylim=(len(classes), 0))
+    return fig
+
+
+def _findings(performance: Performance, classes: tuple[str, ...]) -> list[Finding]:
+    metrics = performance.metrics
+    text = (
+        f"On {performance.patients:,} test patients its AUROC is {estimate(*metrics['auroc'])}, where 0.5 is chance. "
+    )
+    if len(classes) == 2:
+        text += (
+            f"It finds {percent(*metrics['sensitivity'])} of the “{classes[1]}” cases, "
+            f"which are {performance.confusion[1].sum() / performance.rows:.0%} of all, "
+            f"and clears {percent(*metrics['specificity'])} of the others."
+        )
+    else:
+        text += f"Averaged over the classes, it calls {percent(*metrics['balanced_accuracy'])} of rows right."
+    findings = [Finding("How good it is", text)]
+    if performance.rarest_patients < FEW_PATIENTS:
+        few = f"Only {performance.rarest_patients} test patients are in the rarest class: too few to conclude anything."
+        findings.insert(0, Finding("Too little data", few, warning=True))
+    elif metrics["auroc"][1] <= 0.5:
+        chance = "The model cannot be told from chance on these patients, so nothing below shows that it is useful."
+        findings.append(Finding("No better than chance", chance, warning=True))
+    return findings
+
+
+def _answer(inquiry: Inquiry) -> Performance:
+    return measure_performance(inquiry.predictor, inquiry.validation, inquiry.test, seed=inquiry.settings.seed)
+
+
+QUESTION = Question(
+    name="performance",
+    title="Performance",
+    answer_type=Performance,
+    answer=_answer,
+    chapters=lambda performance, context: [performance_chapter(performance, context.classes)],
+    preview=roc_figure,
+    uses=("seed",),
+    node="judge_model",
+)

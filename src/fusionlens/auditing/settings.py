@@ -1,0 +1,51 @@
+"""The settings that the questions read, whether they came from `fl.audit` or from a study."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Self
+
+from fusionlens.attribution.shares import check_method
+from fusionlens.reliability.scores import check_score
+from fusionlens.stats.metrics import check_metric
+
+if TYPE_CHECKING:
+    from fusionlens.study import Study
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuestionSettings:
+    """The keywords of `fl.audit` that change its answers, which are described there.
+
+    Raises:
+        InputError: if a method, metric or score is unknown.
+    """
+
+    method: str | None = None
+    score: str | None = None
+    compare: tuple[str, ...] | None = None
+    metric: str = "auroc"
+    costs: Mapping[str, float] = field(default_factory=dict)
+    patterns: tuple[tuple[str, ...], ...] = ()
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_metric(self.metric)
+        for score in (self.score, *(self.compare or ())):
+            check_score(score)
+        check_method(self.method)
+
+    @classmethod
+    def of(cls, study: Study, inputs: Collection[str] | None = None) -> Self:
+        """A study's settings, for a model that has these `inputs`; by default all that the study names."""
+        audit = study.audit if inputs is None else study.audit.among(inputs)
+        return cls(
+            method=audit.importance,
+            score=audit.reliability,
+            compare=audit.compare,
+            metric=audit.metric,
+            costs=audit.costs,
+            patterns=audit.patterns,
+            seed=study.seed,
+        )
