@@ -8,6 +8,7 @@ from torch import nn
 
 import fusionlens as fl
 from fusionlens.influence import function, gradients, parameters
+from tests.head.splitting.faults import MODEL_FAULTS, ieee_precision
 
 
 def problem(classes=2, outputs=1, rows=60, middle=nn.Tanh, seed=0):
@@ -122,7 +123,7 @@ def test_the_label_defaults_to_the_call_at_the_heads_threshold():
     close(head.scores(x), plain.scores(x, risk >= threshold))
     filled = torch.cat([x[:, :3], x[:, 3].mean().expand(60, 1)], 1)
     close(head.scores(x, y, missing=["b"]), plain.scores(filled, y))
-    with pytest.raises(ValueError, match="pass its calls"):
+    with pytest.raises(ValueError, match="pass its predictions"):
         fl.Influence(fl.FusionHead(module, {"a": 4}, x, threshold="balanced"), x, y).scores(x)
 
 
@@ -232,6 +233,50 @@ def test_a_module_that_cannot_be_vectorised():
     close(fl.Influence(module, x, y).scores(x, y), oracle(module, x, y, x, y)[0])
 
 
+class Failing(nn.Module):
+    """Passes rows on, and raises `error` from its run number `first` on."""
+
+    def __init__(self, error, first):
+        super().__init__()
+        self.error, self.first, self.runs = error, first, 0
+
+    def forward(self, x):
+        self.runs += 1
+        if self.runs >= self.first:
+            raise self.error
+        return x
+
+
+@pytest.mark.parametrize("first", [1, 2, 3], ids=["probe", "logits", "gradients"])
+@pytest.mark.parametrize("error", MODEL_FAULTS, ids=repr)
+def test_faults_are_raised_as_they_are(error, first):
+    module, x, y = problem(middle=lambda: Failing(error, first))
+    with pytest.raises(type(error)) as raised:
+        fl.Influence(module, x, y)
+    assert raised.value is error
+
+
+def test_out_of_memory_is_not_tried_again_row_by_row():
+    module, x, y = problem(middle=lambda: Failing(torch.OutOfMemoryError("CUDA out of memory"), 3))
+    with pytest.raises(torch.OutOfMemoryError):
+        fl.Influence(module, x, y)
+    assert module[1].runs == 3
+
+
+def test_rows_like_the_training_rows_are_not_blamed_for_a_fault():
+    module, x, y = problem(middle=lambda: Failing(RuntimeError("shape '[2]' is invalid for input of size 3"), 4))
+    influence = fl.Influence(module, x, y)
+    with pytest.raises(RuntimeError, match="is invalid"):
+        influence.scores(x)
+
+
+def test_the_newer_precision_setting_of_pytorch_changes_nothing():
+    module, x, y = problem()
+    expected = fl.Influence(module, x, y).scores(x, y)
+    with ieee_precision():
+        np.testing.assert_array_equal(fl.Influence(module, x, y).scores(x, y), expected)
+
+
 def test_too_large_a_model_is_refused_and_offered_its_last_layers(monkeypatch):
     module, x, y = problem()
     monkeypatch.setattr(parameters, "MAX_PARAMETERS", 20)
@@ -248,6 +293,9 @@ def test_too_large_a_model_is_refused_and_offered_its_last_layers(monkeypatch):
     ("call", "cause"),
     [
         (lambda m, x, y: fl.Influence(m, x, y[:5]), "60 rows"),
+        (lambda m, x, y: fl.Influence(m, x[:, :3], y), "does not accept"),
+        (lambda m, x, y: fl.Influence(m, (x, x), y), "does not accept"),
+        (lambda m, x, y: fl.Influence(m, x.long(), y), "does not accept"),
         (lambda m, x, y: fl.Influence(m, x, y + 1), "Labels must be"),
         (lambda m, x, y: fl.Influence(m, x / 0, y), "NaN or infinite"),
         (lambda m, x, y: fl.Influence(m, x[:0], y[:0]), "at least one"),

@@ -22,18 +22,23 @@ def weighted(attributions: np.ndarray, influence: np.ndarray) -> np.ndarray:
 
 def borda(attributions: np.ndarray, influence: np.ndarray) -> np.ndarray:
     """An input gets a point for each input that it outranks in each ranking, and half a point for a tie."""
-    return np.einsum("rk,rki->ri", influence > 0, rankdata(np.abs(attributions), axis=2) - 1)
+    points = rankdata(np.abs(attributions), axis=2) - 1
+    return np.einsum("rk,rki->ri", influence > 0, points)
 
 
 def markov(attributions: np.ndarray, influence: np.ndarray) -> np.ndarray:
     """The stationary distribution of a chain that draws an input, and moves to it if most rankings prefer it."""
-    sizes, voters, count = np.abs(attributions), influence > 0, attributions.shape[2]
-    shares = np.zeros((len(sizes), count))
-    for row in np.flatnonzero(voters.any(1)):
-        votes = sizes[row, voters[row]]
-        moves = ((votes[:, None, :] > votes[:, :, None]).mean(0) > 0.5) / count
-        chain = moves + np.diag(1 - moves.sum(1))
-        shares[row] = np.linalg.solve(np.eye(count) - (1 - TELEPORT) * chain.T, np.full(count, TELEPORT / count))
+    sizes = np.abs(attributions)
+    has_say = influence > 0
+    inputs = attributions.shape[2]
+    jumps = np.full(inputs, TELEPORT / inputs)
+    shares = np.zeros((len(sizes), inputs))
+    for row in np.flatnonzero(has_say.any(1)):
+        rankings = sizes[row, has_say[row]]
+        preference = (rankings[:, None, :] > rankings[:, :, None]).mean(0)  # [i, j]: the share that put j above i
+        moves = (preference > 0.5) / inputs
+        transitions = moves + np.diag(1 - moves.sum(1))
+        shares[row] = np.linalg.solve(np.eye(inputs) - (1 - TELEPORT) * transitions.T, jumps)
     return shares.round(12)  # so that inputs which tie are not ranked by rounding errors
 
 

@@ -10,16 +10,21 @@ from fusionlens.head.dense import product
 # Rounding moves a solution by about trace(H) / damping times the machine epsilon, at worst. Up to this ratio single
 # precision, which is twice as fast, keeps four digits in practice.
 SINGLE_PRECISION_RATIO = 3e4
-BLOCK = 192
+_BAND_ROWS = 192  # of the matrix, filled by one product
 
 
 class Curvature:
-    """`factors()` yields blocks of rows F, with H the sum of their F'F."""
+    """Solves with A = H + damping I.
+
+    Args:
+        factors: yields blocks of rows F, with H the sum of their F'F. It is called again if double precision is needed.
+        damping: added to the diagonal.
+    """
 
     def __init__(self, factors: Callable[[], Iterable[torch.Tensor]], damping: float) -> None:
-        matrix = _gram(factors(), trace_limit=SINGLE_PRECISION_RATIO * damping)
+        matrix = _gram_matrix(factors(), trace_limit=SINGLE_PRECISION_RATIO * damping)
         if matrix is None:
-            matrix = _gram(block.double() for block in factors())
+            matrix = _gram_matrix(block.double() for block in factors())
         assert matrix is not None
         matrix.diagonal().add_(damping)
         # LAPACK reads columns, so the transposed view is factorised in place, with no second copy.
@@ -40,9 +45,10 @@ class Curvature:
         return torch.linalg.solve_triangular(self.lower.mT, self.whiten(gradients).mT, upper=True).mT
 
 
-def _gram(blocks: Iterable[torch.Tensor], trace_limit: float = float("inf")) -> torch.Tensor | None:
+def _gram_matrix(blocks: Iterable[torch.Tensor], trace_limit: float = float("inf")) -> torch.Tensor | None:
     """The upper triangle of the sum of F'F, at half the cost of the whole. None if single precision will not do."""
-    matrix, trace = None, 0.0
+    matrix = None
+    trace = 0.0
     for block in blocks:
         trace += float(torch.linalg.vector_norm(block)) ** 2
         if block.dtype != torch.float64 and trace > trace_limit:
@@ -50,6 +56,7 @@ def _gram(blocks: Iterable[torch.Tensor], trace_limit: float = float("inf")) -> 
         if matrix is None:
             matrix = block.new_zeros(block.shape[1], block.shape[1])
         columns = block.mT.contiguous()
-        for start in range(0, len(matrix), BLOCK):
-            matrix[start : start + BLOCK, start:] += product(columns[start:], columns[start : start + BLOCK]).mT
+        for start in range(0, len(matrix), _BAND_ROWS):
+            band = slice(start, start + _BAND_ROWS)
+            matrix[band, start:] += product(columns[start:], columns[band]).mT
     return matrix

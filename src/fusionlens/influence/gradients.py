@@ -17,147 +17,216 @@ from fusionlens.errors import InputError
 from fusionlens.head.modes import evaluation_mode
 from fusionlens.head.network import HeadFunction, as_logits, check_output, log_of_probabilities
 from fusionlens.head.rows import as_array
+from fusionlens.head.splitting.mismatch import is_argument_mismatch, is_machine_fault
 from fusionlens.influence.parameters import LastLayers, choose_parameters
 
 CHUNK_VALUES = 2**21
+_PROBE_ROWS = 8
 
 
 @dataclass(frozen=True)
-class Batch:
-    """A model's arguments, by position or by name. Each has one entry a row."""
+class Arguments:
+    """A model's arguments for some rows, under their positions or their names."""
 
-    arguments: dict[Any, Tensor]
+    tensors: dict[Any, Tensor]
 
     def __len__(self) -> int:
-        return len(next(iter(self.arguments.values())))
+        return len(next(iter(self.tensors.values())))
 
-    def __getitem__(self, rows: Any) -> "Batch":
-        return Batch({key: values[rows] for key, values in self.arguments.items()})
+    def __getitem__(self, rows: Any) -> "Arguments":
+        return Arguments({key: values[rows] for key, values in self.tensors.items()})
+
+    @property
+    def signature(self) -> dict[Any, tuple[torch.Size, torch.dtype]]:
+        """The shape of one row, and the type, of each argument."""
+        return {key: (values.shape[1:], values.dtype) for key, values in self.tensors.items()}
 
 
-class AsModule(nn.Module):
+class HeadModule(nn.Module):
     """A head that is a function around PyTorch modules, with their parameters as its own."""
 
     def __init__(self, network: HeadFunction) -> None:
         super().__init__()
-        self.function, self.parts = network.function, nn.ModuleList(network.modules)
+        self.function = network.function
+        self.parts = nn.ModuleList(network.modules)
 
     def forward(self, rows: Tensor) -> Any:
         return self.function(rows)
 
 
 def margins(logits: Tensor, y: Tensor) -> Tensor:
-    """The log-odds against each row's label."""
+    """The log-odds against each row's label: (rows,), from `logits` (rows, 1 or classes) and the labels `y`."""
     if logits.shape[1] == 1:
         return logits[:, 0] * (1 - 2 * y)
-    return logits.scatter(1, y[:, None], -torch.inf).logsumexp(1) - logits.gather(1, y[:, None])[:, 0]
+    other_classes = logits.scatter(1, y[:, None], -torch.inf).logsumexp(1)
+    own_class = logits.gather(1, y[:, None])[:, 0]
+    return other_classes - own_class
+
+
+def working_device(module_device: torch.device) -> torch.device:
+    """Where the copy of a module's weights is put. Influence needs double precision, which Apple's MPS lacks.
+
+    >>> working_device(torch.device("mps")).type, working_device(torch.device("cuda")).type
+    ('cpu', 'cuda')
+    """
+    return torch.device("cpu") if module_device.type == "mps" else module_device
 
 
 class Gradients:
-    """A module at the weights that it has now. Training it further, or its mode, changes nothing here."""
+    """A module at the weights that it has now. Training it further, or its mode, changes nothing here.
 
-    def __init__(self, module: Any, output: str, x: Any, last_layers: LastLayers) -> None:
+    Attributes:
+        state: a copy of every parameter and buffer, by name.
+        train: the training rows.
+        names: the parameters that gradients are taken over.
+        size: their number of values.
+        chunk: how many rows go through the module at once.
+    """
+
+    def __init__(self, module: Any, output: str, x_train: Any, last_layers: LastLayers) -> None:
         check_output(output)
         parameters = dict(module.named_parameters()) if isinstance(module, nn.Module) else {}
         if not parameters:
             raise InputError("Influence needs a PyTorch module: a plain function has no parameters to follow.")
-        first = next(iter(parameters.values()))
-        self.module, self.output = module, output
-        self.device, self.dtype = first.device, torch.promote_types(first.dtype, torch.float32)
-        self.state = {name: self._own(values) for name, values in (*parameters.items(), *module.named_buffers())}
-        self.train = self.batch(x)
+        first_parameter = next(iter(parameters.values()))
+        self.module = module
+        self.output = output
+        self.device = working_device(first_parameter.device)
+        self.dtype = torch.promote_types(first_parameter.dtype, torch.float32)
+        buffers = dict(module.named_buffers())
+        self.state = {name: self._copy(values) for name, values in (parameters | buffers).items()}
+        self.train = self.arguments(x_train)
+        self._accepted_signature: dict[Any, tuple[torch.Size, torch.dtype]] | None = None
+
         # Frozen parameters did not learn from the rows, unless all are frozen: then the model is merely in use.
         learned = [name for name, values in parameters.items() if values.requires_grad] or list(parameters)
         with torch.enable_grad():
-            leaves = {name: self.state[name].detach().requires_grad_() for name in learned}
-            logits = self._logits(leaves, self.train[:8].arguments)
+            leaves = self._leaves(learned)
+            logits = self._logits(leaves, self.train[:_PROBE_ROWS])
+        self._accepted_signature = self.train.signature
         self.names = choose_parameters(logits, leaves, last_layers)
         self.classes = max(2, logits.shape[1])
         self.size = sum(self.state[name].numel() for name in self.names)
-        widest = self.size + 8 * sum(values[0].numel() for values in self.train.arguments.values())
-        # A chunk that fits the cache is quickest, but products with the curvature need a few hundred rows to pay.
-        self.chunk = max(8, CHUNK_VALUES // widest, min(512, 4 * CHUNK_VALUES // widest))
 
-    def batch(self, x: Any) -> Batch:
-        """One array, a tuple of positional arguments or a mapping of named ones. Integers stay integers."""
-        given = x if isinstance(x, Mapping) else dict(enumerate(x if isinstance(x, tuple) else (x,)))
-        arguments = {key: self._own(_as_tensor(values)) for key, values in given.items()}
-        lengths = {len(values) if values.ndim else 0 for values in arguments.values()}
+        features = sum(values[0].numel() for values in self.train.tensors.values())
+        values_per_row = self.size + 8 * features
+        # A chunk that fits the cache is quickest, but products with the curvature need a few hundred rows to pay.
+        self.chunk = max(8, CHUNK_VALUES // values_per_row, min(512, 4 * CHUNK_VALUES // values_per_row))
+
+    def arguments(self, x: Any) -> Arguments:
+        """Check one array, a tuple of positional arguments or a mapping of named ones. Integers stay integers."""
+        if isinstance(x, Mapping):
+            arrays = dict(x)
+        elif isinstance(x, tuple):
+            arrays = dict(enumerate(x))
+        else:
+            arrays = {0: x}
+        tensors = {key: self._copy(_as_tensor(values)) for key, values in arrays.items()}
+        lengths = {len(values) if values.ndim else 0 for values in tensors.values()}
         if len(lengths) != 1 or 0 in lengths:
             raise InputError(f"Every input needs the same number of rows, and at least one; found {sorted(lengths)}.")
-        if not all(values.isfinite().all() for values in arguments.values()):
+        if not all(values.isfinite().all() for values in tensors.values()):
             raise InputError("The features hold NaN or infinite values.")
-        return Batch(arguments)
+        return Arguments(tensors)
 
     def spans(self, count: int) -> list[slice]:
+        """The chunks that `count` rows fall into."""
         return [slice(start, start + self.chunk) for start in range(0, count, self.chunk)]
 
-    def logits(self, x: Batch) -> Tensor:
+    def logits(self, x: Arguments) -> Tensor:
+        """Log-odds (rows, 1) for two classes, logits (rows, classes) for more."""
         with torch.no_grad():
-            return _finite(torch.cat([self._logits({}, x[span].arguments) for span in self.spans(len(x))]))
+            chunks = [self._logits({}, x[span]) for span in self.spans(len(x))]
+        return _finite(torch.cat(chunks))
 
-    def of_margins(self, x: Batch, y: Tensor) -> Tensor:
+    def of_margins(self, x: Arguments, y: Tensor) -> Tensor:
         """The gradient of each row's margin: (rows, parameters)."""
-        (gradients,) = self._of(x, lambda logits: margins(logits, y)[None])
-        return gradients
+        return next(self._row_gradients(x, lambda logits: margins(logits, y)[None]))
 
-    def curvature_factors(self, x: Batch) -> Iterator[Tensor]:
+    def curvature_factors(self, x: Arguments) -> Iterator[Tensor]:
         """For three or more classes, a block F a class, such that the F'F add up to the rows' Gauss-Newton matrix."""
-        return self._of(x, lambda logits: (logits.log_softmax(1) * logits.detach().softmax(1).sqrt()).T)
+        return self._row_gradients(x, lambda logits: (logits.log_softmax(1) * logits.detach().softmax(1).sqrt()).T)
 
-    def of_inputs(self, x: Batch, y: Tensor, direction: Tensor) -> dict[Any, Tensor]:
+    def of_inputs(self, x: Arguments, y: Tensor, direction: Tensor) -> dict[Any, Tensor]:
         """For each real-valued input, the gradient of direction' g, where g is a row's gradient of its loss."""
+        real_inputs = {
+            key: values.detach().requires_grad_() for key, values in x.tensors.items() if values.is_floating_point()
+        }
+        if not real_inputs:
+            return {}
         with torch.enable_grad():
-            real = {key: v.detach().requires_grad_() for key, v in x.arguments.items() if v.is_floating_point()}
-            leaves = {name: self.state[name].detach().requires_grad_() for name in self.names}
-            loss = nn.functional.softplus(margins(self._logits(leaves, x.arguments | real), y)).sum()
-            parts = torch.autograd.grad(loss, list(leaves.values()), create_graph=True, materialize_grads=True)
-            along = torch.cat([part.flatten() for part in parts]) @ direction.to(self.dtype)
-            slopes = torch.autograd.grad(along, list(real.values()), materialize_grads=True) if real else ()
-        return dict(zip(real, slopes, strict=True))
+            leaves = self._leaves(self.names)
+            logits = self._logits(leaves, Arguments(x.tensors | real_inputs))
+            loss = nn.functional.softplus(margins(logits, y)).sum()
+            gradients = torch.autograd.grad(loss, list(leaves.values()), create_graph=True, materialize_grads=True)
+            projection = torch.cat([gradient.flatten() for gradient in gradients]) @ direction.to(self.dtype)
+            slopes = torch.autograd.grad(projection, list(real_inputs.values()), materialize_grads=True)
+        return dict(zip(real_inputs, slopes, strict=True))
 
-    def _of(self, x: Batch, quantities: Callable[[Tensor], Tensor]) -> Iterator[Tensor]:
-        """Each row gets its own view of the parameters, so one backward pass gives every row's gradient."""
+    def _leaves(self, names: list[str]) -> dict[str, Tensor]:
+        """The named parameters, as tensors that autograd follows."""
+        return {name: self.state[name].detach().requires_grad_() for name in names}
+
+    def _row_gradients(self, x: Arguments, quantities: Callable[[Tensor], Tensor]) -> Iterator[Tensor]:
+        """A block (rows, parameters) for each quantity. `quantities` maps the logits to (quantities, rows).
+
+        Each row gets its own view of the parameters, so one backward pass gives every row's gradient.
+        """
         with torch.enable_grad():
-            views = {n: self.state[n].expand(len(x), *self.state[n].shape).requires_grad_() for n in self.names}
+            views = {
+                name: self.state[name].expand(len(x), *self.state[name].shape).requires_grad_() for name in self.names
+            }
             totals = quantities(self._logits_by_row(views, x)).sum(1).unbind()
         for total in totals:
-            parts = torch.autograd.grad(total, list(views.values()), retain_graph=True, materialize_grads=True)
-            yield _finite(torch.cat([part.reshape(len(x), -1) for part in parts], 1))
+            gradients = torch.autograd.grad(total, list(views.values()), retain_graph=True, materialize_grads=True)
+            yield _finite(torch.cat([gradient.reshape(len(x), -1) for gradient in gradients], 1))
 
-    def _logits_by_row(self, views: dict[str, Tensor], x: Batch) -> Tensor:
-        def one(parameters: dict[str, Tensor], row: dict[Any, Tensor]) -> Tensor:
-            return self._call(parameters, {key: values[None] for key, values in row.items()}).reshape(-1)
+    def _logits_by_row(self, views: dict[str, Tensor], x: Arguments) -> Tensor:
+        """The logits of each row under its own view of the parameters."""
+
+        def row_output(parameters: dict[str, Tensor], row: dict[Any, Tensor]) -> Tensor:
+            batch_of_one = Arguments({key: values[None] for key, values in row.items()})
+            return self._run(parameters, batch_of_one).reshape(-1)
 
         with evaluation_mode([self.module]):
             try:
-                out = torch.vmap(one)(views, x.arguments)
-            except RuntimeError:  # recurrent layers and branches on the data cannot be vectorised
-                rows = zip(*(view.unbind() for view in views.values()), strict=True)
-                out = torch.stack([one(dict(zip(views, p, strict=True)), x[i].arguments) for i, p in enumerate(rows)])
-        return self._as_logits(out, len(x))
+                return self._as_logits(torch.vmap(row_output)(views, x.tensors), len(x))
+            except RuntimeError as error:
+                if is_machine_fault(error):
+                    raise
+            # Recurrent layers and branches on the data cannot be vectorised. A fault in the model is raised again here.
+            views_by_row = {name: view.unbind() for name, view in views.items()}
+            outputs = []
+            for row in range(len(x)):
+                parameters = {name: view[row] for name, view in views_by_row.items()}
+                outputs.append(row_output(parameters, x[row].tensors))
+        return self._as_logits(torch.stack(outputs), len(x))
 
-    def _logits(self, parameters: dict[str, Tensor], arguments: dict[Any, Tensor]) -> Tensor:
+    def _logits(self, parameters: dict[str, Tensor], x: Arguments) -> Tensor:
         with evaluation_mode([self.module]):
             try:
-                out = self._call(parameters, arguments)
+                output = self._run(parameters, x)
             except (RuntimeError, TypeError) as error:
+                if x.signature == self._accepted_signature or not is_argument_mismatch(error):
+                    raise
                 raise InputError(f"The model does not accept these features: {error}") from error
-        return self._as_logits(out, len(Batch(arguments)))
+        return self._as_logits(output, len(x))
 
-    def _as_logits(self, out: Any, count: int) -> Tensor:
-        if not isinstance(out, Tensor) or out.ndim > 2 or (out.shape[:1] != (count,) and count > 1):
+    def _as_logits(self, output: Any, count: int) -> Tensor:
+        if not isinstance(output, Tensor) or output.ndim > 2 or (output.shape[:1] != (count,) and count > 1):
             raise InputError("The model must return one tensor, of shape (rows,) or (rows, classes).")
-        out = out.reshape(count, -1)
-        return as_logits(out if self.output == "logits" else log_of_probabilities(out))
+        output = output.reshape(count, -1)
+        return as_logits(output if self.output == "logits" else log_of_probabilities(output))
 
-    def _call(self, parameters: dict[str, Tensor], arguments: dict[Any, Tensor]) -> Tensor:
-        positional = tuple(values for key, values in arguments.items() if isinstance(key, int))
-        named = {key: values for key, values in arguments.items() if isinstance(key, str)}
+    def _run(self, parameters: dict[str, Tensor], x: Arguments) -> Tensor:
+        """The module's own output, with `parameters` in place of those of `state`."""
+        positional = tuple(values for key, values in x.tensors.items() if isinstance(key, int))
+        named = {key: values for key, values in x.tensors.items() if isinstance(key, str)}
         return functional_call(self.module, self.state | parameters, positional, named)
 
-    def _own(self, values: Tensor) -> Tensor:
-        return values.detach().to(self.device, self.dtype if values.is_floating_point() else values.dtype, copy=True)
+    def _copy(self, values: Tensor) -> Tensor:
+        dtype = self.dtype if values.is_floating_point() else values.dtype
+        return values.detach().to(self.device, dtype, copy=True)
 
 
 def _as_tensor(values: Any) -> Tensor:

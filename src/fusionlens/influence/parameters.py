@@ -1,6 +1,7 @@
 """Which of a module's parameters the influence is taken over."""
 
 from collections import deque
+from itertools import accumulate
 from typing import Literal
 
 import torch
@@ -19,14 +20,17 @@ def layers_behind(output: torch.Tensor, parameters: dict[str, torch.Tensor]) -> 
     """
     names = {id(value): name for name, value in parameters.items()}
     layers: dict[str, list[str]] = {}
-    queue, seen = deque([output.grad_fn]), set()
+    queue = deque([output.grad_fn])
+    seen = set()
     while queue:
         node = queue.popleft()
         if node is None or node in seen:
             continue
         seen.add(node)
-        if name := names.get(id(getattr(node, "variable", None))):
-            layers.setdefault(name.rpartition(".")[0], []).append(name)
+        leaf = getattr(node, "variable", None)
+        if name := names.get(id(leaf)):
+            layer = name.rpartition(".")[0]
+            layers.setdefault(layer, []).append(name)
         queue.extend(following for following, _ in node.next_functions)
     return list(layers.values())
 
@@ -38,16 +42,23 @@ def choose_parameters(output: torch.Tensor, parameters: dict[str, torch.Tensor],
     layers = layers_behind(output, parameters)
     if not layers:
         raise InputError("Influence needs a model whose output depends differentiably on trainable parameters.")
-    totals = torch.tensor([sum(parameters[name].numel() for name in layer) for layer in layers]).cumsum(0).tolist()
-    fitting = sum(total <= MAX_PARAMETERS for total in totals)
-    count = max(fitting, 1) if last_layers == "auto" else min(last_layers or len(layers), len(layers))
-    if count > fitting:
-        offer = (
-            f"Pass last_layers={fitting} to use the last {fitting} of its {len(layers)} layers "
-            f"({totals[fitting - 1]:,} parameters) and hold the rest fixed."
-            if fitting
-            else f"Even its last layer has {totals[0]:,}, so `last_layers` cannot help."
-        )
+    layer_sizes = [sum(parameters[name].numel() for name in layer) for layer in layers]
+    totals = list(accumulate(layer_sizes))
+    layers_that_fit = sum(total <= MAX_PARAMETERS for total in totals)
+    if last_layers == "auto":
+        count = max(layers_that_fit, 1)
+    elif last_layers is None:
+        count = len(layers)
+    else:
+        count = min(last_layers, len(layers))
+    if count > layers_that_fit:
+        if layers_that_fit:
+            offer = (
+                f"Pass last_layers={layers_that_fit} to use the last {layers_that_fit} of its {len(layers)} layers "
+                f"({totals[layers_that_fit - 1]:,} parameters) and hold the rest fixed."
+            )
+        else:
+            offer = f"Even its last layer has {totals[0]:,}, so `last_layers` cannot help."
         raise InputError(
             f"The exact solve would cover {totals[count - 1]:,} parameters; the limit is {MAX_PARAMETERS:,}. {offer}"
         )

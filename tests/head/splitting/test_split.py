@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import fusionlens as fl
 from fusionlens.head.evaluation import DenseEvaluator
+from tests.head.splitting.faults import MODEL_FAULTS, ieee_precision
 
 RANDOM = torch.Generator().manual_seed(0)
 IMAGE, LABS = torch.randn(90, 1, 8, 8, generator=RANDOM), torch.randn(90, 3, generator=RANDOM)
@@ -135,6 +136,38 @@ def test_labels_are_never_passed_to_an_optional_parameter():
         fl.split_model(Optional(), loader=[(IMAGE, LABS, Y, SITE)])
     with pytest.raises(ValueError, match="cannot be run on the loader's first batch"):
         fl.split_model(Net(), loader=[(LABS, IMAGE, SITE, Y)])
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        (IMAGE, LABS[:, :2], SITE, Y),
+        (IMAGE, LABS, SITE.float(), Y),
+        (IMAGE.double(), LABS, SITE),
+        (IMAGE, LABS, SITE + 9),
+    ],
+    ids=["width", "float codes", "double", "unknown code"],
+)
+def test_a_batch_that_does_not_suit_the_model_is_refused(batch):
+    with pytest.raises(ValueError, match="cannot be run on the loader's first batch"):
+        fl.split_model(Net(), loader=[batch])
+
+
+@pytest.mark.parametrize("error", [*MODEL_FAULTS, ZeroDivisionError(), FileNotFoundError("weights.pt")], ids=repr)
+def test_faults_are_raised_as_they_are(error):
+    def fail(net, z, labs):
+        raise error
+
+    with pytest.raises(type(error)) as raised:
+        fl.split_model(Net(fail), loader=LOADER)
+    assert raised.value is error
+
+
+def test_the_newer_precision_setting_of_pytorch_changes_nothing():
+    net = Net()
+    with ieee_precision():
+        head, z = fl.split_model(net, loader=LOADER)
+        np.testing.assert_allclose(head.logits(z), expected(net), atol=1e-5)
 
 
 def test_patients_cannot_be_matched_to_a_shuffling_loader():

@@ -1,7 +1,7 @@
 """How a data loader's batch is handed to a model."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,85 +25,128 @@ class Call:
     @classmethod
     def of(cls, model: nn.Module, batch: Any) -> "Call":
         """Read `(*inputs, y)`, `(inputs, y)`, `(inputs, y, patients)` or a dictionary, as `forward` asks."""
-        names, required = _parameters(model)
         if isinstance(batch, Mapping):
-            y, patients = (next((batch[key] for key in keys if key in batch), None) for keys in (_LABELS, _PATIENTS))
-            inputs = {key: value for key, value in batch.items() if key not in _LABELS + _PATIENTS}
-            if set(names[:required]) <= set(inputs) and set(names) & set(inputs):
-                return cls((), {name: inputs[name] for name in names if name in inputs}, y, patients)
-            if required > 1:
-                raise InputError(f"The model takes {', '.join(names)}, but a batch holds {', '.join(map(str, batch))}.")
-            return cls((dict(batch),), {}, y, patients) if names else cls((), inputs, y, patients)
+            return cls._of_dictionary(model, batch)
         parts = tuple(batch) if isinstance(batch, tuple | list) else (batch,)
         if isinstance(parts[0], Tensor):
-            count = _inputs_among(parts, required, len(names) or len(parts))
-            if len(parts) < count:
-                raise InputError(f"The model takes {', '.join(names)}, but a batch has {len(parts)} parts.")
-            return cls(parts[:count], {}, parts[count] if len(parts) > count else None)
-        inner = cls.of(model, parts[0]) if isinstance(parts[0], Mapping) else None
-        args = inner.args if inner else (parts[0],) if len(names) == 1 else tuple(parts[0])
-        return cls(args, inner.kwargs if inner else {}, *parts[1:3])
+            return cls._of_flat_parts(model, parts)
+        inputs = parts[0]
+        y_and_patients = parts[1:3]
+        if isinstance(inputs, Mapping):
+            call = cls._of_dictionary(model, inputs)
+            return cls(call.args, call.kwargs, *y_and_patients)
+        names, _ = _forward_parameters(model)
+        args = (inputs,) if len(names) == 1 else tuple(inputs)
+        return cls(args, {}, *y_and_patients)
+
+    @classmethod
+    def _of_dictionary(cls, model: nn.Module, batch: Mapping[Any, Any]) -> "Call":
+        names, required = _forward_parameters(model)
+        y = _first_entry(batch, _LABELS)
+        patients = _first_entry(batch, _PATIENTS)
+        inputs = {key: value for key, value in batch.items() if key not in _LABELS + _PATIENTS}
+        named_inputs = {name: inputs[name] for name in names if name in inputs}
+        if named_inputs and all(name in inputs for name in names[:required]):
+            return cls((), named_inputs, y, patients)
+        if required > 1:
+            raise InputError(f"The model takes {', '.join(names)}, but a batch holds {', '.join(map(str, batch))}.")
+        if names:  # the model takes the whole dictionary
+            return cls((dict(batch),), {}, y, patients)
+        return cls((), inputs, y, patients)
+
+    @classmethod
+    def _of_flat_parts(cls, model: nn.Module, parts: tuple[Any, ...]) -> "Call":
+        names, required = _forward_parameters(model)
+        count = _count_inputs(parts, required, most=len(names) or len(parts))
+        if len(parts) < count:
+            raise InputError(f"The model takes {', '.join(names)}, but a batch has {len(parts)} parts.")
+        y = parts[count] if len(parts) > count else None
+        return cls(parts[:count], {}, y)
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> "Call":
+        """This call with `change` applied to each tensor among its arguments."""
         return replace(self, args=map_tensors(self.args, change), kwargs=map_tensors(self.kwargs, change))
 
     def tensors(self, model: nn.Module) -> dict[str, Tensor]:
         """Each tensor that the model is given, under its key or its parameter's name."""
-        names = _parameters(model)[0]
-        given = {names[at] if at < len(names) else f"input_{at + 1}": value for at, value in enumerate(self.args)}
-        return dict(pair for name, value in (given | self.kwargs).items() for pair in _named(name, value))
+        names, _ = _forward_parameters(model)
+        arguments = {}
+        for position, value in enumerate(self.args):
+            name = names[position] if position < len(names) else f"input_{position + 1}"
+            arguments[name] = value
+        return dict(_named_tensors("", arguments | self.kwargs))
 
 
 def map_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:
+    """`value` with `change` applied to each tensor in it, however deep in dictionaries, tuples and lists."""
     if isinstance(value, Tensor):
         return change(value)
     if isinstance(value, Mapping):
         return {key: map_tensors(item, change) for key, item in value.items()}
     if isinstance(value, tuple | list):
         items = [map_tensors(item, change) for item in value]
-        return value._make(items) if hasattr(value, "_make") else items if isinstance(value, list) else tuple(items)
+        if hasattr(value, "_make"):  # a named tuple
+            return value._make(items)
+        return items if isinstance(value, list) else tuple(items)
     return value
 
 
 def tensors_in(value: Any) -> list[Tensor]:
-    found: list[Tensor] = []
-    map_tensors(value, found.append)
-    return found
+    """The tensors in `value`, however deep in dictionaries, tuples and lists."""
+    tensors: list[Tensor] = []
+    map_tensors(value, tensors.append)
+    return tensors
 
 
 def model_output(out: Any) -> Tensor:
     """The predictions among what a model returns: its `logits`, or else its first tensor."""
     out = out.get("logits", out) if isinstance(out, Mapping) else getattr(out, "logits", out)
-    if not (found := tensors_in(out)):
+    tensors = tensors_in(out)
+    if not tensors:
         raise InputError(f"The model returned a {type(out).__name__}, in which there is no tensor.")
-    return found[0]
+    return tensors[0]
 
 
-def _inputs_among(parts: tuple[Any, ...], required: int, most: int) -> int:
+def _first_entry(batch: Mapping[Any, Any], keys: tuple[str, ...]) -> Any:
+    """The value under the first of `keys` that `batch` has, or None."""
+    return next((batch[key] for key in keys if key in batch), None)
+
+
+def _count_inputs(parts: tuple[Any, ...], required: int, most: int) -> int:
     """How many of a batch's parts are arguments. Optional parameters are filled up to the labels."""
-
-    def like_labels(part: Any) -> bool:
-        return not isinstance(part, Tensor) or (part[0].numel() == 1 and bool((part == part.long()).all()))
-
+    limit = min(most, len(parts) - 1)
     count = max(required, 1)
-    while count < min(most, len(parts) - 1) and not like_labels(parts[count]):
+    while count < limit and not _could_be_labels(parts[count]):
         count += 1
-    if count < min(most, len(parts) - 1) and any(isinstance(part, Tensor) for part in parts[count + 1 :]):
+    if count < limit and any(isinstance(part, Tensor) for part in parts[count + 1 :]):
         raise InputError(f"Part {count + 1} of a batch could be an input or the labels. Say which with `unpack=`.")
     return count
 
 
-def _named(name: str, value: Any) -> list[tuple[str, Tensor]]:
-    if isinstance(value, Mapping):
-        return [pair for key, item in value.items() for pair in _named(str(key), item)]
-    if isinstance(value, tuple | list):
-        keys = getattr(value, "_fields", [f"{name}_{at + 1}" for at in range(len(value))])
-        return [pair for key, item in zip(keys, value, strict=True) for pair in _named(key, item)]
-    return [(name, value)] if isinstance(value, Tensor) else []
+def _could_be_labels(part: Any) -> bool:
+    """Whether a part of a batch is no tensor, or has one whole number a row."""
+    if not isinstance(part, Tensor):
+        return True
+    return part[0].numel() == 1 and bool((part == part.long()).all())
 
 
-def _parameters(model: nn.Module) -> tuple[list[str], int]:
+def _named_tensors(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
+    """Each tensor in `value`, under its innermost key, or else under `name` and its position."""
+    if isinstance(value, Tensor):
+        yield name, value
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _named_tensors(str(key), item)
+    elif isinstance(value, tuple | list):
+        numbered = [f"{name}_{position + 1}" for position in range(len(value))]
+        for key, item in zip(getattr(value, "_fields", numbered), value, strict=True):
+            yield from _named_tensors(key, item)
+
+
+def _forward_parameters(model: nn.Module) -> tuple[list[str], int]:
     """The named parameters of `forward`, and how many of them have no default."""
     parameters = inspect.signature(model.forward).parameters.values()
-    named = [one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
-    return [one.name for one in named], sum(one.default is one.empty for one in named)
+    starred = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    named = [parameter for parameter in parameters if parameter.kind not in starred]
+    required = sum(parameter.default is parameter.empty for parameter in named)
+    return [parameter.name for parameter in named], required

@@ -17,6 +17,8 @@ _READS_VALUES = {"__bool__", "__float__", "__int__", "item", "tolist", "numpy", 
 
 @dataclass(eq=False)
 class Step:
+    """One PyTorch operation of the pass."""
+
     function: Any
     arguments: Any  # (args, kwargs), with a Node in place of each tensor that the pass made
     parents: list["Node"]
@@ -29,7 +31,7 @@ class Node:
 
     shape: tuple[int, ...]
     dtype: torch.dtype
-    sources: frozenset[str]
+    sources: frozenset[str]  # the names of the model's inputs that it comes from
     step: Step | None = None  # None for an input of the model
     value: Tensor | None = None
 
@@ -58,54 +60,75 @@ class Recording(TorchFunctionMode):
             self._nodes[tensor] = Node(tuple(tensor.shape), tensor.dtype, frozenset([name]))
 
     def node(self, tensor: Tensor) -> Node | None:
+        """The node of `tensor` as it is now. None for one that the pass did not make, such as a weight."""
         return self._nodes.get(tensor)
 
     def ancestors(self, tensor: Tensor, until: Container[Node] = ()) -> set[Node]:
         """The nodes that `tensor` was made from, and its own. The search does not pass those in `until`."""
         reached: set[Node] = set()
-        waiting = list(filter(None, [self.node(tensor)]))
+        start = self.node(tensor)
+        waiting = [start] if start else []
         while waiting:
-            if (node := waiting.pop()) not in reached:
-                reached.add(node)
-                waiting += node.step.parents if node.step and node not in until else []
+            node = waiting.pop()
+            if node in reached:
+                continue
+            reached.add(node)
+            if node.step and node not in until:
+                waiting.extend(node.step.parents)
         return reached
 
     def keep(self, value: Any) -> list[Node]:
         """The nodes of the tensors in `value` that come from an input, with their values as they are now."""
-        kept = [(node, tensor) for tensor in tensors_in(value) if (node := self.node(tensor)) and node.sources]
+        kept = [(node, tensor) for node, tensor in self._recorded_in(value) if node.sources]
         self.paused = True
         for node, tensor in kept:
             node.value = tensor.clone()
         self.paused = False
         return list(dict.fromkeys(node for node, _ in kept))
 
+    def _recorded_in(self, value: Any) -> list[tuple[Node, Tensor]]:
+        """Each tensor in `value` that has a node, with that node."""
+        return [(node, tensor) for tensor in tensors_in(value) if (node := self.node(tensor))]
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if self.paused:
             return func(*args, **kwargs)
-        name = getattr(func, "__name__", "")
-        if name in ("type_as", "to") and len(args) == 2 and isinstance(args[1], Tensor):
-            func, args = Tensor.to, (args[0], args[1].device, args[1].dtype)  # no values flow from the second
-        if name in ("new_zeros", "new_ones") and len(args) == 2:
-            like = {"dtype": args[0].dtype, "device": args[0].device}
-            func, args, kwargs = getattr(torch, name.removeprefix("new_")), args[1:], like | kwargs
-        given = [(node, tensor) for tensor in tensors_in((args, kwargs)) if (node := self.node(tensor))]
-        sources = frozenset().union(*(node.sources for node, _ in given))
+        func, args, kwargs = _without_lender(func, args, kwargs)
+        operands = self._recorded_in((args, kwargs))
+        parents = [node for node, _ in operands]
+        sources = frozenset().union(*(node.sources for node in parents))
         if len(sources) > 1:
-            alone = [tensor for node, tensor in given if len(node.sources) == 1 and node not in self.meetings]
-            self.meetings += self.keep(alone)
-        step = Step(func, map_tensors((args, kwargs), lambda one: self.node(one) or one), [node for node, _ in given])
+            unmixed = [tensor for node, tensor in operands if len(node.sources) == 1 and node not in self.meetings]
+            self.meetings += self.keep(unmixed)
+        arguments = map_tensors((args, kwargs), lambda tensor: self.node(tensor) or tensor)
+        step = Step(func, arguments, parents)
+
         out = func(*args, **kwargs)
-        if name in _READS_VALUES:
-            self.inspected += step.parents
+        if getattr(func, "__name__", "") in _READS_VALUES:
+            self.inspected += parents
         for tensor in results_of(func, args, out):
-            if not step.parents and any(tensor is one for one in tensors_in(args)):
+            if not parents and any(tensor is argument for argument in tensors_in(args)):
                 break  # a weight that `.to()` or the like handed back as it was
-            step.results.append(Node(tuple(tensor.shape), tensor.dtype, sources, step))
-            self._nodes[tensor] = step.results[-1]
+            node = Node(tuple(tensor.shape), tensor.dtype, sources, step)
+            step.results.append(node)
+            self._nodes[tensor] = node
         if step.results:
             self.steps.append(step)
         return out
+
+
+def _without_lender(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+    """The same operation without a tensor that only lends its type and device, as no values flow from that one."""
+    name = getattr(func, "__name__", "")
+    if name in ("type_as", "to") and len(args) == 2 and isinstance(args[1], Tensor):
+        tensor, lender = args
+        return Tensor.to, (tensor, lender.device, lender.dtype), kwargs
+    if name in ("new_zeros", "new_ones") and len(args) == 2:
+        lender, shape = args
+        factory = getattr(torch, name.removeprefix("new_"))
+        return factory, (shape,), {"dtype": lender.dtype, "device": lender.device} | kwargs
+    return func, args, kwargs
 
 
 def results_of(function: Any, args: Any, out: Any) -> list[Tensor]:

@@ -9,9 +9,9 @@ from joblib import Parallel, delayed
 from fusionlens.attribution import importance
 from fusionlens.cohort import Cohort
 from fusionlens.errors import InputError
-from fusionlens.influence import Anchors, judging
+from fusionlens.influence import Anchors, quality
 from fusionlens.influence.explanations import AGGREGATED, PLAIN
-from fusionlens.influence.function import Kind
+from fusionlens.influence.function import InfluenceKind
 from fusionlens.models import FittedModel
 from fusionlens.progress import progress
 from fusionlens.stats.estimates import mean, rate
@@ -51,7 +51,7 @@ def compare_explanations(cohort: Cohort, candidates: Candidates) -> Comparison:
     explainers = {name: Explainer(model, cohort, settings, seed) for name, model in candidates.models.items()}
     best, decoyed = explainers[candidates.best], with_decoys(cohort, seed)
     rows, names, patients = best.explained, list(cohort.inputs), best.patients(best.explained)
-    order = judging.gold_order(best.z[best.train], best.y[best.train], best.head.layout, seed=seed)
+    order = quality.gold_order(best.z[best.train], best.y[best.train], best.head.layout, seed=seed)
     if not len(gold := order[: settings.m]):
         raise InputError("A decision tree finds no split in the training rows, so there is no gold set.")
 
@@ -67,7 +67,7 @@ def compare_explanations(cohort: Cohort, candidates: Candidates) -> Comparison:
         return {k: v for name in by_row for k, v in mean(by_row[name].to_numpy(), patients).columns(name).items()}
 
     overall, most = judged[ALL_MODELS], min(MOST_DELETED, len(names))
-    input_ranks = np.mean([judging.rank_distribution(len(names) - own[m], rng) for m in METHODS[:-1]], axis=0)
+    input_ranks = np.mean([quality.rank_distribution(len(names) - own[m], rng) for m in METHODS[:-1]], axis=0)
     recalls = judged[candidates.best].xs("recall", axis=1, level=1)
     return Comparison(
         explained=len(rows),
@@ -92,16 +92,16 @@ def compare_explanations(cohort: Cohort, candidates: Candidates) -> Comparison:
         ),
         importance=_importance(best),
         by_size=pd.DataFrame(
-            {"method": method, "m": m} | mean(judging.recall(own[method], order[:m]), patients).columns("recall")
+            {"method": method, "m": m} | mean(quality.recall(own[method], order[:m]), patients).columns("recall")
             for method in METHODS
             for m in range(1, len(order) + 1)
         ),
         deletion=pd.DataFrame(
             {"method": method, "deleted": count} | mean(changes, patients).columns("change")
             for method in METHODS
-            for count, changes in enumerate(judging.deletion(best.head, best.z[rows], own[method], most).T, 1)
+            for count, changes in enumerate(quality.deletion(best.head, best.z[rows], own[method], most).T, 1)
         ),
-        method_ranks=pd.DataFrame(judging.rank_distribution(recalls.to_numpy(), rng), list(recalls)).rename(
+        method_ranks=pd.DataFrame(quality.rank_distribution(recalls.to_numpy(), rng), list(recalls)).rename(
             columns=str
         ),
         input_ranks=pd.DataFrame(input_ranks, names).rename(columns=str),
@@ -116,15 +116,15 @@ def _places(model: FittedModel, cohort: Cohort, settings: AvaSettings, seed: int
     explainer, rng = Explainer(model, cohort, settings, seed), np.random.default_rng(seed)
     values = explainer.attributions(explainer.explained) | explainer.aggregates(explainer.anchors(explainer.explained))
     values[RANDOM] = np.zeros_like(values["SHAP"])
-    return {method: judging.places_of(values[method], rng) for method in METHODS}
+    return {method: quality.places_of(values[method], rng) for method in METHODS}
 
 
 def _judged(explainer: Explainer, places: Places, gold: np.ndarray) -> pd.DataFrame:
     """Each explained row's scores, under (method, measure). Faithfulness is the mean of the first m deletions."""
     z, columns = explainer.z[explainer.explained], {}
     for method, found in places.items():
-        columns[method, "recall"] = judging.recall(found, gold)
-        columns[method, "faithfulness"] = judging.deletion(explainer.head, z, found, len(gold)).mean(1)
+        columns[method, "recall"] = quality.recall(found, gold)
+        columns[method, "faithfulness"] = quality.deletion(explainer.head, z, found, len(gold)).mean(1)
     return pd.DataFrame(columns)
 
 
@@ -135,12 +135,12 @@ def _importance(explainer: Explainer) -> dict[str, float]:
     return found.table["share"].to_dict()
 
 
-def _anchor_row(explainer: Explainer, kind: Kind, gold: np.ndarray) -> dict[str, float]:
+def _anchor_row(explainer: Explainer, kind: InfluenceKind, gold: np.ndarray) -> dict[str, float]:
     """What sort of patients this kind of influence picks, and how WSHAP does with them."""
     rows = explainer.explained
     anchors, patients = explainer.anchors(rows, kind), explainer.patients(rows)
     nearness = np.concatenate([explainer.nearness(*pair) for pair in zip(rows, anchors.rows[:, :1], strict=True)])
-    places = judging.places_of(explainer.aggregates(anchors)["WSHAP"], np.random.default_rng(explainer.seed))
+    places = quality.places_of(explainer.aggregates(anchors)["WSHAP"], np.random.default_rng(explainer.seed))
     judged = _judged(explainer, {"WSHAP": places}, gold)["WSHAP"]
     return {
         "distinct": len(set(anchors.rows[:, 0])),

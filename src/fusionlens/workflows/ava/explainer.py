@@ -10,7 +10,7 @@ from scipy.special import expit
 from fusionlens.cohort import Cohort
 from fusionlens.influence import Anchors, Influence
 from fusionlens.influence.explanations import aggregates, attributions
-from fusionlens.influence.function import Kind
+from fusionlens.influence.function import InfluenceKind
 from fusionlens.models import FittedModel
 from fusionlens.stats.metrics import predictions_at
 from fusionlens.stats.thresholds import balanced_cut
@@ -45,7 +45,7 @@ class Explainer:
     def patients(self, rows: np.ndarray) -> np.ndarray:
         return pd.factorize(self.cohort.table["patient"].iloc[rows])[0]
 
-    def anchors(self, rows: np.ndarray, kind: Kind = "relative") -> Anchors:
+    def anchors(self, rows: np.ndarray, kind: InfluenceKind = "relative") -> Anchors:
         """At the bedside the outcome is unknown, so these are the past patients behind the model's call."""
         return self.influence.anchors(self.z[rows], self.calls[rows], k=self.settings.k, kind=kind)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fusionlens.cohort import Cohort
-from fusionlens.influence.judging import places_of
+from fusionlens.influence.quality import places_of
 from fusionlens.stats.estimates import area_under_roc, mean, rate
 from fusionlens.workflows.ava.candidates import Candidates, with_first
 from fusionlens.workflows.ava.explainer import Explainer

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fusionlens.influence.judging import places_of
+from fusionlens.influence.quality import places_of
 from fusionlens.report import Block, Chapter, Details, Finding, Note, Picture, Report, Table, Text
 from fusionlens.report.wording import listed
 from fusionlens.workflows.ava import figures

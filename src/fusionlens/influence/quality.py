@@ -8,7 +8,8 @@ from scipy.special import expit
 
 from fusionlens.head import FusionHead, Layout
 
-RESAMPLES, RESAMPLE_ROWS = 1000, 100
+RESAMPLES = 1000
+RESAMPLE_ROWS = 100
 
 
 def places_of(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -24,12 +25,13 @@ def gold_order(z: np.ndarray, y: np.ndarray, layout: Layout, *, seed: int = 0) -
     from sklearn.tree import DecisionTreeClassifier
 
     smallest_leaf = max(2, len(z) // 200)
-    grown = DecisionTreeClassifier(
+    classifier = DecisionTreeClassifier(
         max_leaf_nodes=256, min_samples_leaf=smallest_leaf, class_weight="balanced", random_state=seed
     )
-    tree = grown.fit(z, y).tree_
+    tree = classifier.fit(z, y).tree_
     splits = np.flatnonzero(tree.children_left >= 0)
-    inputs = layout.owner[tree.feature[splits[np.argsort(tree.children_left[splits])]]]  # nodes are numbered as made
+    splits_in_order = splits[np.argsort(tree.children_left[splits])]  # nodes are numbered as they are made
+    inputs = layout.owner[tree.feature[splits_in_order]]
     return np.array(list(dict.fromkeys(inputs)), dtype=np.int64)
 
 
@@ -43,8 +45,11 @@ def deletion(head: FusionHead, z: np.ndarray, places: np.ndarray, most: int) -> 
 
     The steps are added up whatever their sign, or two important inputs that pull in opposite ways would cancel.
     """
-    by_column = places[:, head.layout.owner]
-    risks = [expit(head.logits(np.where(by_column < n, head.moments.mean, z))[:, 0]) for n in range(most + 1)]
+    column_places = places[:, head.layout.owner]
+    risks = []
+    for deleted in range(most + 1):
+        remaining = np.where(column_places < deleted, head.moments.mean, z)
+        risks.append(expit(head.logits(remaining)[:, 0]))
     return np.abs(np.diff(risks, axis=0)).cumsum(0).T
 
 
@@ -53,6 +58,8 @@ def rank_distribution(scores: np.ndarray, rng: np.random.Generator) -> np.ndarra
 
     Scores are not negative, and the highest ranks first.
     """
-    drawn = rng.integers(len(scores), size=(RESAMPLES, min(RESAMPLE_ROWS, len(scores))))
-    places = places_of(np.stack([scores[rows].mean(0) for rows in drawn]).round(12), rng)
-    return np.stack([np.bincount(column, minlength=scores.shape[1]) for column in places.T]) / RESAMPLES
+    resamples = rng.integers(len(scores), size=(RESAMPLES, min(RESAMPLE_ROWS, len(scores))))
+    mean_scores = np.stack([scores[rows].mean(0) for rows in resamples])
+    places = places_of(mean_scores.round(12), rng)
+    counts = np.stack([np.bincount(column, minlength=scores.shape[1]) for column in places.T])
+    return counts / RESAMPLES
