@@ -3,95 +3,100 @@ _data: ${oc.env:FUSIONLENS_DATA,data}
 _study: ${runtime_params:study,synthetic}
 
 study:
-  type: fusionlens.datasets.StudyDataset
+  type: fusionlens.project.datasets.StudyDataset
   name: ${_study}
   metadata: {kedro-viz: {layer: study}}
 
+# The run's own settings, for the pipelines that take the others from a stored model.
+overrides:
+  type: fusionlens.project.datasets.OverridesDataset
+  metadata: {kedro-viz: {layer: study}}
+
 source_rows:
-  type: fusionlens.datasets.StepDataset
+  type: fusionlens.project.datasets.StepDataset
   holds: fusionlens.cohort.SourceRows
   path: ${_data}/02_intermediate/${_study}/source_rows
   metadata: {kedro-viz: {layer: source}}
 
 images:
-  type: fusionlens.datasets.StepDataset
+  type: fusionlens.project.datasets.StepDataset
   holds: fusionlens.cohort.DecodedInputs
   path: ${_data}/02_intermediate/${_study}/images
   metadata: {kedro-viz: {layer: source}}
 
 cohort:
-  type: fusionlens.datasets.StepDataset
+  type: fusionlens.project.datasets.StepDataset
   holds: fusionlens.cohort.Cohort
   path: ${_data}/03_primary/${_study}/cohort
   metadata: {kedro-viz: {layer: cohort}}
 
 frozen_features:
-  type: fusionlens.datasets.StepDataset
+  type: fusionlens.project.datasets.StepDataset
   holds: fusionlens.models.FrozenFeatures
   path: ${_data}/04_feature/${_study}/frozen_features
   metadata: {kedro-viz: {layer: model}}
 
 model:
-  type: fusionlens.datasets.StepDataset
+  type: fusionlens.project.datasets.StepDataset
   holds: fusionlens.models.Model
   path: ${_data}/06_models/${_study}/model
   metadata: {kedro-viz: {layer: model}}
 
 fusion_features:
-  type: fusionlens.datasets.StepDataset
+  type: fusionlens.project.datasets.StepDataset
   holds: fusionlens.models.EncodedCohort
   path: ${_data}/04_feature/${_study}/fusion_features
   metadata: {kedro-viz: {layer: model}}
 
 performance:
-  type: fusionlens.datasets.PlottedDataset
+  type: fusionlens.project.datasets.PlottedDataset
   plot: fusionlens.auditing.chapters.performance.roc_figure
   holds: fusionlens.performance.discrimination.Performance
   path: ${_data}/07_model_output/${_study}/performance
   metadata: {kedro-viz: {layer: audit}}
 
 importance:
-  type: fusionlens.datasets.PlottedDataset
-  plot: fusionlens.datasets.previews.importance
+  type: fusionlens.project.datasets.PlottedDataset
+  plot: fusionlens.project.datasets.previews.importance
   holds: fusionlens.attribution.ImportanceAssessment
   path: ${_data}/07_model_output/${_study}/importance
   metadata: {kedro-viz: {layer: audit}}
 
 missing_input_losses:
-  type: fusionlens.datasets.PlottedDataset
-  plot: fusionlens.datasets.previews.missing
+  type: fusionlens.project.datasets.PlottedDataset
+  plot: fusionlens.project.datasets.previews.missing
   holds: fusionlens.missing.MissingAssessment
   path: ${_data}/07_model_output/${_study}/missing_input_losses
   metadata: {kedro-viz: {layer: audit}}
 
 reliability:
-  type: fusionlens.datasets.PlottedDataset
-  plot: fusionlens.datasets.previews.reliability
+  type: fusionlens.project.datasets.PlottedDataset
+  plot: fusionlens.project.datasets.previews.reliability
   holds: fusionlens.reliability.ReliabilityAssessment
   path: ${_data}/07_model_output/${_study}/reliability
   metadata: {kedro-viz: {layer: audit}}
 
 audited_model:
-  type: fusionlens.datasets.StepDataset
+  type: fusionlens.project.datasets.StepDataset
   holds: fusionlens.auditing.stored.StoredAudit
   path: ${_data}/06_models/${_study}/audited_model
   metadata: {kedro-viz: {layer: audit}}
 
 # The champion, else the last finished audit.
 model_in_use:
-  type: fusionlens.datasets.ModelInUseDataset
+  type: fusionlens.project.datasets.ModelInUseDataset
   study: ${_study}
   path: ${_data}
   metadata: {kedro-viz: {layer: audit}}
 
 # Aggregates only: these go to MLflow.
 "{pipeline}_report":
-  type: fusionlens.datasets.ReportDataset
+  type: fusionlens.project.datasets.ReportDataset
   path: ${_data}/08_reporting/${_study}/{pipeline}
   metadata: {kedro-viz: {layer: report}}
 
 # Pages and tables about single patients: these never leave the data folder.
 "{pipeline}_patients":
-  type: fusionlens.datasets.PatientFilesDataset
+  type: fusionlens.project.datasets.PatientFilesDataset
   path: ${_data}/07_model_output/${_study}/{pipeline}
   metadata: {kedro-viz: {layer: report}}

@@ -1,3 +1,4 @@
-# Set these with --params. Any other key overrides that setting of the study: --params=study=cad,training.max_epochs=5
+# A key of a study overrides that setting, here or with --params=study=cad,training.max_epochs=5
+# Any other key is an ordinary Kedro parameter.
 study: synthetic
 new: null  # the patients for `score` and `evaluate`

@@ -96,23 +96,25 @@ def mlflow_ui(port: int) -> None:
     )
 
 
-@click.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)
+@cli.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def run(arguments: tuple[str, ...]) -> None:
-    """Run a pipeline, with the options of `kedro run`."""
+    """Run a pipeline. This is Kedro's own command, except that --params keeps values as typed."""
     from fusionlens.study.loading import SHIPPED_CONF
 
     if not Path("conf/logging.yml").exists():
         os.environ.setdefault("KEDRO_LOGGING_CONFIG", str(SHIPPED_CONF / "logging.yml"))
-    from kedro.framework.cli.project import run as kedro_run
     from kedro.framework.project import configure_project
 
+    from fusionlens.project.command import run_command
+
     configure_project("fusionlens")
-    kedro_run.main(arguments, prog_name="fusionlens run")
+    command = run_command()
+    with command.make_context("run", list(arguments), parent=click.get_current_context().parent) as context:
+        command.invoke(context)
 
 
 def main() -> None:
-    cli.add_command(run)  # not in `cli` from the start, where it would replace Kedro's own
     cli()
 
 

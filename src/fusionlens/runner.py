@@ -2,23 +2,23 @@
 
 import logging
 import threading
-from collections.abc import Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
+from contextvars import copy_context
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from joblib import cpu_count, parallel_config
-from kedro.framework.hooks.manager import _create_hook_manager
-from kedro.io import CatalogProtocol, DataCatalog
-from kedro.pipeline import Node, Pipeline
+from kedro.io import CatalogProtocol
+from kedro.pipeline import Pipeline
 from kedro.runner import AbstractRunner
-from kedro.runner.task import Task
 
-from fusionlens.datasets import StepDataset
 from fusionlens.errors import InputError
-from fusionlens.failures import causes
-from fusionlens.pipelines.steps import GPU, LOCAL, SPREAD
+from fusionlens.project.datasets.step import StoredDataset
+from fusionlens.project.failures import causes
+from fusionlens.project.steps import DELEGATE, GPU, RUNNING_NODE, SPREAD, RunningNode
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -29,17 +29,26 @@ RESOURCE = "GPU"
 
 
 class DaskRunner(AbstractRunner):
-    """Runs each node on a worker. All workers must see the data folder and the source at the same paths.
+    """Runs each step on a worker. All workers must see the data folder and the source at the same paths.
 
     Args:
         address: a scheduler to join. Without one, a cluster is started on this machine.
         workers: the size of that cluster.
         wait: seconds to wait for the scheduler, and for its first worker.
+        is_async: passed by `kedro run`. It is for loading and saving in this process.
+
+    Raises:
+        InputError: from a run, if the `dask` extra is not installed, or the scheduler cannot be reached.
+
+    >>> DaskRunner(address="tcp://10.0.0.5:8786", wait=60).wait
+    60
     """
 
     def __init__(self, address: str | None = None, workers: int = 2, wait: float = 600, is_async: bool = False) -> None:
-        super().__init__(is_async=False)
-        self.address, self.workers, self.wait = address, workers, wait
+        super().__init__(is_async=is_async)
+        self.address = address
+        self.workers = workers
+        self.wait = wait
         self._executor: Executor | None = None
 
     def _get_executor(self, max_workers: int) -> Executor | None:
@@ -70,9 +79,8 @@ class DaskRunner(AbstractRunner):
                     f"distributed.nanny.pre-spawn-environ.{name}_NUM_THREADS": max(1, cpu_count() // self.workers)
                     for name in ("OMP", "MKL")
                 }
-                stack.enter_context(
-                    dask.config.set({"distributed.worker.daemon": False, **threads})
-                )  # DDP starts processes
+                # A daemon could not start the processes of a training on several devices.
+                stack.enter_context(dask.config.set({"distributed.worker.daemon": False, **threads}))
                 local = LocalCluster(
                     n_workers=self.workers,
                     threads_per_worker=1,
@@ -95,52 +103,95 @@ class DaskRunner(AbstractRunner):
 
 
 class _Dispatcher(ThreadPoolExecutor):
-    """A thread waits for each node, so that Kedro's own scheduling loop drives the cluster."""
+    """A thread runs each node, with its hooks, as under Kedro's `ThreadRunner`. A step's work goes to a worker."""
 
     def __init__(self, client: "Client", nodes: int) -> None:
-        super().__init__(nodes)
-        self.client, self.topic = client, f"fusionlens-{uuid4().hex}"
+        super().__init__(nodes, initializer=DELEGATE.set, initargs=(self._dispatch,))
+        self.client = client
+        self.topic = f"fusionlens-{uuid4().hex}"
         client.subscribe_topic(self.topic, _relay)
-
-    def submit(self, task: Any, /, *_: Any, **__: Any) -> Future[Any]:
-        return super().submit(self._dispatch, task)
 
     def __exit__(self, *_: object) -> None:
         self.shutdown(wait=False)  # after a failure, closing the client cancels the other nodes
 
-    def _dispatch(self, task: Task) -> Node:
-        node = task.node
-        datasets = {name: task.catalog.get(name) for name in (*node.inputs, *node.outputs)}
-        if LOCAL in node.tags or not all(isinstance(datasets[name], StepDataset) for name in node.outputs):
-            return task.execute()
+    def _dispatch(self, running: RunningNode, function: Callable[..., Any], arguments: tuple, keywords: dict) -> None:
+        node = running.node
         workers = self.client.scheduler_info(n_workers=-1)["workers"]
-        gpus = [at for at, worker in workers.items() if GPU in node.tags and worker["resources"].get(RESOURCE)]
+        gpus = [
+            address for address, worker in workers.items() if GPU in node.tags and worker["resources"].get(RESOURCE)
+        ]
+        job = _Job(
+            function=function,
+            arguments=[_Input.of(value, running) for value in arguments],
+            keywords={name: _Input.of(value, running) for name, value in keywords.items()},
+            running=replace(running, stored_inputs=[]),
+            gpus=gpus,
+            topic=self.topic,
+        )
         resources = {RESOURCE: 1} if gpus else None
-        key = f"{node.name}-{uuid4().hex}"
-        refusal = self.client.submit(_execute, node, datasets, gpus, self.topic, key=key, resources=resources).result()
+        refusal = self.client.submit(job.execute, key=f"{node.name}-{uuid4().hex}", resources=resources).result()
         if refusal is not None:
             raise refusal
-        return node
 
 
-def _execute(node: Node, datasets: dict[str, Any], gpus: list[str], topic: str) -> InputError | None:
-    """On a worker. Bad input is returned, as Dask would log a traceback for it."""
-    package, sender = logging.getLogger("fusionlens"), _Sender(topic)
-    package.setLevel(logging.INFO)
-    package.addHandler(sender)
-    package.propagate = False  # a local worker shares the run's terminal, and would say everything twice
-    preferred = {"workers": gpus, "allow_other_workers": True} if gpus else {}
-    try:
-        with parallel_config("dask", n_jobs=-1, **preferred) if SPREAD in node.tags else nullcontext():
-            Task(node, DataCatalog(datasets), is_async=False, hook_manager=_create_hook_manager()).execute()
-    except Exception as error:
-        for cause in causes(error):
-            if isinstance(cause, InputError):
-                return cause
-        raise
-    finally:
-        package.removeHandler(sender)
-    return None
+@dataclass(frozen=True)
+class _Input:
+    """A stored input travels as its dataset, and the worker reads it from the data folder. Any other travels whole."""
+
+    dataset: StoredDataset | None
+    value: Any
+
+    @classmethod
+    def of(cls, value: Any, running: RunningNode) -> "_Input":
+        dataset = running.dataset_of(value)
+        return cls(dataset, None if dataset else value)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """One call of a step, for a worker."""
+
+    function: Callable[..., Any]
+    arguments: list[_Input]
+    keywords: dict[str, _Input]
+    running: RunningNode
+    gpus: list[str]
+    topic: str
+
+    def execute(self) -> InputError | None:
+        """Bad input is returned, as Dask would log a traceback for it."""
+        sender = _Sender(self.topic)
+        package = logging.getLogger("fusionlens")
+        package.setLevel(logging.INFO)
+        package.addHandler(sender)
+        package.propagate = False  # a local worker shares the run's terminal, and would say everything twice
+        preferred = {"workers": self.gpus, "allow_other_workers": True} if self.gpus else {}
+        try:
+            with parallel_config("dask", n_jobs=-1, **preferred) if SPREAD in self.running.node.tags else nullcontext():
+                copy_context().run(self._call)
+        except Exception as error:
+            for cause in causes(error):
+                if isinstance(cause, InputError):
+                    return cause
+            raise
+        finally:
+            package.removeHandler(sender)
+        return None
+
+    def _call(self) -> None:
+        stored_inputs = []
+
+        def load(given: _Input) -> Any:
+            if given.dataset is None:
+                return given.value
+            value = given.dataset.load()
+            stored_inputs.append((value, given.dataset))
+            return value
+
+        arguments = [load(given) for given in self.arguments]
+        keywords = {name: load(given) for name, given in self.keywords.items()}
+        RUNNING_NODE.set(replace(self.running, stored_inputs=stored_inputs))
+        self.function(*arguments, **keywords)
 
 
 class _Sender(logging.Handler):
@@ -150,7 +201,9 @@ class _Sender(logging.Handler):
         from distributed import get_worker
 
         super().__init__()
-        self.topic, self.worker, self.thread = topic, get_worker(), threading.get_ident()
+        self.topic = topic
+        self.worker = get_worker()
+        self.thread = threading.get_ident()
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.thread == self.thread:

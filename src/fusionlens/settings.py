@@ -2,9 +2,11 @@
 
 import warnings
 
-from fusionlens.config import ConfigLoader
-from fusionlens.session import Session
+from fusionlens.project.config import ConfigLoader
+from fusionlens.project.hooks import RunHooks, StepHooks
+from fusionlens.project.session import Session
 
+HOOKS = (RunHooks(), StepHooks())
 CONFIG_LOADER_CLASS = ConfigLoader
 SESSION_CLASS = Session
 DISABLE_HOOKS_FOR_PLUGINS = ("kedro-telemetry", "kedro_telemetry")

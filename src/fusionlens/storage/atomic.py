@@ -1,6 +1,8 @@
 """Writes that a kill cannot leave half done."""
 
+import atexit
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,5 +26,13 @@ def atomic_write(target: Path) -> Iterator[Path]:
 
 
 def write_text(target: Path, text: str) -> None:
+    """Replace `target`, so that a reader sees either its old text or the new."""
     with atomic_write(target) as partial:
         partial.write_text(text, encoding="utf-8")
+
+
+def temporary_folder() -> Path:
+    """A new private folder, which is removed when the process ends."""
+    folder = Path(tempfile.mkdtemp(prefix="fusionlens-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder

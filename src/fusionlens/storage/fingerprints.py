@@ -5,31 +5,52 @@ import os
 from collections.abc import Iterable
 from functools import cache
 from hashlib import sha256
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 _PACKAGE = Path(__file__).parents[1]
+_CODE_SUFFIXES = (".py", ".html", ".css", ".js")
+_DECODERS = ("gdcm", "jpeg_ls", "libjpeg", "nibabel", "openjpeg", "pylibjpeg", "rle")
 
 
 def fingerprint(*parts: Any) -> str:
+    """A digest of values that JSON can hold. Any other value counts by its text."""
     return sha256(json.dumps(parts, default=str).encode()).hexdigest()[:16]
 
 
 def listing(paths: Iterable[Path]) -> str:
-    """Of the names, sizes and times of these files, and of all files below these folders."""
+    """A digest of what the file system knows of these files, and of all files below these folders. None is read."""
     digest = sha256()
     for path in paths:
-        below = (Path(parent, name) for parent, _, names in os.walk(path) for name in names)
-        for file in sorted(below) if path.is_dir() else [path]:
-            found = file.stat() if file.exists() else None
-            digest.update(os.fsencode(f"{file}\0{found and (found.st_size, found.st_mtime_ns)}\0"))
+        for file in _files_at(path):
+            digest.update(os.fsencode(f"{file}\0{_file_state(file)}\0"))
     return digest.hexdigest()[:16]
 
 
+def installed_decoders() -> list[str]:
+    """The optional libraries that are installed, of those that decide whether an image can be read."""
+    return [name for name in _DECODERS if find_spec(name)]
+
+
 @cache
-def code_version(*packages: str) -> str:
-    """Of the source of these subpackages or files of FusionLens, or of all of it."""
-    places = [_PACKAGE / package for package in packages] or [_PACKAGE]
-    below = (file for place in places for file in (place.rglob("*") if place.is_dir() else [place]))
-    files = sorted(file for file in below if file.suffix in (".py", ".html", ".css"))
-    return sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
+def code_version(*places: str) -> str:
+    """A digest of the source of these subpackages or files of FusionLens, or of all of it."""
+    files = [file for place in places or [""] for file in _files_at(_PACKAGE / place)]
+    sources = [file.read_bytes() for file in sorted(files) if file.suffix in _CODE_SUFFIXES]
+    return sha256(b"".join(sources)).hexdigest()[:16]
+
+
+def _files_at(path: Path) -> list[Path]:
+    if not os.path.isdir(path):  # noqa: PTH112 (`Path.is_dir` raises inside a folder that may not be read)
+        return [path]
+    return sorted(Path(parent, name) for parent, _, names in os.walk(path) for name in names)
+
+
+def _file_state(file: Path) -> tuple[int, ...] | None:
+    """Copying tools keep a file's size and modification time. None can keep its inode together with its change time."""
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, os.access(file, os.R_OK)

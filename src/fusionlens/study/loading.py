@@ -1,6 +1,7 @@
 """Find a study file, read it and check it."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from fusionlens.errors import InputError
 from fusionlens.study.schema import Study
+from fusionlens.study.text import read_settings, read_values
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -18,18 +20,40 @@ SHIPPED_CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.p
 
 
 def load_study(name: str, overrides: Mapping[str, Any] | None = None, *, folders: Sequence[Path] = ()) -> Study:
-    """The study `name` from the first of `folders` that has it, else a shipped one, with `overrides` laid over it."""
-    search = [*folders, SHIPPED_CONF / "base" / "studies"]
-    files = {file.stem: file for folder in reversed(search) for file in sorted(folder.glob("*.y*ml"))}
+    """Read and check a study file.
+
+    Args:
+        name: the file's name, without `.yml`.
+        overrides: nested settings to lay over the file's. None removes a key.
+        folders: where to look, in order, before the studies that ship with FusionLens.
+
+    Returns:
+        The study's settings.
+
+    Raises:
+        InputError: if there is no such study, or a key is misspelt, given twice or has a wrong value.
+
+    >>> load_study("synthetic", {"training": {"patience": 3}}).training.patience
+    3
+    """
+    files = {}
+    for folder in [*folders, SHIPPED_CONF / "base" / "studies"][::-1]:
+        files |= {file.stem: file for file in sorted(folder.glob("*.y*ml"))}
     if name not in files:
         raise InputError(f"Unknown study {name!r}. The studies are: {', '.join(sorted(files))}.")
-    try:
-        settings = yaml.safe_load(files[name].read_bytes())
-    except yaml.YAMLError as error:
-        raise InputError(f"{files[name]} is not valid YAML: {error}") from error
+    settings = read_file(files[name])
     if not isinstance(settings, dict):
         raise InputError(f"{files[name]} must hold settings such as `data:` and `inputs:`.")
-    return checked(Study, {**_merged(settings, overrides or {}), "name": name}, str(files[name]))
+    settings = _merged(settings, overrides or {}) | {"name": name}
+    return checked(Study, _with_numeric_fillers(settings), str(files[name]))
+
+
+def read_file(file: Path) -> Any:
+    """The settings in a YAML file, with codes as they were typed."""
+    try:
+        return read_settings(file.read_bytes())
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{file} is not valid YAML: {error}") from error
 
 
 def checked(schema: type[M], settings: Mapping[str, Any], where: str) -> M:
@@ -37,11 +61,15 @@ def checked(schema: type[M], settings: Mapping[str, Any], where: str) -> M:
     try:
         return schema.model_validate(settings)
     except ValidationError as error:
-        faults = [
-            f"{'.'.join(map(str, fault['loc']))}: "
-            + ("no such setting" if fault["type"] == "extra_forbidden" else fault["msg"])
-            for fault in error.errors()
-        ]
+        converted = settings
+        for fault in error.errors():
+            converted = _converted(converted, fault["loc"], fault["type"])
+        if repr(converted) != repr(settings):  # by text, as NaN differs from itself
+            return checked(schema, converted, where)
+        faults = []
+        for fault in error.errors():
+            cause = "no such setting" if fault["type"] == "extra_forbidden" else fault["msg"]
+            faults.append(f"{'.'.join(map(str, fault['loc']))}: {cause}")
         raise InputError(f"Wrong settings in {where}: {'; '.join(faults)}.") from error
 
 
@@ -51,12 +79,27 @@ def source_settings(schema: type[M], study: Study) -> M:
 
 
 def pipeline_settings(schema: type[M], study: Study, pipeline: str) -> M:
+    """The keys of the study's `pipelines.<pipeline>`, as that pipeline understands them."""
     return checked(schema, study.pipelines.get(pipeline, {}), f"`pipelines.{pipeline}` of study {study.name!r}")
 
 
 def amended(study: Study, changes: Mapping[str, Any]) -> Study:
-    """A copy of `study` with nested `changes` laid over it. A change to None removes the key."""
-    return checked(Study, _merged(study.model_dump(), changes), f"study {study.name!r}")
+    """A checked copy of a study, with some settings changed.
+
+    Args:
+        study: it stays as it is.
+        changes: nested settings to lay over it. None removes a key.
+
+    Returns:
+        The copy.
+
+    Raises:
+        InputError: if a key is misspelt, or has a wrong value.
+
+    >>> list(amended(load_study("synthetic"), {"inputs": {"image_1": None, "image_2": None}}).inputs)
+    ['independent', 'correlated']
+    """
+    return checked(Study, _with_numeric_fillers(_merged(study.model_dump(), changes)), f"study {study.name!r}")
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,3 +112,37 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
         else:
             merged[key] = value
     return merged
+
+
+def _converted(value: Any, place: Sequence[str | int], fault: str) -> Any:
+    """`value`, with the part at `place` converted where pydantic will not: 1e4 to an integer, or true to text."""
+    if isinstance(value, Mapping | list | tuple) and place:
+        key, below = place[0], place[1:]
+        if isinstance(value, Mapping) and key in value:
+            return {**value, key: _converted(value[key], below, fault)}
+        if not isinstance(value, Mapping) and isinstance(key, int):
+            return [_converted(item, below, fault) if position == key else item for position, item in enumerate(value)]
+        return _converted(value, below, fault)  # the key names a member of a union
+    if isinstance(value, bool) and fault == "string_type":
+        return str(value).lower()
+    if isinstance(value, str) and fault in ("int_parsing", "float_parsing", "literal_error"):
+        return _number_or_text(value)
+    return value
+
+
+def _with_numeric_fillers(settings: dict[str, Any]) -> dict[str, Any]:
+    """An own model's `absent` is a code for a category, and a number for any other input."""
+    with suppress(KeyError, TypeError, AttributeError):  # the schema names whatever is wrong
+        for name, prepared in settings["model"]["preprocessing"].items():
+            if isinstance(prepared.get("absent"), str) and settings["inputs"][name]["kind"] != "category":
+                filler = {"absent": _number_or_text(prepared["absent"])}
+                settings = _merged(settings, {"model": {"preprocessing": {name: filler}}})
+    return settings
+
+
+def _number_or_text(text: str) -> Any:
+    with suppress(yaml.YAMLError):
+        value = read_values(text)
+        if type(value) in (int, float):
+            return value
+    return text

@@ -1,9 +1,5 @@
 """Turn breast DCE-MRI exams into projections."""
 
-from kedro.pipeline import Pipeline
+from fusionlens.pipelines.breast_mip.pipeline import create_pipeline
 
-from fusionlens.pipelines.ingestion import source_pipeline
-
-
-def create_pipeline() -> Pipeline:
-    return source_pipeline("breast_mip")
+__all__ = ["create_pipeline"]

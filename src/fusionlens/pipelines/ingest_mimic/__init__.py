@@ -1,9 +1,5 @@
 """Read MIMIC-CXR-JPG with MIMIC-IV."""
 
-from kedro.pipeline import Pipeline
+from fusionlens.pipelines.ingest_mimic.pipeline import create_pipeline
 
-from fusionlens.pipelines.ingestion import source_pipeline
-
-
-def create_pipeline() -> Pipeline:
-    return source_pipeline("ingest_mimic")
+__all__ = ["create_pipeline"]

@@ -1,9 +1,5 @@
 """Read a table with image paths."""
 
-from kedro.pipeline import Pipeline
+from fusionlens.pipelines.ingest_table.pipeline import create_pipeline
 
-from fusionlens.pipelines.ingestion import source_pipeline
-
-
-def create_pipeline() -> Pipeline:
-    return source_pipeline("ingest_table")
+__all__ = ["create_pipeline"]

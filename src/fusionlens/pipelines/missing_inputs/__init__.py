@@ -1,55 +1,5 @@
 """What is lost when inputs are missing?"""
 
-from kedro.pipeline import Node, Pipeline
+from fusionlens.pipelines.missing_inputs.pipeline import create_pipeline
 
-from fusionlens.attribution import ImportanceAssessment
-from fusionlens.auditing.chapters.importance import importance_chapter
-from fusionlens.auditing.chapters.missing import missing_chapter
-from fusionlens.auditing.stored import head_and_samples, model_report
-from fusionlens.cohort import Cohort
-from fusionlens.missing import MissingAssessment, assess_missing
-from fusionlens.models import EncodedCohort, Model
-from fusionlens.performance.discrimination import Performance
-from fusionlens.pipelines.attribution import importance_steps
-from fusionlens.pipelines.steps import step
-from fusionlens.report import Report
-from fusionlens.study import Study
-
-
-@step(uses=("audit", "seed"))
-def remove_inputs(
-    study: Study, model: Model, features: EncodedCohort, importance: ImportanceAssessment
-) -> MissingAssessment:
-    settings = study.audit.among(model.inputs)
-    return assess_missing(
-        *head_and_samples(study, model, features),
-        importance.shares,
-        metric=settings.metric,
-        costs=settings.costs,
-        patterns=settings.patterns,
-        seed=study.seed,
-    )
-
-
-@step()
-def report_missing_inputs(
-    study: Study,
-    cohort: Cohort,
-    model: Model,
-    performance: Performance,
-    importance: ImportanceAssessment,
-    missing: MissingAssessment,
-) -> Report:
-    chapters = [importance_chapter(importance, cohort.truth), missing_chapter(missing)]
-    return model_report(study, cohort, model, performance, chapters)
-
-
-def missing_input_steps() -> Pipeline:
-    inputs = ["study", "model", "fusion_features", "importance"]
-    return importance_steps() + Pipeline([Node(remove_inputs, inputs, "missing_input_losses", name="remove_inputs")])
-
-
-def create_pipeline() -> Pipeline:
-    inputs = ["study", "cohort", "model", "performance", "importance", "missing_input_losses"]
-    report = Node(report_missing_inputs, inputs, "missing_inputs_report", name="report_missing_inputs")
-    return missing_input_steps() + Pipeline([report])
+__all__ = ["create_pipeline"]

@@ -1,9 +1,5 @@
 """Simulate a problem with known importance."""
 
-from kedro.pipeline import Pipeline
+from fusionlens.pipelines.synthetic.pipeline import create_pipeline
 
-from fusionlens.pipelines.ingestion import source_pipeline
-
-
-def create_pipeline() -> Pipeline:
-    return source_pipeline("synthetic")
+__all__ = ["create_pipeline"]

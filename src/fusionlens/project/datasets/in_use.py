@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from kedro.io import AbstractDataset, DatasetError
 
-from fusionlens.datasets.step import Origin, marked
 from fusionlens.errors import InputError
+from fusionlens.project.datasets.step import Origin, StoredDataset
 from fusionlens.tracking.registry import Registry
 
 if TYPE_CHECKING:
@@ -20,7 +20,8 @@ class RegistryDataset(AbstractDataset[None, Any]):
     """A study's model registry. `path` is the data folder."""
 
     def __init__(self, *, study: str, path: str, metadata: dict[str, Any] | None = None) -> None:
-        self.registry, self.metadata = Registry(Path(path), str(study)), metadata
+        self.registry = Registry(Path(path), str(study))
+        self.metadata = metadata
 
     def load(self) -> Any:
         return self.registry
@@ -32,7 +33,7 @@ class RegistryDataset(AbstractDataset[None, Any]):
         return {"name": self.registry.name}
 
 
-class ModelInUseDataset(RegistryDataset):
+class ModelInUseDataset(RegistryDataset, StoredDataset):
     """The registry's champion, else the last finished audit. It is chosen once for all of a run's nodes."""
 
     _folder: Path | None = None
@@ -40,21 +41,22 @@ class ModelInUseDataset(RegistryDataset):
     def load(self) -> "StoredAudit":
         from fusionlens.auditing.stored import StoredAudit
 
-        folder = self.choose()
-        return marked(StoredAudit.load(folder), Origin(folder.name, {}))
-
-    def choose(self) -> Path:
         if self._folder:
-            return self._folder
+            return StoredAudit.load(self._folder)
         folder, champion = self.registry.in_use()
         if folder is None:
             raise InputError(
                 f"Study {self.registry.study!r} has no audited model, and this pipeline never trains one. "
                 f"Run --pipeline=rcc --params=study={self.registry.study} first."
             )
+        audited = StoredAudit.load(folder)
         if champion:
-            log.info("Using the champion, version %d of %s", champion.number, self.registry.name)
+            log.info("Using the champion, version %d of %s: %s", champion.number, self.registry.name, audited.model_id)
         else:
-            log.info("Using the model of the last finished audit (%s)", folder.name)
+            log.info("Using the model of the last finished audit (%s): %s", folder.name, audited.model_id)
         self._folder = folder
-        return folder
+        return audited
+
+    def origin(self) -> Origin:
+        assert self._folder, "the model is chosen when it is first loaded"
+        return Origin(self._folder, {})

@@ -1,0 +1,9 @@
+"""How the `ingest_table` pipeline is wired."""
+
+from kedro.pipeline import Pipeline
+
+from fusionlens.pipelines.ingest.pipeline import source_pipeline
+
+
+def create_pipeline() -> Pipeline:
+    return source_pipeline("ingest_table")

@@ -1,0 +1,1 @@
+"""The Kedro glue: steps, datasets, configuration, hooks, the session and the `run` command."""

@@ -1,0 +1,70 @@
+"""What is checked of a study before a run does any work."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import NamedTuple
+
+from kedro.framework.project import pipelines
+
+from fusionlens.errors import InputError
+from fusionlens.section import Section
+from fusionlens.study import Study
+from fusionlens.study.loading import pipeline_settings
+
+
+class OwnStudy(NamedTuple):
+    """The study that a pipeline selects unless another is named, and the kind of source that it needs."""
+
+    name: str
+    kind: str
+
+
+OWN_STUDIES = {
+    "synthetic": OwnStudy("synthetic", "synthetic"),
+    "validate_importance": OwnStudy("synthetic", "synthetic"),
+    "ingest_table": OwnStudy("chestxray14", "table"),
+    "ingest_mimic": OwnStudy("cardiomegaly", "mimic_cxr"),
+    "breast_mip": OwnStudy("breast", "breast"),
+    "sepsis_ava": OwnStudy("sepsis", "icu"),
+    "cad_ffr": OwnStudy("cad", "coronary"),
+}
+
+
+def check_source_kind(study: Study, pipeline_names: Sequence[str]) -> None:
+    for name in pipeline_names:
+        if name in OWN_STUDIES and OWN_STUDIES[name].kind != study.data.kind:
+            raise InputError(
+                f"Pipeline {name} needs a study whose `data.kind` is {OWN_STUDIES[name].kind}, "
+                f"but that of {study.name!r} is {study.data.kind}."
+            )
+
+
+def check_pipeline_settings(study: Study) -> None:
+    """Check all of `pipelines`, whichever pipeline runs. A pipeline's package offers its schema as `Settings`."""
+    for name in study.pipelines:
+        schema = _schema_of(name)
+        if schema is None:
+            known = sorted(filter(_schema_of, pipelines))
+            raise InputError(
+                f"Wrong settings in study {study.name!r}: pipelines.{name}: no such setting. "
+                f"The pipelines that take settings are: {', '.join(known)}."
+            )
+        pipeline_settings(schema, study, name)
+
+
+def check_model_settings(study: Study) -> None:
+    """What would otherwise stop the run only after its training."""
+    from fusionlens.auditing.audit import check_settings
+
+    if study.model:
+        study.model.require_split(study.data)
+    audit = study.audit
+    check_settings(audit.importance, audit.metric, [audit.reliability, *(audit.compare or ())])
+
+
+def _schema_of(pipeline: str) -> type[Section] | None:
+    package = f"fusionlens.pipelines.{pipeline}"
+    if not pipeline.isidentifier() or find_spec(package) is None:
+        return None
+    return getattr(import_module(package), "Settings", None)

@@ -1,0 +1,182 @@
+"""Kedro configuration for a checkout, for an installed package in any folder, and for a packaged archive."""
+
+import logging
+import shutil
+import tarfile
+import traceback
+import zipfile
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from kedro.config import OmegaConfigLoader
+from kedro.framework.project import pipelines
+from kedro.utils import find_kedro_project
+from omegaconf.resolvers import oc
+
+from fusionlens.errors import InputError
+from fusionlens.project.overrides import RUN_KEYS, STUDY_KEYS, Overrides, flattened, nested
+from fusionlens.storage.atomic import temporary_folder
+from fusionlens.storage.runs import data_folder
+from fusionlens.study.loading import SHIPPED_CONF, read_file
+
+log = logging.getLogger(__name__)
+
+DEFAULT_STUDY = "synthetic"
+
+
+class ConfigLoader(OmegaConfigLoader):
+    """Adds to Kedro's loader what studies need.
+
+    Parameters that are keys of a study override its settings, and keep their codes as typed. All others are ordinary
+    Kedro parameters. Where the project has no catalog of its own, the shipped `conf/base` stands in.
+    """
+
+    def __init__(
+        self, conf_source: str, env: str | None = None, runtime_params: dict[str, Any] | None = None, **options: Any
+    ) -> None:
+        project = find_kedro_project(Path.cwd()) or Path.cwd()
+        conf = _conf_folder(str(conf_source))
+        self.base = _base_folder(conf)
+        self.overlay = conf / (env or options.get("default_run_env") or "local")
+        if env and not self.overlay.is_dir():
+            raise InputError(f"{conf_source} has no environment {env!r}.")
+        self.study_folders = [self.overlay / "studies", conf / "base" / "studies"]
+        for folder in (conf.parent, project):
+            self.study_folders += [folder / "studies", folder]
+        options |= {
+            "base_env": str(self.base),
+            "default_run_env": str(self.overlay if self.overlay.is_dir() else self.base),
+            "custom_resolvers": {"oc.env": oc.env, **options.get("custom_resolvers", {})},
+        }
+        super().__init__(str(conf), runtime_params=dict(runtime_params or {}), **options)
+
+        self.typed = dict(runtime_params or {})
+        self.standing_overlay = self._read_as_typed(self.overlay)
+        self.standing = self._read_as_typed(self.base) | self.standing_overlay
+        study = self.typed.get("study") or _study_for_viz(data_folder(project)) or self.standing.get("study")
+        self.runtime_params["study"] = str(study or DEFAULT_STUDY)  # the catalog's paths read it from there
+
+    def __getitem__(self, key: str) -> dict[str, Any]:
+        if key == "parameters":
+            return self._parameters()
+        if key == "catalog":
+            return self._catalog()
+        return super().__getitem__(key)
+
+    def check_parameter_names(self, pipeline_inputs: set[str]) -> None:
+        """Refuse a parameter that would be ignored, in a run that takes `pipeline_inputs`.
+
+        That is one which looks like a misspelt key of a study, or was typed for this run and is of use to no node.
+        """
+        if self.typed.get("new") is not None and not _is_taken("new", pipeline_inputs):
+            raise InputError("This pipeline takes no `new` patients. Add --pipeline=score or --pipeline=evaluate.")
+        known = [*STUDY_KEYS, *RUN_KEYS]
+        for key in (*self.standing, *self.typed):
+            if key in known or key.startswith("_"):
+                continue
+            meant = get_close_matches(key.partition(".")[0].lower(), known, n=1, cutoff=0.75)
+            is_ordinary = key in self.standing or "parameters" in pipeline_inputs
+            if (meant or not is_ordinary) and not self._is_used(key):
+                advice = f" Did you mean `{meant[0]}`?" if meant else ""
+                raise InputError(f"{key}: no such setting of a study, and no node takes such a parameter.{advice}")
+
+    def _is_used(self, key: str) -> bool:
+        """Whether a node of any pipeline, or an interpolation in any file, takes this parameter."""
+        if any(_is_taken(key, pipeline.inputs()) for pipeline in pipelines.values()):
+            return True
+        texts = [file.read_text("utf-8") for folder in (self.base, self.overlay) for file in folder.rglob("*.y*ml")]
+        return any(f"runtime_params:{key}" in text or f"${{{key}" in text for text in texts)
+
+    def _read_as_typed(self, folder: Path) -> dict[str, Any]:
+        """A folder's parameters files, with codes as typed and interpolations unresolved."""
+        values = {}
+        for file in sorted(folder.rglob("*")):
+            parts = file.relative_to(folder).parts
+            is_parameters = parts[0].startswith("parameters") or parts[-1].startswith("parameters")
+            is_hidden = any(part.startswith(".") for part in parts)
+            if is_parameters and not is_hidden and file.suffix in (".yml", ".yaml", ".json"):
+                settings = read_file(file) or {}
+                if not isinstance(settings, dict):
+                    raise InputError(f"{file} must hold parameters by name.")
+                values |= flattened(settings)
+        return nested(values)
+
+    def _parameters(self) -> dict[str, Any]:
+        parameters = super().__getitem__("parameters")
+        # Kedro lays typed keys over each environment apart, so one that lacks their siblings would drop those.
+        base = self.load_and_merge_dir_config(str(self.base), self.config_patterns["parameters"], "parameters", set())
+        parameters |= {key: base[key] for key in self.typed if key in base and key not in self.standing_overlay}
+        new = self.typed.get("new", self.standing.get("new"))
+        if "${" not in str(new):
+            parameters["new"] = new
+        return parameters
+
+    def _overrides(self) -> Overrides:
+        standing = flattened({key: value for key, value in self.standing.items() if key in STUDY_KEYS})
+        interpolated = [path for path, value in standing.items() if "${" in str(value)]
+        if interpolated:
+            resolved = flattened(self["parameters"])
+            for path in interpolated:
+                del standing[path]
+                standing |= {below: value for below, value in resolved.items() if below[: len(path)] == path}
+        return Overrides(nested(standing), {key: value for key, value in self.typed.items() if key in STUDY_KEYS})
+
+    def _catalog(self) -> dict[str, Any]:
+        catalog = super().__getitem__("catalog")
+        overrides = self._overrides()
+        catalog["study"] |= {"overrides": overrides, "folders": [str(folder) for folder in self.study_folders]}
+        catalog["overrides"] |= {"overrides": overrides}
+        return catalog
+
+
+def _is_taken(key: str, inputs: set[str]) -> bool:
+    return any(name == f"params:{key}" or name.startswith(f"params:{key}.") for name in inputs)
+
+
+def _conf_folder(source: str) -> Path:
+    """`source` as a folder. An archive, as `kedro package` writes one, is unpacked."""
+    if "://" in source and not source.startswith("file://"):
+        raise InputError("--conf-source takes a folder or an archive on this machine. Download it first.")
+    path = Path(source.removeprefix("file://")).resolve()
+    if not path.is_file():
+        return path
+    folder = temporary_folder()
+    if tarfile.is_tarfile(path):
+        with tarfile.open(path) as archive:
+            archive.extractall(folder, filter="data")
+    elif zipfile.is_zipfile(path):
+        shutil.unpack_archive(path, folder, "zip")
+    for conf in (folder, *sorted(folder.iterdir())):
+        if (conf / "base").is_dir():
+            return conf
+    raise InputError(f"{path} is not a tar or zip archive of a conf folder, with `base` in it.")
+
+
+def _base_folder(conf: Path) -> Path:
+    """The project's `base`. One without a catalog is laid over the shipped one."""
+    own = conf / "base"
+    if (own / "catalog.yml").exists():
+        return own
+    if not own.is_dir():
+        return SHIPPED_CONF / "base"
+    joined = temporary_folder()
+    for folder in (SHIPPED_CONF / "base", own):
+        for file in filter(Path.is_file, folder.rglob("*")):
+            copy = joined / file.relative_to(folder)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+    return joined
+
+
+def _study_for_viz(data: Path) -> str | None:
+    """If Kedro-Viz is the caller, the study with the newest report. Kedro-Viz runs no hook, and has no setting for it."""
+    callers = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)]
+    if not any(name.startswith("kedro_viz.") for name in callers):
+        return None
+    reports = list(data.glob("08_reporting/*/report.html"))
+    if not reports:
+        return None
+    study = max(reports, key=lambda report: report.stat().st_mtime_ns).parent.name
+    log.info("Showing study %s, which has the newest report. Add --params=study=NAME for another.", study)
+    return study
