@@ -35,6 +35,11 @@ class Run:
         return Path(re.findall(r"^Report: (.*)$", self.output, re.MULTILINE)[-1])
 
     @property
+    def patient_files(self):
+        """By name, the files that the run printed."""
+        return {Path(file).name: Path(file) for file in re.findall(r"^Patient-level file: (.*)$", self.output, re.M)}
+
+    @property
     def html(self):
         return self.report.read_text()
 

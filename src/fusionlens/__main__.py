@@ -1,4 +1,4 @@
-"""`python -m fusionlens`: the `fusionlens` command, or, as in any packaged Kedro project, the options of `kedro run`."""
+"""`python -m fusionlens`: the `fusionlens` command. As in any packaged Kedro project, `run` may be left out."""
 
 import sys
 from collections.abc import Sequence

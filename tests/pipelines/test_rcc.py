@@ -54,7 +54,7 @@ def test_the_main_job_reports_tracks_reuses_and_keeps_patients_private(kedro, tm
 
 
 def test_a_threaded_runner_and_a_long_setting_give_one_finished_run(kedro, tmp_path):
-    write_clinic(tmp_path, images=False, pipelines={"mine": {"list": ["x" * 9] * 1000}})
+    write_clinic(tmp_path, images=False, title="x" * 10_000)
     threaded = kedro("missing_inputs", study="clinic", options={"runner": ThreadRunner()})
     assert [run.info.status for run in mlflow_runs(threaded.data)[1]] == ["FINISHED"]
     summary = threaded.summary

@@ -59,6 +59,7 @@ def _read_option(context: click.Context, _: click.Parameter, value: Any) -> dict
         return parse_params(value)
     # From the file of --config, which Kedro has read as plain YAML.
     root = yaml.compose(Path(context.params["config"]).read_bytes(), yaml.SafeLoader)
+    assert root
     as_typed = read_settings(yaml.serialize(_child(_child(root, "run"), "params")))
     ours = {key: item for key, item in as_typed.items() if key in (*STUDY_KEYS, *RUN_KEYS)}
     return value | ours

@@ -15,7 +15,7 @@ from kedro.utils import find_kedro_project
 from omegaconf.resolvers import oc
 
 from fusionlens.errors import InputError
-from fusionlens.project.overrides import RUN_KEYS, STUDY_KEYS, Overrides, flattened, nested
+from fusionlens.project.overrides import RUN_KEYS, STUDY_KEYS, KeyPath, Overrides, flattened, nested
 from fusionlens.storage.atomic import temporary_folder
 from fusionlens.storage.runs import data_folder
 from fusionlens.study.loading import SHIPPED_CONF, read_file
@@ -90,7 +90,7 @@ class ConfigLoader(OmegaConfigLoader):
 
     def _read_as_typed(self, folder: Path) -> dict[str, Any]:
         """A folder's parameters files, with codes as typed and interpolations unresolved."""
-        values = {}
+        values: dict[KeyPath, Any] = {}
         for file in sorted(folder.rglob("*")):
             parts = file.relative_to(folder).parts
             is_parameters = parts[0].startswith("parameters") or parts[-1].startswith("parameters")
@@ -170,7 +170,7 @@ def _base_folder(conf: Path) -> Path:
 
 
 def _study_for_viz(data: Path) -> str | None:
-    """If Kedro-Viz is the caller, the study with the newest report. Kedro-Viz runs no hook, and has no setting for it."""
+    """If Kedro-Viz is the caller, the study with the newest report. No hook could choose it: none is run."""
     callers = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)]
     if not any(name.startswith("kedro_viz.") for name in callers):
         return None

@@ -42,6 +42,7 @@ def imported_files(function: Callable[..., Any]) -> list[str]:
         if file and file not in files:
             files.add(file)
             pending |= _imports_of_file(file)
+    files |= {file.with_name("templates") for file in files if file.with_name("templates").is_dir()}
     return sorted(file.relative_to(_PACKAGE).as_posix() for file in files)
 
 

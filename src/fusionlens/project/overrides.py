@@ -17,7 +17,7 @@ _TRAINING_ONLY = ("split", "official_split", "balance")  # keys of `data` that s
 
 @dataclass(frozen=True)
 class Overrides:
-    """Nested settings to lay over a study: `standing` from the parameters files, and over them `typed` from --params."""
+    """Nested settings to lay over a study: `standing` from the parameters files, then `typed` from --params."""
 
     standing: dict[str, Any] = field(default_factory=dict)
     typed: dict[str, Any] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class Overrides:
 
 def flattened(settings: Mapping[str, Any], above: KeyPath = ()) -> dict[KeyPath, Any]:
     """Each value of nested `settings`, by the keys that lead to it."""
-    values = {}
+    values: dict[KeyPath, Any] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping) and value:
             values |= flattened(value, (*above, key))

@@ -36,7 +36,7 @@ def load_study(name: str, overrides: Mapping[str, Any] | None = None, *, folders
     >>> load_study("synthetic", {"training": {"patience": 3}}).training.patience
     3
     """
-    files = {}
+    files: dict[str, Path] = {}
     for folder in [*folders, SHIPPED_CONF / "base" / "studies"][::-1]:
         files |= {file.stem: file for file in sorted(folder.glob("*.y*ml"))}
     if name not in files:

@@ -18,7 +18,7 @@ from fusionlens.storage.versions import LATEST, LINEAGE
 if TYPE_CHECKING:
     from fusionlens.report import Report
 
-# The study's own report is its newest audit. Until there is one, a report on a part of it, such as the cohort, stands in.
+# The study's own report is its newest audit. Until there is one, a report on a part, such as the cohort, stands in.
 AUDITS = ("rcc", "retrain", "cad_ffr", "sepsis_ava")
 ON_OTHER_PATIENTS = ("score", "evaluate")
 

@@ -117,7 +117,7 @@ class StepDataset(StoredDataset):
         self._result = None
 
     def store(self, version: str, ancestors: dict[str, str], make: Callable[[dict[str, Path]], Any]) -> None:
-        """Make `version` this run's. Unless it is stored, `make` gives its value from the folders `work` and `scratch`."""
+        """Make `version` this run's. Unless it is stored, `make` takes the step's folders and gives its value."""
         folders = {"work": self.versions.work, "scratch": self.versions.scratch(version)}
         if self.assists:  # without the version's lock, which the first machine holds
             if not (self.versions.path / version).exists():
