@@ -34,7 +34,7 @@ def test_a_training_patient_is_not_their_own_anchor(simulated):
 @pytest.mark.parametrize("call", [0, 1])
 def test_the_counterfactual_is_a_change_in_risk_whichever_the_call(simulated, call):
     final = stages_of(simulated.cohort, simulated.candidates)[-1]
-    row = next(row for row in final.explained if final.calls[row] == call)
+    row = next(row for row in final.explained if final.predictions[row] == call)
     anchor = int(final.anchors(np.array([row])).rows[0, 0])
     influence = Influence(final.head, final.z[final.train], final.y[final.train])
     slopes = influence.counterfactual(final.z[[row]], [1], rows=anchor)[0]

@@ -6,48 +6,62 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from fusionlens import privacy
 from fusionlens.auditing.chapters.performance import FEW_PATIENTS
 from fusionlens.auditing.cohort_chapter import cohort_chapter, cohort_report
 from fusionlens.cohort import Cohort
+from fusionlens.influence.quality import RESAMPLE_ROWS, RESAMPLES
 from fusionlens.report import Block, Chapter, Details, Finding, Note, Picture, Report, Table, Text
 from fusionlens.report.wording import estimate, listed, triple
 from fusionlens.sources.icu.stays import UNTIMED
 from fusionlens.study import Study
 from fusionlens.workflows.ava import figures
 from fusionlens.workflows.ava.candidates import Candidates
-from fusionlens.workflows.ava.comparison import ALL_MODELS, METHODS, Comparison
+from fusionlens.workflows.ava.comparison import ALL_MODELS, EXPLAINING_METHODS, METHODS, Comparison
 from fusionlens.workflows.ava.growth import Growth
 from fusionlens.workflows.ava.performance import BOOSTING
 from fusionlens.workflows.ava.verdict import percent, verdict
 
 
 def ava_report(study: Study, cohort: Cohort, candidates: Candidates, comparison: Comparison, growth: Growth) -> Report:
+    """The shareable report: models, explanations, features, anchors, growth and the cohort."""
     test = cohort.table.iloc[cohort.rows_of("test")]
-    rarest = int(test.groupby("label")["patient"].nunique().min())
-    enough = rarest >= FEW_PATIENTS
+    rarer_class_size = int(test.groupby("label")["patient"].nunique().min())
+    enough = rarer_class_size >= FEW_PATIENTS
+    prevalence = float(test["label"].mean()) if privacy.may_count(test["label"] == 1, test["patient"]) else None
     chapters = [
-        _caveats(cohort, rarest),
-        _models(candidates, float(test["label"].mean())),
-        _explanations(comparison, candidates, enough),
-        _features(comparison, cohort, enough),
-        _anchors(comparison, candidates),
-        _growth(growth),
+        _caveats_chapter(cohort, rarer_class_size),
+        _models_chapter(candidates, prevalence),
+        _explanations_chapter(comparison, candidates, enough),
+        _features_chapter(comparison, cohort, enough),
+        _anchors_chapter(comparison, candidates),
+        _growth_chapter(growth),
         cohort_chapter(cohort),
     ]
     return cohort_report(study, cohort, chapters)
 
 
-def _spelt(table: pd.DataFrame, name: str, form: Callable[..., str] = estimate, scale: float = 1) -> list[str]:
+def _cells(table: pd.DataFrame, name: str, form: Callable[..., str] = estimate, scale: float = 1) -> list[str]:
+    """The estimate `name` of each row, with its interval, as `form` spells it."""
     return [form(*triple(row, name, scale)) for _, row in table.iterrows()]
 
 
-def _caveats(cohort: Cohort, rarest: int) -> Chapter:
-    findings, patients = [], cohort.table["patient"].nunique()
-    if rarest < FEW_PATIENTS:
-        rounded = round(patients, 1 - len(str(patients)))
+def _by_mean_rank(distribution: pd.DataFrame) -> pd.DataFrame:
+    """A distribution over ranks with its rows sorted, the best first, and its ranks counted from 1."""
+    mean_rank = distribution @ np.arange(len(distribution))
+    return distribution.loc[mean_rank.sort_values().index].rename(columns=lambda rank: int(rank) + 1)
+
+
+def _caveats_chapter(cohort: Cohort, rarer_class_size: int) -> Chapter:
+    findings = []
+    if rarer_class_size < FEW_PATIENTS:
+        patients = cohort.table["patient"].nunique()
+        rounded = round(patients, 1 - len(str(patients)))  # to its first digit
+        total = f"{rounded:,}" if rounded == patients else f"About {rounded:,}"
+        rarer = privacy.FEW if privacy.is_small(rarer_class_size) else f"only {rarer_class_size}"
         text = (
-            f"{'About ' * (rounded != patients)}{rounded:,} patients are too few to conclude anything: only {rarest} "
-            "test patients are in the rarer class. What follows shows that the analysis runs, and no more."
+            f"{total} patients are too few to conclude anything: {rarer} test patients are in the rarer class. "
+            "What follows shows that the analysis runs, and no more."
         )
         findings.append(Finding("Too little data", text, warning=True))
     if any(UNTIMED in note for note in cohort.notes):
@@ -55,23 +69,29 @@ def _caveats(cohort: Cohort, rarest: int) -> Chapter:
     return Chapter("Caveats", [], findings)
 
 
-def _models(candidates: Candidates, prevalence: float) -> Chapter:
-    table, best = candidates.performance, candidates.performance.loc[candidates.best]
-    shown = {"Model": table.index, "AUROC": _spelt(table, "auroc"), "AUPRC": _spelt(table, "auprc")}
+def _models_chapter(candidates: Candidates, prevalence: float | None) -> Chapter:
+    """`prevalence` is None where it would count a small group."""
+    table = candidates.performance
+    best = table.loc[candidates.best]
+    columns = {"Model": table.index, "AUROC": _cells(table, "auroc"), "AUPRC": _cells(table, "auprc")}
     text = f"The best network, {candidates.best}, has an AUROC of {estimate(*triple(best, 'auroc'))} on test patients"
     if "crossed" in table:
-        finer = partial(estimate, digits=3)
-        shown |= {
-            "AUROC, cross-validated": _spelt(table, "crossed", finer),
-            "Beyond boosting": _spelt(table, "gap", finer),
+        three_digits = partial(estimate, digits=3)
+        columns |= {
+            "AUROC, cross-validated": _cells(table, "crossed", three_digits),
+            "Beyond boosting": _cells(table, "gap", three_digits),
         }
-        shown["Beyond boosting"][table.index.get_loc(BOOSTING)] = ""
+        columns["Beyond boosting"][table.index.get_loc(BOOSTING)] = ""
         text += (
             f". Cross-validated it has {estimate(*triple(best, 'crossed'))}, "
             f"and gradient boosting {estimate(*triple(table.loc[BOOSTING], 'crossed'))}."
         )
     else:
         text += f", and gradient boosting {estimate(*triple(table.loc[BOOSTING], 'auroc'))}."
+    if prevalence is None:
+        class_sizes = f"One class has {privacy.FEW} test patients, so its share is not given."
+    else:
+        class_sizes = f"{prevalence:.1%} of the test patients have sepsis."
     caption = "Networks in blue, baselines in orange, with 95% intervals. Further right is better; dotted is chance."
     blocks: list[Block] = [
         Text(
@@ -80,28 +100,50 @@ def _models(candidates: Candidates, prevalence: float) -> Chapter:
             "and tests each patient once, so its intervals are narrower."
         ),
         Picture.of(figures.performance(table, prevalence), caption),
-        Table(pd.DataFrame(shown), f"{prevalence:.1%} of the test patients have sepsis."),
+        Table(pd.DataFrame(columns), class_sizes),
     ]
     summary = {"model": {"name": candidates.best, **best}, "models": table.to_dict("index")}
     return Chapter("Models", blocks, [Finding("How good it is", text)], summary)
 
 
-def _explanations(comparison: Comparison, candidates: Candidates, enough: bool) -> Chapter:
-    found, scores, m = verdict(comparison, enough=enough), comparison.scores, len(comparison.gold)
-    overall = scores[scores["model"] == ALL_MODELS]
-    own = comparison.gains[comparison.gains["aggregate"].str[1:] == comparison.gains["plain"]]
-    gained = dict(zip(own["aggregate"], _spelt(own, "recall", scale=100), strict=True))
-    means = {
-        "Method": overall["method"],
-        "Recall": _spelt(overall, "recall", percent),
-        "Gain over the plain method (points)": overall["method"].map(gained),
-        "Faithfulness (points of risk)": _spelt(overall, "faithfulness", scale=100),
-    }
-    by_model = scores.assign(text=_spelt(scores, "recall", percent)).pivot(
-        index="method", columns="model", values="text"
+def _mean_scores_table(comparison: Comparison) -> pd.DataFrame:
+    """Each method's recall, gain and faithfulness over all six networks."""
+    overall = comparison.scores[comparison.scores["model"] == ALL_MODELS]
+    gains = comparison.gains
+    over_own_method = gains[gains["aggregate"].str[1:] == gains["plain"]]  # WSHAP over SHAP, not over IG
+    gain_texts = dict(zip(over_own_method["aggregate"], _cells(over_own_method, "recall", scale=100), strict=True))
+    return pd.DataFrame(
+        {
+            "Method": overall["method"],
+            "Recall": _cells(overall, "recall", percent),
+            "Gain over the plain method (points)": overall["method"].map(gain_texts),
+            "Faithfulness (points of risk)": _cells(overall, "faithfulness", scale=100),
+        }
     )
-    by_model = by_model.loc[list(METHODS), list(candidates.models)].rename_axis("Method").reset_index()
-    ranks = comparison.method_ranks.loc[lambda table: (table @ np.arange(len(table))).sort_values().index]
+
+
+def _recall_table(comparison: Comparison, models: list[str]) -> pd.DataFrame:
+    """Recall, with a row a method and a column a network."""
+    scores = comparison.scores.assign(text=_cells(comparison.scores, "recall", percent))
+    table = scores.pivot(index="method", columns="model", values="text")
+    return table.loc[list(METHODS), models].rename_axis("Method").reset_index()
+
+
+def _explanations_chapter(comparison: Comparison, candidates: Candidates, enough: bool) -> Chapter:
+    answer = verdict(comparison, enough=enough)
+    scores = comparison.scores
+    overall = scores[scores["model"] == ALL_MODELS]
+    m = len(comparison.gold)
+    ranks = _by_mean_rank(comparison.method_ranks)
+    recall_curves = figures.curves(comparison.by_size, "m", "recall", xlabel="Size of the gold set, m", ylabel="Recall")
+    deletion_curves = figures.curves(
+        comparison.deletion,
+        "deleted",
+        "change",
+        xlabel="Features removed, in the method's order",
+        ylabel="Risk moved",
+        decimals=1,
+    )
     blocks: list[Block] = [
         Text(
             f"SHAP and IG (integrated gradients) explain a patient's own prediction. An aggregate explains it by those "
@@ -115,55 +157,59 @@ def _explanations(comparison: Comparison, candidates: Candidates, enough: bool) 
             "answer, and its intervals do not cover the choice of the tree. Faithfulness asks about the patient in "
             "hand: how far their risk moves when the method's first features take the training mean."
         ),
-        Table(pd.DataFrame(means), "The mean over the six networks. Higher is better in every column."),
-        Table(by_model, "Recall for each network and method."),
+        Table(_mean_scores_table(comparison), "The mean over the six networks. Higher is better in every column."),
+        Table(_recall_table(comparison, list(candidates.models)), "Recall for each network and method."),
         Picture.of(
-            figures.curves(comparison.by_size, "m", "recall", ("Size of the gold set, m", "Recall")),
+            recall_curves,
             f"Recall against m for {candidates.best}, with 95% bands. With every feature in the gold set, all methods "
             "reach 100%: what counts is the height above the dotted line.",
         ),
         Picture.of(
-            figures.curves(
-                comparison.deletion, "deleted", "change", ("Features removed, in the method's order", "Risk moved"), 1
-            ),
+            deletion_curves,
             f"Deletion curves for {candidates.best}, with 95% bands. The sooner a curve rises, the more faithful the "
             "method is to the patient's own prediction.",
         ),
         Picture.of(
-            figures.shares(ranks.rename(columns=lambda rank: int(rank) + 1), "Rank by recall", "Method", 6.4),
-            f"How often each method took each rank for {candidates.best}, in percent of 1,000 resamples of "
-            f"{min(100, comparison.explained)} test patients. A dark cell on the left is a steady winner.",
+            figures.shares(ranks, "Rank by recall", "Method", 6.4),
+            f"How often each method took each rank for {candidates.best}, in percent of {RESAMPLES:,} resamples of "
+            f"{min(RESAMPLE_ROWS, comparison.explained)} test patients. A dark cell on the left is a steady winner.",
         ),
     ]
     if comparison.unsupported:
-        unsupported = f"For {comparison.unsupported} test patients no past patient has a positive influence."
+        count = privacy.count_text(comparison.unsupported)
+        unsupported = f"For {count} test patients no past patient has a positive influence."
         blocks.insert(2, Note(f"{unsupported} Their aggregates are empty, and score as a random ranking would."))
     summary = {
-        "verdict": {"aggregate": found.aggregate, "recall": found.recall, "faithfulness": found.faithfulness},
+        "verdict": {"aggregate": answer.aggregate, "recall": answer.recall, "faithfulness": answer.faithfulness},
         "gold_set": comparison.gold,
         "recall": scores.pivot(index="model", columns="method", values="recall").to_dict("index"),
         "faithfulness": overall.set_index("method")["faithfulness"].to_dict(),
-        "ranked_first": ranks["0"].to_dict(),
+        "ranked_first": ranks[1].to_dict(),
     }
-    finding = Finding("Explaining by past patients", found.text)
+    finding = Finding("Explaining by past patients", answer.text)
     return Chapter("Explanations", blocks, [finding], {"explanations": summary})
 
 
-def _features(comparison: Comparison, cohort: Cohort, enough: bool) -> Chapter:
-    ranks = comparison.input_ranks.loc[lambda table: (table @ np.arange(len(table))).sort_values().index]
-    leading, decoys = list(ranks.index[: len(comparison.gold)]), comparison.decoys
-    among, places = int(decoys["among"].iloc[0]), decoys.groupby("input")["rank"].mean()
+def _features_chapter(comparison: Comparison, cohort: Cohort, enough: bool) -> Chapter:
+    ranks = _by_mean_rank(comparison.input_ranks)
+    leading = list(ranks.index[: len(comparison.gold)])
     text = f"The explanations lean most on {listed(leading)}."
     if drivers := [name for name, share in cohort.truth.items() if share]:
         text += f" {len(set(drivers) & set(leading))} of the {len(drivers)} true drivers are among them."
-    high = places.min() <= among / 3  # where few features matter, one that does not can well be in the upper half
-    ranked = listed(f"{name.replace('_', ' ')} ranks {place:.0f}" for name, place in places.items())
-    check = f"Added as a check, {ranked} of {among}" + (": too high." if high else ": outside the leading third.")
-    spelt = decoys.assign(text=_spelt(decoys, "rank", partial(estimate, digits=1)))
-    table = spelt.pivot(index="method", columns="input", values="text").loc[list(METHODS[:-1])]
+
+    decoys = comparison.decoys
+    among = int(decoys["among"].iloc[0])
+    decoy_ranks = decoys.groupby("input")["rank"].mean()
+    # Where few features matter, one that does not can well be in the upper half.
+    too_high = decoy_ranks.min() <= among / 3
+    ranked = listed(f"{name.replace('_', ' ')} ranks {rank:.0f}" for name, rank in decoy_ranks.items())
+    conclusion = "too high" if too_high else "outside the leading third"
+    text += f" Added as a check, {ranked} of {among}: {conclusion}."
+    rank_texts = decoys.assign(text=_cells(decoys, "rank", partial(estimate, digits=1)))
+    table = rank_texts.pivot(index="method", columns="input", values="text").loc[list(EXPLAINING_METHODS)]
     blocks: list[Block] = [
         Picture.of(
-            figures.shares(ranks.rename(columns=lambda rank: int(rank) + 1), "Rank", "Feature", 9.5),
+            figures.shares(ranks, "Rank", "Feature", 9.5),
             "How often each feature took each rank, in percent of such resamples, pooled over the eight methods. "
             "A feature that matters has its dark cells on the left.",
         ),
@@ -172,18 +218,19 @@ def _features(comparison: Comparison, cohort: Cohort, enough: bool) -> Chapter:
             f"The mean rank, out of {among}, of features that should not matter, in a network trained with them.",
         ),
     ]
-    findings = [Finding("What it relies on", f"{text} {check}", warning=bool(high and enough))]
-    return Chapter("Features", blocks, findings, {"importance": comparison.importance, "decoy_ranks": dict(places)})
+    findings = [Finding("What it relies on", text, warning=bool(too_high and enough))]
+    summary = {"importance": comparison.importance, "decoy_ranks": dict(decoy_ranks)}
+    return Chapter("Features", blocks, findings, summary)
 
 
-def _anchors(comparison: Comparison, candidates: Candidates) -> Chapter:
+def _anchors_chapter(comparison: Comparison, candidates: Candidates) -> Chapter:
     anchors = comparison.anchors
     columns = {
-        "Outcome is not the call": _spelt(anchors, "contrary", percent),
-        "Nearer than this share of past patients": _spelt(anchors, "nearness", percent),
+        "Outcome is not the call": _cells(anchors, "contrary", percent),
+        "Nearer than this share of past patients": _cells(anchors, "nearness", percent),
         "Different anchors": [f"{count:,}" for count in anchors["distinct"]],
-        "WSHAP recall": _spelt(anchors, "recall", percent),
-        "WSHAP faithfulness": _spelt(anchors, "faithfulness", scale=100),
+        "WSHAP recall": _cells(anchors, "recall", percent),
+        "WSHAP faithfulness": _cells(anchors, "faithfulness", scale=100),
     }
     table = pd.DataFrame(columns, anchors.index + " influence").T.reset_index(names="")
     relative = percent(*triple(anchors.loc["relative"], "nearness"))
@@ -211,22 +258,25 @@ def _anchors(comparison: Comparison, candidates: Candidates) -> Chapter:
     return Chapter("Anchor patients", blocks, [Finding("Anchors", text)], {"anchors": anchors.to_dict("index")})
 
 
-def _growth(growth: Growth) -> Chapter:
+def _growth_chapter(growth: Growth) -> Chapter:
     stages = growth.stages
     if len(stages) < 2:
-        return Chapter("As the training set grows", [Note("No smaller training set holds both outcomes.")])
-    first, before, last = stages.index[[0, -2, -1]].map(lambda size: f"{int(size):,}")
+        return Chapter(
+            "As the training set grows", [Note("No smaller training set holds both outcomes and enough patients.")]
+        )
+    sizes = [f"{int(size):,}" for size in stages.index]
+    kept = percent(*triple(stages.iloc[-1], "kept"))
     text = (
-        f"From {before} to {last} training patients, {percent(*triple(stages.iloc[-1], 'kept'))} of anchors stayed "
+        f"From {sizes[-2]} to {sizes[-1]} training patients, {kept} of anchors stayed "
         f"among the most influential. Patients unlike any seen went from {stages['uncharted'].iloc[0]:.0%} with "
-        f"{first} to {percent(*triple(stages.iloc[-1], 'uncharted'))}."
+        f"{sizes[0]} to {percent(*triple(stages.iloc[-1], 'uncharted'))}."
     )
-    consensus = growth.consensus.loc[growth.consensus.max(axis=1).nlargest(12).index]
+    commonest_features = growth.consensus.max(axis=1).dropna().nlargest(12).index
     errors = {
         "Training patients": stages.index,
-        "Uncharted": _spelt(stages, "uncharted", percent),
-        "Wrong calls among them": _spelt(stages, "uncharted_error", percent),
-        "Wrong calls among the others": _spelt(stages, "charted_error", percent),
+        "Uncharted": _cells(stages, "uncharted", percent),
+        "Wrong calls among them": _cells(stages, "uncharted_error", percent),
+        "Wrong calls among the others": _cells(stages, "charted_error", percent),
     }
     blocks: list[Block] = [
         Text(
@@ -239,12 +289,15 @@ def _growth(growth: Growth) -> Chapter:
             "With 95% bands. Middle: the share of anchors that are still among the most influential, and of consensus "
             "features (the first of WSHAP) that remain, after the training set has doubled.",
         ),
-        Picture.of(
-            figures.shares(consensus, "Training patients", "Feature", 6.4),
-            "The percentage of test patients who have each feature among their consensus features. A row that darkens "
-            "to the right is something that the model learns late.",
-        ),
     ]
+    if len(commonest_features):
+        consensus = growth.consensus.loc[commonest_features]
+        caption = (
+            "The percentage of test patients who have each feature among their consensus features. A row that darkens "
+            f"to the right is something that the model learns late. A cell that could count {privacy.FEW} patients "
+            "is blank."
+        )
+        blocks.append(Picture.of(figures.shares(consensus, "Training patients", "Feature", 6.4), caption))
     if len(growth.regions):
         caption = (
             "Clusters of patients, named after what sets them apart, with the percentage of their n test patients who "

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
+from fusionlens import privacy
 from fusionlens.attribution import importance
 from fusionlens.cohort import Cohort
 from fusionlens.errors import InputError
@@ -19,16 +20,19 @@ from fusionlens.workflows.ava.candidates import NOISE, RACE, Candidates, with_de
 from fusionlens.workflows.ava.explainer import Explainer
 from fusionlens.workflows.ava.settings import AvaSettings
 
-RANDOM, ALL_MODELS = "random", "all six"
-METHODS = (*PLAIN, *AGGREGATED, RANDOM)
-MOST_DELETED, COUNTERFACTUALS = 10, 100
+RANDOM = "random"
+ALL_MODELS = "all six"
+EXPLAINING_METHODS = (*PLAIN, *AGGREGATED)
+METHODS = (*EXPLAINING_METHODS, RANDOM)
+MOST_DELETED = 10  # inputs, in a deletion curve
+COUNTERFACTUALS = 100  # test rows
 
 Places = dict[str, np.ndarray]  # by method: (rows, inputs), 0 for the input ranked first
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Aggregates only. An estimate `x` has its interval in `x_low` and `x_high`."""
+    """How well each method explains. It holds no patient rows. An estimate `x` has `x_low` and `x_high` beside it."""
 
     explained: int  # test rows
     unsupported: int  # of them, with no training row of positive influence
@@ -47,116 +51,183 @@ class Comparison:
 
 
 def compare_explanations(cohort: Cohort, candidates: Candidates) -> Comparison:
-    settings, seed, rng = candidates.settings, candidates.seed, np.random.default_rng(candidates.seed)
+    """Explain the test patients by every method under every network, and measure recall and faithfulness.
+
+    Raises:
+        InputError: if there is no gold set, or the explained patients are a small group.
+    """
+    settings, seed = candidates.settings, candidates.seed
     explainers = {name: Explainer(model, cohort, settings, seed) for name, model in candidates.models.items()}
-    best, decoyed = explainers[candidates.best], with_decoys(cohort, seed)
-    rows, names, patients = best.explained, list(cohort.inputs), best.patients(best.explained)
-    order = quality.gold_order(best.z[best.train], best.y[best.train], best.head.layout, seed=seed)
-    if not len(gold := order[: settings.m]):
+    best = explainers[candidates.best]
+    best.require_enough_explained()
+    patients = best.patients(best.explained)
+    names = list(cohort.inputs)
+    tree_order = quality.gold_order(best.z[best.train], best.y[best.train], best.head.layout, seed=seed)
+    gold = tree_order[: settings.m]
+    if not len(gold):
         raise InputError("A decision tree finds no split in the training rows, so there is no gold set.")
 
-    jobs = [(model, cohort) for model in candidates.models.values()] + [(candidates.decoyed, decoyed)]
-    running = Parallel(n_jobs=-1, return_as="generator")(delayed(_places)(*job, settings, seed) for job in jobs)
-    *of_models, of_decoyed = progress(running, "Explaining", len(jobs))
-    places = dict(zip(explainers, of_models, strict=True))
-    judged = {model: _judged(explainers[model], places[model], gold) for model in places}
-    judged[ALL_MODELS] = pd.concat(judged.values()).groupby(level=0).mean()
-    own, anchors = places[candidates.best], best.anchors(rows)
+    decoyed = with_decoys(cohort, seed)
+    jobs = [delayed(_places)(model, cohort, settings, seed) for model in candidates.models.values()]
+    jobs.append(delayed(_places)(candidates.decoyed, decoyed, settings, seed))
+    results = Parallel(n_jobs=-1, return_as="generator")(jobs)
+    *places_by_model, decoyed_places = progress(results, "Explaining", len(jobs))
+    places = dict(zip(explainers, places_by_model, strict=True))
+    row_scores = {name: _row_scores(explainers[name], places[name], gold) for name in explainers}
+    row_scores[ALL_MODELS] = pd.concat(row_scores.values()).groupby(level=0).mean()
 
-    def summary(by_row: pd.DataFrame) -> dict[str, float]:
-        return {k: v for name in by_row for k, v in mean(by_row[name].to_numpy(), patients).columns(name).items()}
-
-    overall, most = judged[ALL_MODELS], min(MOST_DELETED, len(names))
-    input_ranks = np.mean([quality.rank_distribution(len(names) - own[m], rng) for m in METHODS[:-1]], axis=0)
-    recalls = judged[candidates.best].xs("recall", axis=1, level=1)
+    best_places = places[candidates.best]
+    anchors = best.anchors(best.explained)
+    rng = np.random.default_rng(seed)
+    input_ranks = _input_ranks(best_places, names, rng)
+    method_ranks = _method_ranks(row_scores[candidates.best], rng)
+    kinds: list[InfluenceKind] = ["relative", "raw"]
     return Comparison(
-        explained=len(rows),
+        explained=len(best.explained),
         unsupported=int((anchors.influence[:, 0] <= 0).sum()),
         gold=tuple(names[position] for position in gold),
-        scores=pd.DataFrame(
-            {"model": model, "method": method, **summary(judged[model][method])}
-            for model in judged
-            for method in METHODS
-        ),
-        gains=pd.DataFrame(
-            {"aggregate": aggregate, "plain": plain, **summary(overall[aggregate] - overall[plain])}
-            for aggregate in AGGREGATED
-            for plain in PLAIN
-        ),
-        decoys=pd.DataFrame(
-            {"input": name, "method": method, "among": len(decoyed.inputs)}
-            | mean(of_decoyed[method][:, position] + 1.0, patients).columns("rank")
-            for position, name in enumerate(decoyed.inputs)
-            for method in METHODS[:-1]
-            if name in (NOISE, RACE)
-        ),
+        scores=_mean_scores(row_scores, patients),
+        gains=_gains(row_scores[ALL_MODELS], patients),
+        decoys=_decoy_ranks(decoyed_places, list(decoyed.inputs), patients),
         importance=_importance(best),
-        by_size=pd.DataFrame(
-            {"method": method, "m": m} | mean(quality.recall(own[method], order[:m]), patients).columns("recall")
-            for method in METHODS
-            for m in range(1, len(order) + 1)
-        ),
-        deletion=pd.DataFrame(
-            {"method": method, "deleted": count} | mean(changes, patients).columns("change")
-            for method in METHODS
-            for count, changes in enumerate(quality.deletion(best.head, best.z[rows], own[method], most).T, 1)
-        ),
-        method_ranks=pd.DataFrame(quality.rank_distribution(recalls.to_numpy(), rng), list(recalls)).rename(
-            columns=str
-        ),
-        input_ranks=pd.DataFrame(input_ranks, names).rename(columns=str),
-        anchors=pd.DataFrame(
-            [_anchor_row(best, "relative", gold), _anchor_row(best, "raw", gold)], index=["relative", "raw"]
-        ),
+        by_size=_recall_by_size(best_places, tree_order, patients),
+        deletion=_deletion_curves(best, best_places, patients),
+        method_ranks=method_ranks,
+        input_ranks=input_ranks,
+        anchors=pd.DataFrame([_describe_anchors(best, kind, gold) for kind in kinds], index=kinds),
         counterfactual=_counterfactuals(best, anchors),
     )
 
 
 def _places(model: FittedModel, cohort: Cohort, settings: AvaSettings, seed: int) -> Places:
-    explainer, rng = Explainer(model, cohort, settings, seed), np.random.default_rng(seed)
-    values = explainer.attributions(explainer.explained) | explainer.aggregates(explainer.anchors(explainer.explained))
-    values[RANDOM] = np.zeros_like(values["SHAP"])
+    """How each method ranks the inputs of each explained row."""
+    explainer = Explainer(model, cohort, settings, seed)
+    values = explainer.attributions(explainer.explained)
+    values |= explainer.aggregates(explainer.anchors(explainer.explained))
+    values[RANDOM] = np.zeros_like(values["SHAP"])  # ties fall at random
+    rng = np.random.default_rng(seed)
     return {method: quality.places_of(values[method], rng) for method in METHODS}
 
 
-def _judged(explainer: Explainer, places: Places, gold: np.ndarray) -> pd.DataFrame:
+def _row_scores(explainer: Explainer, places: Places, gold: np.ndarray) -> pd.DataFrame:
     """Each explained row's scores, under (method, measure). Faithfulness is the mean of the first m deletions."""
-    z, columns = explainer.z[explainer.explained], {}
-    for method, found in places.items():
-        columns[method, "recall"] = quality.recall(found, gold)
-        columns[method, "faithfulness"] = quality.deletion(explainer.head, z, found, len(gold)).mean(1)
+    z = explainer.z[explainer.explained]
+    columns = {}
+    for method, method_places in places.items():
+        columns[method, "recall"] = quality.recall(method_places, gold)
+        columns[method, "faithfulness"] = quality.deletion(explainer.head, z, method_places, len(gold)).mean(1)
     return pd.DataFrame(columns)
+
+
+def _column_means(table: pd.DataFrame, patients: np.ndarray) -> dict[str, float]:
+    """The mean of each column, with its interval."""
+    cells: dict[str, float] = {}
+    for name in table:
+        cells |= mean(table[name].to_numpy(), patients).columns(name)
+    return cells
+
+
+def _mean_scores(row_scores: dict[str, pd.DataFrame], patients: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"model": model, "method": method, **_column_means(scores[method], patients)}
+        for model, scores in row_scores.items()
+        for method in METHODS
+    )
+
+
+def _gains(scores: pd.DataFrame, patients: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"aggregate": aggregate, "plain": plain, **_column_means(scores[aggregate] - scores[plain], patients)}
+        for aggregate in AGGREGATED
+        for plain in PLAIN
+    )
+
+
+def _decoy_ranks(places: Places, names: list[str], patients: np.ndarray) -> pd.DataFrame:
+    lines = []
+    for position, name in enumerate(names):
+        if name not in (NOISE, RACE):
+            continue
+        for method in EXPLAINING_METHODS:
+            rank = mean(places[method][:, position] + 1.0, patients)
+            lines.append({"input": name, "method": method, "among": len(names), **rank.columns("rank")})
+    return pd.DataFrame(lines)
+
+
+def _recall_by_size(places: Places, tree_order: np.ndarray, patients: np.ndarray) -> pd.DataFrame:
+    lines = []
+    for method in METHODS:
+        for m in range(1, len(tree_order) + 1):
+            recall = mean(quality.recall(places[method], tree_order[:m]), patients)
+            lines.append({"method": method, "m": m, **recall.columns("recall")})
+    return pd.DataFrame(lines)
+
+
+def _deletion_curves(explainer: Explainer, places: Places, patients: np.ndarray) -> pd.DataFrame:
+    z = explainer.z[explainer.explained]
+    most = min(MOST_DELETED, len(explainer.cohort.inputs))
+    lines = []
+    for method in METHODS:
+        curves = quality.deletion(explainer.head, z, places[method], most)
+        for deleted, changes in enumerate(curves.T, 1):
+            lines.append({"method": method, "deleted": deleted, **mean(changes, patients).columns("change")})
+    return pd.DataFrame(lines)
+
+
+def _input_ranks(places: Places, names: list[str], rng: np.random.Generator) -> pd.DataFrame:
+    distributions = [quality.rank_distribution(len(names) - places[method], rng) for method in EXPLAINING_METHODS]
+    return pd.DataFrame(np.mean(distributions, axis=0), names).rename(columns=str)
+
+
+def _method_ranks(scores: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+    recalls = scores.xs("recall", axis=1, level=1)
+    return pd.DataFrame(quality.rank_distribution(recalls.to_numpy(), rng), list(recalls)).rename(columns=str)
 
 
 def _importance(explainer: Explainer) -> dict[str, float]:
     rows = explainer.cohort.rows_of("validation")
-    z, y, missing = explainer.z[rows], explainer.y[rows], explainer.missing[rows]
-    found = importance(explainer.head, z, y, patients=explainer.patients(rows), missing=missing, seed=explainer.seed)
-    return found.table["share"].to_dict()
+    result = importance(
+        explainer.head,
+        explainer.z[rows],
+        explainer.y[rows],
+        patients=explainer.patients(rows),
+        missing=explainer.missing[rows],
+        seed=explainer.seed,
+    )
+    return result.table["share"].to_dict()
 
 
-def _anchor_row(explainer: Explainer, kind: InfluenceKind, gold: np.ndarray) -> dict[str, float]:
+def _describe_anchors(explainer: Explainer, kind: InfluenceKind, gold: np.ndarray) -> dict[str, float]:
     """What sort of patients this kind of influence picks, and how WSHAP does with them."""
     rows = explainer.explained
-    anchors, patients = explainer.anchors(rows, kind), explainer.patients(rows)
-    nearness = np.concatenate([explainer.nearness(*pair) for pair in zip(rows, anchors.rows[:, :1], strict=True)])
+    patients = explainer.patients(rows)
+    anchors = explainer.anchors(rows, kind)
+    first_anchors = anchors.rows[:, 0]
+    contrary = rate(anchors.labels[:, 0] != explainer.predictions[rows], patients).columns("contrary")
+    if privacy.is_small(explainer.patient_count(explainer.train[first_anchors])):
+        contrary = dict.fromkeys(contrary, np.nan)  # it would tell those few patients' outcomes
+    nearness = [explainer.nearness(row, anchor) for row, anchor in zip(rows, anchors.rows[:, :1], strict=True)]
     places = quality.places_of(explainer.aggregates(anchors)["WSHAP"], np.random.default_rng(explainer.seed))
-    judged = _judged(explainer, {"WSHAP": places}, gold)["WSHAP"]
+    scores = _row_scores(explainer, {"WSHAP": places}, gold)["WSHAP"]
     return {
-        "distinct": len(set(anchors.rows[:, 0])),
-        **rate(anchors.labels[:, 0] != explainer.calls[rows], patients).columns("contrary"),
-        **mean(nearness, patients).columns("nearness"),
-        **mean(judged["recall"].to_numpy(), patients).columns("recall"),
-        **mean(judged["faithfulness"].to_numpy(), patients).columns("faithfulness"),
+        "distinct": len(set(first_anchors)),
+        **contrary,
+        **mean(np.concatenate(nearness), patients).columns("nearness"),
+        **_column_means(scores, patients),
     }
 
 
 def _counterfactuals(explainer: Explainer, anchors: Anchors) -> pd.DataFrame:
-    chosen = np.random.default_rng(explainer.seed).permutation(len(anchors.rows))[:COUNTERFACTUALS]
-    rows = explainer.explained[chosen]
-    sizes = pd.DataFrame(map(explainer.counterfactual, rows, anchors.rows[chosen, 0].tolist())).abs()
-    found = {
-        name: mean(sizes[name].to_numpy(), explainer.patients(rows), sizes[name].notna().to_numpy()).columns("change")
-        for name in sizes.columns[sizes.count() >= 10]
-    }
-    return pd.DataFrame.from_dict(found, orient="index", columns=["change", "change_low", "change_high"])
+    """The mean size of the change in risk, for each input that was measured in enough different anchors."""
+    sample = np.random.default_rng(explainer.seed).permutation(len(anchors.rows))[:COUNTERFACTUALS]
+    rows = explainer.explained[sample]
+    first_anchors = anchors.rows[sample, 0]
+    sizes = pd.DataFrame(map(explainer.counterfactual, rows, first_anchors.tolist())).abs()
+    lines = {}
+    for name in sizes:
+        measured = sizes[name].notna().to_numpy()
+        test_patients = explainer.patient_count(rows[measured])
+        anchor_patients = explainer.patient_count(explainer.train[first_anchors[measured]])
+        if min(test_patients, anchor_patients) >= privacy.SMALLEST_GROUP:
+            lines[name] = mean(sizes[name].to_numpy(), explainer.patients(rows), measured).columns("change")
+    return pd.DataFrame.from_dict(lines, orient="index", columns=["change", "change_low", "change_high"])

@@ -16,7 +16,8 @@ def _bounds(table: pd.DataFrame, name: str) -> tuple[pd.Series, pd.Series]:
     return table[f"{name}_low"], table[f"{name}_high"]
 
 
-def performance(table: pd.DataFrame, prevalence: float) -> Figure:
+def performance(table: pd.DataFrame, prevalence: float | None) -> Figure:
+    """A panel for each measure, with a line a model. `prevalence` is the AUPRC of chance, if it may be shown."""
     panels = {"auroc": "AUROC on test rows", "auprc": "AUPRC on test rows", "crossed": "AUROC, cross-validated"}
     panels = {name: label for name, label in panels.items() if name in table}
     with figure(1, len(panels), size=(9, 2.8), sharey=True) as (fig, axes):
@@ -24,31 +25,35 @@ def performance(table: pd.DataFrame, prevalence: float) -> Figure:
             colours = [BLUE if model[0].isdigit() else ORANGE for model in table.index]
             ax.hlines(table.index, *_bounds(table, name), color=colours)
             ax.scatter(table[name], table.index, color=colours)
-            ax.axvline(prevalence if name == "auprc" else 0.5, color=GREY, linestyle=":")
+            chance = prevalence if name == "auprc" else 0.5
+            if chance is not None:
+                ax.axvline(chance, color=GREY, linestyle=":")
             ax.set_xlabel(label)
         axes[0].invert_yaxis()
     return fig
 
 
-def curves(table: pd.DataFrame, x: str, y: str, labels: tuple[str, str], decimals: int = 0) -> Figure:
+def curves(table: pd.DataFrame, x: str, y: str, *, xlabel: str, ylabel: str, decimals: int = 0) -> Figure:
     """A panel for SHAP and one for IG, each with its aggregates and the random ranking."""
     with figure(1, 2, size=(9, 3.3), sharey=True) as (fig, axes):
         for ax, plain in zip(axes, ("SHAP", "IG"), strict=True):
-            for method, colour in ({letter + plain: c for letter, c in _COLOURS.items()} | {"random": GREY}).items():
+            colours = {letter + plain: colour for letter, colour in _COLOURS.items()}
+            colours["random"] = GREY
+            for method, colour in colours.items():
                 rows = table[table["method"] == method]
                 style = {"color": colour, "linestyle": ":" if method == "random" else "-", "marker": "."}
                 ax.plot(rows[x], rows[y], label=method, **style)
                 ax.fill_between(rows[x], *_bounds(rows, y), color=colour, alpha=0.15, linewidth=0)
-            ax.set_xlabel(labels[0])
+            ax.set_xlabel(xlabel)
             ax.xaxis.set_major_locator(MaxNLocator(integer=True))
             ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=5, columnspacing=1, handlelength=1.5)
-        axes[0].set(ylabel=labels[1], ylim=(0, None))
+        axes[0].set(ylabel=ylabel, ylim=(0, None))
         axes[0].yaxis.set_major_formatter(PercentFormatter(1, decimals=decimals))
     return fig
 
 
 def shares(table: pd.DataFrame, xlabel: str, ylabel: str, width: float) -> Figure:
-    """A grid of shares, each written in its cell as a percentage unless it rounds to nothing."""
+    """A grid of shares, each written in its cell as a percentage unless it is NaN or rounds to nothing."""
     with figure(size=(width, 1 + 0.22 * len(table))) as (fig, ax):
         ax.pcolormesh(table.to_numpy(), cmap="Blues", vmin=0, vmax=1)
         for (row, column), share in np.ndenumerate(table.to_numpy()):
@@ -62,6 +67,7 @@ def shares(table: pd.DataFrame, xlabel: str, ylabel: str, width: float) -> Figur
 
 
 def growth(stages: pd.DataFrame) -> Figure:
+    """AUROC, what is kept, and the share of uncharted patients, against the size of the training set."""
     panels: list[tuple[str, dict[str, str]]] = [
         ("AUROC on test rows", {"auroc": ""}),
         ("Kept from the size before", {"kept": "anchor patient", "agreement": "consensus features"}),
@@ -82,11 +88,13 @@ def growth(stages: pd.DataFrame) -> Figure:
 
 def counterfactual(table: pd.DataFrame, xlabel: str, width: float = 6.4) -> Figure:
     """Changes in risk, in percentage points, with their intervals if they have any."""
-    points = 100 * table.loc[table["change"].abs().nlargest(10).index[::-1]]
+    points = _largest_in_points(table, table["change"].abs())
+    has_intervals = "change_low" in points
     with figure(size=(width, 3.2)) as (fig, ax):
-        signed = "change_low" not in points
-        ax.barh(points.index, points["change"], color=np.where(signed & (points["change"] > 0), RED, BLUE), height=0.65)
-        if not signed:
+        # Only one patient's changes have a sign. Those with intervals are mean sizes.
+        colours = BLUE if has_intervals else np.where(points["change"] > 0, RED, BLUE)
+        ax.barh(points.index, points["change"], color=colours, height=0.65)
+        if has_intervals:
             ax.hlines(points.index, *_bounds(points, "change"), color="black")
             ax.set_xlim(left=0)
         _finish_bars(ax, xlabel)
@@ -94,7 +102,8 @@ def counterfactual(table: pd.DataFrame, xlabel: str, width: float = 6.4) -> Figu
 
 
 def attributions(table: pd.DataFrame) -> Figure:
-    points = 100 * table.loc[table[["SHAP", "WSHAP"]].abs().max(axis=1).nlargest(10).index[::-1]]
+    """One patient's own attributions beside those of their past patients."""
+    points = _largest_in_points(table, table[["SHAP", "WSHAP"]].abs().max(axis=1))
     with figure(size=(4.8, 3.2)) as (fig, ax):
         places = np.arange(len(points))
         ax.barh(places + 0.19, points["SHAP"], 0.38, color=BLUE, label="this patient")
@@ -103,6 +112,11 @@ def attributions(table: pd.DataFrame) -> Figure:
         ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2)
         _finish_bars(ax, "Contribution to the risk (points)")
     return fig
+
+
+def _largest_in_points(table: pd.DataFrame, sizes: pd.Series) -> pd.DataFrame:
+    """The ten rows of the largest `sizes`, in percentage points. The largest is last, so that its bar is on top."""
+    return 100 * table.loc[sizes.nlargest(10).index[::-1]]
 
 
 def _finish_bars(ax: Any, xlabel: str) -> None:

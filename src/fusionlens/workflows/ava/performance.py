@@ -10,7 +10,8 @@ from fusionlens.cohort import Cohort
 from fusionlens.stats.estimates import Estimate, area_under_roc, difference
 from fusionlens.stats.resampling import interval, patient_weights
 
-BOOSTING, SAPS = "gradient boosting", "SAPS II score"
+BOOSTING = "gradient boosting"
+SAPS = "SAPS II score"
 
 
 def folds_of(cohort: Cohort, count: int, seed: int) -> list[Cohort]:
@@ -18,19 +19,30 @@ def folds_of(cohort: Cohort, count: int, seed: int) -> list[Cohort]:
     labels = cohort.table.groupby("patient")["label"].max()
     if not count or np.bincount(labels, minlength=2).min() < count:
         return []
-    dealt = labels.sample(frac=1, random_state=seed).sort_values(kind="stable").index
-    fold = cohort.table["patient"].map(pd.Series(np.arange(len(dealt)) % count, dealt))
-    splits = [np.select([fold == n, fold == (n + 1) % count], ["test", "validation"], "train") for n in range(count)]
-    return [replace(cohort, table=cohort.table.assign(split=split)) for split in splits]
+    # Shuffled, sorted by class and dealt in turn, so that every fold gets its share of each class.
+    patients = labels.sample(frac=1, random_state=seed).sort_values(kind="stable").index
+    fold_of_patient = pd.Series(np.arange(len(patients)) % count, patients)
+    fold_of_row = cohort.table["patient"].map(fold_of_patient)
+    folds = []
+    for fold in range(count):
+        is_test = fold_of_row == fold
+        is_validation = fold_of_row == (fold + 1) % count
+        split = np.select([is_test, is_validation], ["test", "validation"], "train")
+        folds.append(replace(cohort, table=cohort.table.assign(split=split)))
+    return folds
 
 
 def boosting_scores(cohort: Cohort, seed: int) -> np.ndarray:
     """The test rows' log-odds from shallow trees, which see the gaps as they are and stop on the validation rows."""
     from sklearn.ensemble import HistGradientBoostingClassifier
 
-    train, validation = cohort.rows_of("train"), cohort.rows_of("validation")
-    table = pd.get_dummies(cohort.table[[field for name, spec in cohort.inputs.items() for field in spec.fields(name)]])
-    x, y = table.loc[:, table.iloc[train].notna().any()].to_numpy(float), cohort.table["label"].to_numpy()
+    train = cohort.rows_of("train")
+    validation = cohort.rows_of("validation")
+    fields = [field for name, spec in cohort.inputs.items() for field in spec.fields(name)]
+    features = pd.get_dummies(cohort.table[fields])
+    measured_in_training = features.iloc[train].notna().any()
+    x = features.loc[:, measured_in_training].to_numpy(float)
+    y = cohort.table["label"].to_numpy()
     trees = HistGradientBoostingClassifier(
         learning_rate=0.05,
         max_iter=500,
@@ -44,33 +56,47 @@ def boosting_scores(cohort: Cohort, seed: int) -> np.ndarray:
     return trees.decision_function(x[cohort.rows_of("test")])
 
 
-def judge(cohort: Cohort, folds: list[Cohort], scores: dict[tuple[str, int], np.ndarray], seed: int) -> pd.DataFrame:
-    """A row a model. `scores` are those of the test rows: under 0 for the cohort, and from 1 for its folds."""
+def performance_table(splits: list[Cohort], test_scores: dict[str, list[np.ndarray]], seed: int) -> pd.DataFrame:
+    """A row for each model, and one for the SAPS II score where the cohort has it.
+
+    Args:
+        splits: the cohort, followed by its folds if it has any.
+        test_scores: for each model, its scores for the test rows of each of `splits`.
+
+    Returns:
+        `auroc` and `auprc` on the cohort's test rows. With folds, also the cross-validated AUROC `crossed`, and its
+        `gap` to that of gradient boosting. Each has `_low` and `_high` beside it.
+    """
+    cohort, *folds = splits
     if "saps_ii" in cohort.table:
         points = cohort.table["saps_ii"].to_numpy()
-        scores = scores | {(SAPS, n): points[split.rows_of("test")] for n, split in enumerate([cohort, *folds])}
+        test_scores = test_scores | {SAPS: [points[split.rows_of("test")] for split in splits]}
     test = cohort.table.iloc[cohort.rows_of("test")]
-    y, patients = test["label"].to_numpy(), pd.factorize(test["patient"])[0]
-    weights, rows = patient_weights(patients, seed=seed), {}
-    for name in dict.fromkeys(name for name, _ in scores):
-        rows[name] = area_under_roc(scores[name, 0][:, None], y, patients).columns("auroc")
-        precision = interval(_average_precision(scores[name, 0], y, weights))
-        rows[name] |= dict(zip(("auprc", "auprc_low", "auprc_high"), map(float, precision), strict=True))
+    y = test["label"].to_numpy()
+    patients = pd.factorize(test["patient"])[0]
+    weights = patient_weights(patients, seed=seed)
+    rows = {}
+    for name, scores in test_scores.items():
+        auprc, low, high = map(float, interval(_average_precision(scores[0], y, weights)))
+        rows[name] = area_under_roc(scores[0][:, None], y, patients).columns("auroc")
+        rows[name] |= {"auprc": auprc, "auprc_low": low, "auprc_high": high}
     if folds:
-        crossed = {name: _crossed(folds, [scores[name, n + 1] for n in range(len(folds))]) for name in rows}
-        for name, found in crossed.items():
-            rows[name] |= found.columns("crossed") | difference(found, crossed[BOOSTING]).columns("gap")
+        aurocs = {name: _cross_validated_auroc(folds, scores[1:]) for name, scores in test_scores.items()}
+        for name, auroc in aurocs.items():
+            rows[name] |= auroc.columns("crossed")
+            rows[name] |= difference(auroc, aurocs[BOOSTING]).columns("gap")
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
 def _average_precision(score: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The AUPRC under each row of `weights`; NaN for a resample with no positive row."""
     from sklearn.metrics import average_precision_score
 
-    return np.array([average_precision_score(y, score, sample_weight=w) if w @ y else np.nan for w in weights])
+    return np.array([average_precision_score(y, score, sample_weight=row) if row @ y else np.nan for row in weights])
 
 
-def _crossed(folds: list[Cohort], scores: list[np.ndarray]) -> Estimate:
-    """Scores are ranked within their fold, as two folds' models need not agree on a scale."""
-    tested = pd.concat(fold.table.iloc[fold.rows_of("test")] for fold in folds)
-    ranks = np.concatenate([(rankdata(some) - 0.5) / len(some) for some in scores])
-    return area_under_roc(ranks[:, None], tested["label"].to_numpy(), pd.factorize(tested["patient"])[0])
+def _cross_validated_auroc(folds: list[Cohort], scores: list[np.ndarray]) -> Estimate:
+    """The AUROC over all folds' test rows. Scores are ranked within a fold, as models need not agree on a scale."""
+    test = pd.concat(fold.table.iloc[fold.rows_of("test")] for fold in folds)
+    ranks = np.concatenate([(rankdata(fold_scores) - 0.5) / len(fold_scores) for fold_scores in scores])
+    return area_under_roc(ranks[:, None], test["label"].to_numpy(), pd.factorize(test["patient"])[0])

@@ -1,9 +1,7 @@
-"""One patient's story: the prediction, the past patients behind it, and what they have in common."""
-
-from __future__ import annotations
+"""Work out one patient's story: the prediction, the past patients behind it, and what they have in common."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,126 +11,171 @@ from fusionlens.cohort import Cohort
 from fusionlens.errors import InputError
 from fusionlens.influence import Anchors
 from fusionlens.report.wording import measurement
-from fusionlens.study import Input, NumberInput
 from fusionlens.workflows.ava.candidates import Candidates
 from fusionlens.workflows.ava.explainer import Explainer
 from fusionlens.workflows.ava.growth import stages_of, uncharted
-
-if TYPE_CHECKING:
-    from fusionlens.report import Report
+from fusionlens.workflows.ava.story_page import Story
 
 
 @dataclass(frozen=True)
-class Story:
-    """Patient-level data. In a notebook it shows as the patient's page."""
+class _Support:
+    """What one network's prediction for one row rests on."""
 
-    id: str
-    risk: float
-    threshold: float
-    call: str
-    outcome: str
-    in_training: bool
-    anchors: pd.DataFrame  # by id, the anchor first: outcome, influence (its share), nearness
-    opponent: pd.DataFrame  # the same for the past patient who argues most against the call, if any does
-    values: pd.DataFrame  # inputs by id, in clinical units: this patient, the anchors, the opponent
-    attributions: pd.DataFrame  # inputs by method
-    shared: tuple[str, ...]  # among the first m inputs of both the patient and the anchors, pushing the same way
-    over_time: pd.DataFrame  # by size of the training set: risk, call, anchor, outcome, consensus, uncharted
-    counterfactual: pd.DataFrame  # by input: the change in risk for one standard deviation more in the anchor
-    simulated: bool
-
-    @property
-    def report(self) -> Report:
-        from fusionlens.workflows.ava.story_page import stories_page
-
-        return stories_page([self])
-
-    def _repr_html_(self) -> str:
-        return self.report._repr_html_()
+    influence: np.ndarray  # of every training row
+    anchors: np.ndarray  # of the k most influential training rows, those of positive influence
+    aggregates: dict[str, np.ndarray]  # by method: (1, inputs)
+    consensus: tuple[str, ...]  # the first m inputs of WSHAP
 
 
 def patient_story(cohort: Cohort, candidates: Candidates, stay: str | int | None = None) -> Story:
-    """The story of the stay with this id; by default, of the test patient at the highest risk."""
-    stages = stages_of(cohort, candidates)
-    found = cohort.rows_of("test") if stay is None else np.flatnonzero(cohort.table["id"] == str(stay))
-    if not len(found):
+    """Explain the best network's prediction for one stay by the past patients who influenced it most.
+
+    Args:
+        cohort: the cohort that the networks were trained on.
+        candidates: what `train_candidates` gave.
+        stay: an id in `cohort.table["id"]`. By default, the test patient at the highest risk.
+
+    Returns:
+        The story, which holds patient data. `story.report.save(path)` writes it as a page.
+
+    Raises:
+        InputError: if no stay has that id.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from joblib import parallel_config
+        >>> from fusionlens.study.loading import load_study
+        >>> from fusionlens.workflows.ava import train_candidates
+        >>> from fusionlens.workflows.ingest import build_cohort
+        >>> quick = {"data": {"simulated_stays": 100}, "training": {"max_epochs": 1}}
+        >>> study = load_study("sepsis", quick | {"pipelines": {"sepsis_ava": {"folds": 0}}})
+        >>> cohort = build_cohort(study, Path("work"))
+        >>> with parallel_config("sequential"):
+        ...     candidates = train_candidates(cohort, study)
+        >>> story = patient_story(cohort, candidates, "simulated-000042")
+        >>> story.id, list(story.anchors.columns)
+        ('simulated-000042', ['outcome', 'influence', 'nearness'])
+    """
+    rows = cohort.rows_of("test") if stay is None else np.flatnonzero(cohort.table["id"] == str(stay))
+    if not len(rows):
         raise InputError("The cohort has no stay with that id. The ids are in `cohort.table['id']`.")
-    return _story(stages, int(found[stages[-1].risk[found].argmax()]))
+    stages = stages_of(cohort, candidates)
+    risks = stages[-1].risk[rows]
+    return _story(stages, int(rows[risks.argmax()]))
 
 
 def example_stories(cohort: Cohort, candidates: Candidates) -> list[Story]:
-    """A typical test patient for each kind of right and wrong call: the one at the median risk."""
+    """A typical test patient for each kind of right and wrong prediction: the one at the median risk."""
     stages = stages_of(cohort, candidates)
-    final, test = stages[-1], cohort.rows_of("test")
-    kinds = [test[(final.calls[test] == call) & (final.y[test] == y)] for call, y in ((1, 1), (0, 0), (1, 0), (0, 1))]
-    return [_story(stages, int(rows[np.argsort(final.risk[rows])[len(rows) // 2]])) for rows in kinds if len(rows)]
+    final = stages[-1]
+    test = cohort.rows_of("test")
+    stories = []
+    for prediction, outcome in ((1, 1), (0, 0), (1, 0), (0, 1)):
+        rows = test[(final.predictions[test] == prediction) & (final.y[test] == outcome)]
+        if len(rows):
+            by_risk = rows[np.argsort(final.risk[rows])]
+            stories.append(_story(stages, int(by_risk[len(rows) // 2])))
+    return stories
 
 
 def _story(stages: list[Explainer], row: int) -> Story:
-    final, rows = stages[-1], np.array([row])
-    table, inputs, classes, m = final.cohort.table, final.cohort.inputs, final.cohort.classes, final.settings.m
-    ids, outcomes = table["id"].to_numpy()[final.train], np.array(classes)[final.y[final.train]]
-    over_time = {}
-    for stage, (far,) in zip(stages, uncharted(stages, rows), strict=True):
-        scores = _influence_of_others(stage, row)
-        order = np.argsort(-scores, kind="stable")[None, : final.settings.k]
-        explained = stage.aggregates(Anchors(order, scores[order], stage.y[stage.train][order]))
-        helpers = order[scores[order] > 0]
-        consensus = pd.Series(np.abs(explained["WSHAP"][0]), inputs).loc[lambda sizes: sizes > 0].nlargest(m).index
-        over_time[len(stage.train)] = {
-            "risk": stage.risk[row],
-            "call": classes[stage.calls[row]],
-            "anchor": ids[helpers[0]] if len(helpers) else "none",
-            "outcome": outcomes[helpers[0]] if len(helpers) else "",
-            "consensus": tuple(consensus),
-            "uncharted": bool(far),
-        }
+    final = stages[-1]
+    cohort = final.cohort
+    supports = [_support(stage, row) for stage in stages]
+    support = supports[-1]
+    has_opponent = support.influence.min() < 0
+    opponent = np.array([support.influence.argmin()] if has_opponent else [], dtype=np.int64)
 
-    def past(chosen: np.ndarray) -> pd.DataFrame:
-        share = scores[chosen] / (scores[helpers].sum() or 1)
-        return pd.DataFrame(
-            {"outcome": outcomes[chosen], "influence": share, "nearness": final.nearness(row, chosen)}, ids[chosen]
-        )
+    by_method = final.attributions(np.array([row])) | support.aggregates
+    attributions = pd.DataFrame({method: values[0] for method, values in by_method.items()}, list(cohort.inputs))
+    own_first = attributions["SHAP"].abs().nlargest(final.settings.m).index
+    same_direction = attributions["SHAP"] * attributions["WSHAP"] > 0
 
-    opponent = np.argsort(scores)[: int(scores.min() < 0)]
-    attributions = pd.DataFrame({name: v[0] for name, v in (final.attributions(rows) | explained).items()}, inputs)
-    agreed = attributions.index[attributions["SHAP"] * attributions["WSHAP"] > 0]
-    own = attributions["SHAP"].abs().nlargest(m).index
-    shown = table.iloc[[row, *final.train[helpers], *final.train[opponent]]].set_index("id")
-    changes = final.counterfactual(row, int(helpers[0])).dropna() if len(helpers) else pd.Series(dtype=float)
+    if len(support.anchors):
+        changes = final.counterfactual(row, int(support.anchors[0])).dropna()
+    else:
+        changes = pd.Series(dtype=float)
     return Story(
-        id=table["id"].iloc[row],
+        id=cohort.table["id"].iloc[row],
         risk=float(final.risk[row]),
-        threshold=float(expit(final.cut)),
-        call=classes[final.calls[row]],
-        outcome=classes[final.y[row]],
+        threshold=float(expit(final.threshold)),
+        call=cohort.classes[final.predictions[row]],
+        outcome=cohort.classes[final.y[row]],
         in_training=row in final.train,
-        anchors=past(helpers),
-        opponent=past(opponent),
-        values=pd.DataFrame({name: _in_units(shown, name, spec) for name, spec in inputs.items()}).T.assign(
-            unit=[spec.unit if isinstance(spec, NumberInput) else "" for spec in inputs.values()]
-        ),
+        anchors=_past_patients(final, row, support, support.anchors),
+        opponent=_past_patients(final, row, support, opponent),
+        values=_clinical_values(final, [row, *final.train[support.anchors], *final.train[opponent]]),
         attributions=attributions,
-        shared=tuple(name for name in consensus if name in own and name in agreed),
-        over_time=pd.DataFrame.from_dict(over_time, orient="index"),
+        shared=tuple(name for name in support.consensus if name in own_first and same_direction[name]),
+        over_time=_over_time(stages, supports, row),
         counterfactual=changes.to_frame("change"),
-        simulated=final.cohort.simulated,
+        simulated=cohort.simulated,
     )
 
 
-def _influence_of_others(stage: Explainer, row: int) -> np.ndarray:
-    """A training patient would be their own anchor."""
-    (scores,) = stage.influence.scores(stage.z[[row]], stage.calls[[row]], kind="relative")
+def _support(stage: Explainer, row: int) -> _Support:
+    influence = stage.influence.scores(stage.z[[row]], stage.predictions[[row]], kind="relative")[0]
     patients = stage.cohort.table["patient"].to_numpy()
-    return np.where(patients[stage.train] == patients[row], 0, scores)
+    influence = np.where(patients[stage.train] == patients[row], 0, influence)  # nobody is their own anchor
+    top = np.argsort(-influence, kind="stable")[: stage.settings.k]
+    aggregates = stage.aggregates(Anchors(top[None], influence[top][None], stage.y[stage.train[top]][None]))
+    sizes = pd.Series(np.abs(aggregates["WSHAP"][0]), list(stage.cohort.inputs))
+    consensus = sizes[sizes > 0].nlargest(stage.settings.m).index
+    return _Support(influence, top[influence[top] > 0], aggregates, tuple(consensus))
 
 
-def _in_units(table: pd.DataFrame, name: str, spec: Input) -> pd.Series:
-    """Each row's value as text, a range as "88 to 131", and an absent value as NaN."""
-    if not isinstance(spec, NumberInput):
-        return table[name]
+def _past_patients(final: Explainer, row: int, support: _Support, positions: np.ndarray) -> pd.DataFrame:
+    """The training rows at `positions`, by id, as they bear on the prediction for `row`."""
+    rows = final.train[positions]
+    total_influence = support.influence[support.anchors].sum() or 1
+    columns = {
+        "outcome": np.array(final.cohort.classes)[final.y[rows]],
+        "influence": support.influence[positions] / total_influence,
+        "nearness": final.nearness(row, positions),
+    }
+    return pd.DataFrame(columns, final.cohort.table["id"].to_numpy()[rows])
 
-    def spelt(values: pd.Series) -> str | None:
-        return " to ".join(dict.fromkeys(map(measurement, values.dropna()))) or None
 
-    return table[spec.fields(name)].apply(spelt, axis=1)
+def _over_time(stages: list[Explainer], supports: list[_Support], row: int) -> pd.DataFrame:
+    is_uncharted = uncharted(stages, np.array([row]))[:, 0]
+    lines: dict[int, dict[str, Any]] = {}
+    for stage, support, far in zip(stages, supports, is_uncharted, strict=True):
+        classes = stage.cohort.classes
+        anchor_id, anchor_outcome = "none", ""
+        if len(support.anchors):
+            anchor_row = stage.train[support.anchors[0]]
+            anchor_id = stage.cohort.table["id"].iloc[anchor_row]
+            anchor_outcome = classes[stage.y[anchor_row]]
+        lines[len(stage.train)] = {
+            "risk": stage.risk[row],
+            "call": classes[stage.predictions[row]],
+            "anchor": anchor_id,
+            "outcome": anchor_outcome,
+            "consensus": support.consensus,
+            "uncharted": bool(far),
+        }
+    return pd.DataFrame.from_dict(lines, orient="index")
+
+
+def _clinical_values(final: Explainer, rows: list[int]) -> pd.DataFrame:
+    """Inputs by id, as text, with a last column of units. An absent value is NaN."""
+    table = final.cohort.table.iloc[rows].set_index("id")
+    values = {}
+    units = []
+    for name, spec in final.cohort.inputs.items():
+        if name in final.measurements:
+            values[name] = table[final.measurements[name]].apply(_as_range, axis=1)
+        else:
+            values[name] = table[name]
+        units.append(getattr(spec, "unit", ""))
+    return pd.DataFrame(values).T.assign(unit=units)
+
+
+def _as_range(values: pd.Series) -> str | None:
+    """One input's numbers as text, or None if all are absent.
+
+    >>> _as_range(pd.Series([88.0, 131.0])), _as_range(pd.Series([37.0, 37.0]))
+    ('88 to 131', '37')
+    """
+    distinct = dict.fromkeys(map(measurement, values.dropna()))
+    return " to ".join(distinct) or None

@@ -1,18 +1,68 @@
-"""The page that tells patients' stories. It holds ids and values, so it stays apart from the report."""
+"""What a patient's story consists of, and its page. It holds ids and values, so it stays apart from the report."""
+
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from fusionlens.influence.explanations import PLAIN
 from fusionlens.influence.quality import places_of
 from fusionlens.report import Block, Chapter, Details, Finding, Note, Picture, Report, Table, Text
 from fusionlens.report.wording import listed
 from fusionlens.workflows.ava import figures
-from fusionlens.workflows.ava.story import Story
 
 SHOWN_INPUTS = 10
+FIRST_FEATURES = 5
+
+
+@dataclass(frozen=True)
+class Story:
+    """One patient's prediction and the past patients behind it. It is patient data, and shows as a page in a notebook.
+
+    Attributes:
+        id: the stay.
+        risk: the model's probability of sepsis.
+        threshold: the risk from which it predicts sepsis.
+        call: the predicted class.
+        outcome: the true class.
+        in_training: whether the model learned from this stay.
+        anchors: the past patients who most support the prediction, by id, the anchor first: their `outcome`, share
+            of `influence`, and `nearness`.
+        opponent: the same for the past patient who argues most against the prediction, if any does.
+        values: inputs by id, in clinical units, for this patient, the anchors and the opponent; and each `unit`.
+        attributions: inputs by method.
+        shared: the inputs among the first m of both the patient and the anchors, that push the same way.
+        over_time: by size of the training set: `risk`, `call`, `anchor`, its `outcome`, `consensus` and `uncharted`.
+        counterfactual: by input, the `change` in risk for one standard deviation more in the anchor.
+        simulated: whether the stays are.
+    """
+
+    id: str
+    risk: float
+    threshold: float
+    call: str
+    outcome: str
+    in_training: bool
+    anchors: pd.DataFrame
+    opponent: pd.DataFrame
+    values: pd.DataFrame
+    attributions: pd.DataFrame
+    shared: tuple[str, ...]
+    over_time: pd.DataFrame
+    counterfactual: pd.DataFrame
+    simulated: bool
+
+    @property
+    def report(self) -> Report:
+        """The patient's page, which `save` writes to a file."""
+        return stories_page([self])
+
+    def _repr_html_(self) -> str:
+        return self.report._repr_html_()
 
 
 def stories_page(stories: list[Story]) -> Report:
+    """A patient-level page with a chapter for each of one or more stories."""
     subtitle = "One stay." if len(stories) == 1 else "A typical test patient for each kind of right and wrong call."
     chapters = [_chapter(story) for story in stories]
     return Report("Sepsis explained by past patients", chapters, subtitle, stories[0].simulated, patient_level=True)
@@ -26,7 +76,7 @@ def _chapter(story: Story) -> Chapter:
         text += (
             f"It rests most on stay {anchor.name} ({anchor['outcome']}), which is more like this one than "
             f"{_floored(anchor['nearness'])} of past stays. "
-            + (f"Leading features in common: {listed(story.shared, 'none')}.")
+            f"Leading features in common: {listed(story.shared, 'none')}."
         )
     else:
         text += "No past patient supports this call."
@@ -49,44 +99,63 @@ def _chapter(story: Story) -> Chapter:
             "deviation higher when the model was trained."
         )
         blocks.append(Picture.of(figures.counterfactual(story.counterfactual, "Change in risk (points)", 4.8), caption))
-    over_time = story.over_time.assign(risk=story.over_time["risk"].map("{:.1%}".format)).reset_index()
-    over_time.columns = ["Past patients", "Risk", "Call", "Anchor", "Its outcome", "Consensus features", "Uncharted"]
-    places = places_of(story.attributions.to_numpy().T, np.random.default_rng(0))
-    first = pd.DataFrame(story.attributions.index.to_numpy()[places.argsort(1)[:, :5]]).rename(columns=lambda n: n + 1)
-    first.insert(0, "Method", story.attributions.columns)
-    blocks += [
-        Table(over_time, "The same patient, had the model seen fewer past patients."),
-        Details("The first features of every method", [Table(first if len(story.anchors) else first[:2])]),
-    ]
+    blocks.append(Table(_over_time_table(story), "The same patient, had the model seen fewer past patients."))
+    blocks.append(Details("The first features of every method", [Table(_first_features_table(story))]))
     return Chapter(f"{verdict}: stay {story.id}", blocks, [Finding(verdict, f"Stay {story.id}. {text}")])
 
 
+def _over_time_table(story: Story) -> pd.DataFrame:
+    table = story.over_time.assign(risk=story.over_time["risk"].map("{:.1%}".format)).reset_index()
+    table.columns = ["Past patients", "Risk", "Call", "Anchor", "Its outcome", "Consensus features", "Uncharted"]
+    return table
+
+
+def _first_features_table(story: Story) -> pd.DataFrame:
+    """A row a method. With no anchor the aggregates are empty, so only the plain methods are shown."""
+    places = places_of(story.attributions.to_numpy().T, np.random.default_rng(0))
+    first_positions = places.argsort(1)[:, :FIRST_FEATURES]
+    names = story.attributions.index.to_numpy()
+    table = pd.DataFrame(names[first_positions]).rename(columns=lambda place: place + 1)
+    table.insert(0, "Method", story.attributions.columns)
+    return table if len(story.anchors) else table[: len(PLAIN)]
+
+
 def _floored(share: float) -> str:
-    """Only the very nearest may show as 100%."""
+    """A percentage rounded down, so that only the very nearest patient shows as 100%.
+
+    >>> _floored(0.9996)
+    '99.9%'
+    """
     return f"{np.floor(1000 * share) / 10:g}%"
 
 
 def _side_by_side(story: Story) -> list[Block]:
+    """The patient's values beside those of the past patients, the inputs that matter most first."""
     past = pd.concat([story.anchors, story.opponent])
-    roles = ["Anchor" if rank == 1 else f"Rank {rank}" for rank in range(1, len(story.anchors) + 1)]
-    columns = ["", "This patient", *roles, *["Most against"] * len(story.opponent)]
-    top = [
+    columns = ["", "This patient"]
+    columns += ["Anchor" if rank == 1 else f"Rank {rank}" for rank in range(1, len(story.anchors) + 1)]
+    if len(story.opponent):
+        columns.append("Most against")
+    heading_lines = [
         ["Stay", story.id, *past.index],
         ["Outcome", story.outcome, *past["outcome"]],
         ["Share of influence", "", *past["influence"].map("{:.0%}".format)],
         ["More alike than", "", *past["nearness"].map(_floored)],
     ]
-    weight = story.attributions[["SHAP", "WSHAP"]].abs().sum(axis=1).sort_values(ascending=False, kind="stable")
-    lines = [
-        [name + f" ({unit})" * bool(unit) + "\N{NO-BREAK SPACE}\N{BLACK CIRCLE}" * (name in story.shared), *values]
-        for name, *values, unit in story.values.loc[list(dict.fromkeys([*story.shared, *weight.index]))].itertuples()
-    ]
+    weights = story.attributions[["SHAP", "WSHAP"]].abs().sum(axis=1).sort_values(ascending=False, kind="stable")
+    order = [*story.shared, *weights.index.drop(list(story.shared))]
+    lines = []
+    for name, *values, unit in story.values.loc[order].itertuples():
+        title = f"{name} ({unit})" if unit else name
+        if name in story.shared:
+            title += "\N{NO-BREAK SPACE}\N{BLACK CIRCLE}"
+        lines.append([title, *values])
     caption = (
         "The past patients who most support the call, and the one who argues most against it. A range is the lowest "
         "and highest value in the window, and a dash is not measured. A dot marks a feature that leads, in the same "
         "direction, for this patient and for the past ones. Supporters nearly always had the outcome that was called."
     )
-    blocks: list[Block] = [Table(pd.DataFrame(top + lines[:SHOWN_INPUTS], columns=columns), caption)]
-    if rest := lines[SHOWN_INPUTS:]:
-        blocks.append(Details("The other features", [Table(pd.DataFrame(rest, columns=columns))]))
+    blocks: list[Block] = [Table(pd.DataFrame(heading_lines + lines[:SHOWN_INPUTS], columns=columns), caption)]
+    if other_lines := lines[SHOWN_INPUTS:]:
+        blocks.append(Details("The other features", [Table(pd.DataFrame(other_lines, columns=columns))]))
     return blocks

@@ -28,37 +28,49 @@ class Verdict:
 
 
 def percent(value: float, low: float, high: float) -> str:
-    """Student's interval for a mean of shares can pass 0 or 1 when there are few rows."""
+    """A share with its interval, held within 0 and 1, which Student's interval can pass when there are few rows."""
     return wording.percent(value, max(low, 0), min(high, 1))
 
 
 def verdict(comparison: Comparison, *, enough: bool) -> Verdict:
+    """Whether aggregation beat the plain methods. Without `enough` test patients, the answers are "undecided"."""
     scores = comparison.scores.set_index(["model", "method"]).loc[ALL_MODELS]
-    aggregate, plain = (str(scores.loc[list(some), "recall"].idxmax()) for some in (AGGREGATED, PLAIN))
+    plain_scores = scores.loc[list(PLAIN)]
+    aggregate = str(scores.loc[list(AGGREGATED), "recall"].idxmax())
+    plain = str(plain_scores["recall"].idxmax())
     gains = comparison.gains.set_index(["aggregate", "plain"]).loc[aggregate]
 
     def answer(measure: str) -> Answer:
-        value, low, high = triple(gains.loc[scores.loc[list(PLAIN), measure].idxmax()], measure)
-        if not enough or abs(value) <= _WIDENING * (high - low) / 2:
+        better_plain = plain_scores[measure].idxmax()
+        gain, low, high = triple(gains.loc[better_plain], measure)
+        if not enough or abs(gain) <= _WIDENING * (high - low) / 2:
             return "undecided"
-        return "better" if value > 0 else "worse"
+        return "better" if gain > 0 else "worse"
 
-    recall, faithfulness = answer("recall"), answer("faithfulness")
-    opening = {
-        "better": "Aggregation beat plain SHAP and IG" + (" on recall only." if faithfulness == "worse" else "."),
-        "worse": "Aggregation did worse than plain SHAP or IG.",
-        "undecided": "Aggregation did not clearly beat plain SHAP and IG." if enough else "Too few patients to tell.",
-    }[recall]
-    ratio = scores.loc[aggregate, "faithfulness"] / max(scores.loc[list(PLAIN), "faithfulness"].max(), 1e-12)
-    closing = {
-        "better": " It was more faithful to the patient's own prediction.",
-        "worse": f" It was {1 - ratio:.0%} less faithful to the patient's own prediction.",
-        "undecided": " In faithfulness they could not be told apart." if enough else "",
-    }[faithfulness]
+    recall = answer("recall")
+    faithfulness = answer("faithfulness")
     chance = len(comparison.gold) / len(comparison.input_ranks)
-    text = (
-        f"{opening} The best aggregate, {aggregate}, found {percent(*triple(scores.loc[aggregate], 'recall'))} of a "
+    sentences = [
+        _opening(recall, faithfulness) if enough else "Too few patients to tell.",
+        f"The best aggregate, {aggregate}, found {percent(*triple(scores.loc[aggregate], 'recall'))} of a "
         f"decision tree's {len(comparison.gold)} features; plain {plain} found "
-        f"{percent(*triple(scores.loc[plain], 'recall'))} and chance {chance:.0%}.{closing}"
-    )
-    return Verdict(aggregate, recall, faithfulness, text)
+        f"{percent(*triple(scores.loc[plain], 'recall'))} and chance {chance:.0%}.",
+    ]
+    if faithfulness == "better":
+        sentences.append("It was more faithful to the patient's own prediction.")
+    elif faithfulness == "worse":
+        ratio = scores.loc[aggregate, "faithfulness"] / max(plain_scores["faithfulness"].max(), 1e-12)
+        sentences.append(f"It was {1 - ratio:.0%} less faithful to the patient's own prediction.")
+    elif enough:
+        sentences.append("In faithfulness they could not be told apart.")
+    return Verdict(aggregate, recall, faithfulness, " ".join(sentences))
+
+
+def _opening(recall: Answer, faithfulness: Answer) -> str:
+    if recall == "undecided":
+        return "Aggregation did not clearly beat plain SHAP and IG."
+    if recall == "worse":
+        return "Aggregation did worse than plain SHAP or IG."
+    if faithfulness == "worse":
+        return "Aggregation beat plain SHAP and IG on recall only."
+    return "Aggregation beat plain SHAP and IG."
