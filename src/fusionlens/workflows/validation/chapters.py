@@ -1,5 +1,8 @@
 """The report of `validate_importance`: counterparts of figure 4.3 and tables 4.2 to 4.5 of Azmat (2023)."""
 
+from itertools import combinations
+from math import ceil
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -13,17 +16,13 @@ from fusionlens.simulation.known_importance import INPUTS, PROBLEMS
 from fusionlens.stats.estimates import Z
 from fusionlens.stats.resampling import interval
 from fusionlens.study import ImageInput, Study
-from fusionlens.workflows.validation.problems import IDEAL, LISTED, VARIANTS, Solved, Validation, errors, rmse
+from fusionlens.workflows.validation.problems import IDEAL, LISTED, VARIANTS, SolvedProblem, Validation, errors, rmse
 
-# Table 4.4 of the dissertation: the mean error in percent, and the RMSE.
-PUBLISHED_ERRORS = {
-    "gradient": (7.47, 0.122),
-    "permutation": (3.00, 0.088),
-    "lime": (8.83, 0.135),
-    "shap": (5.23, 0.100),
-    "average": (5.35, 0.084),
-}
+# Table 4.4 of the dissertation
+PUBLISHED_MEAN_ERROR = {"gradient": 7.47, "permutation": 3.00, "lime": 8.83, "shap": 5.23, "average": 5.35}  # percent
+PUBLISHED_RMSE = {"gradient": 0.122, "permutation": 0.088, "lime": 0.135, "shap": 0.100, "average": 0.084}
 
+_ALL_VARIANTS = (*VARIANTS, IDEAL)
 _SHOWN = (DEFAULT, *PUBLISHED, "average")
 _NAMES = {
     **METHOD_NAMES,
@@ -34,30 +33,31 @@ _NAMES = {
 
 
 def validation_report(study: Study, validation: Validation) -> Report:
+    """Each method's error, the methods' agreement, and the problems themselves. All of it is simulated."""
     solved = validation.solved
-    judged = validation.among(LISTED) or solved
-    chapters = [_error_chapter(solved, judged), _agreement_chapter(solved), _problem_chapter(study, validation)]
+    chapters = [_error_chapter(validation), _agreement_chapter(solved), _problem_chapter(study, validation)]
     subtitle = f"{len(solved)} simulated problems of {validation.rows:,} rows each. {validation.images}"
     return Report("Importance methods against known truth", chapters, subtitle, simulated=True)
 
 
-def _error_chapter(solved: list[Solved], judged: list[Solved]) -> Chapter:
-    variants, span = [*VARIANTS, IDEAL], _span(judged)
-    found = {name: _around(rmse(judged, name)) for name in variants}
+def _error_chapter(validation: Validation) -> Chapter:
+    solved = validation.solved
+    compared = validation.among(LISTED) or solved  # the published errors are over the listed problems
+    span = _problem_numbers(compared)
+    intervals = {name: _centred_interval(rmse(compared, name)) for name in _ALL_VARIANTS}
+    values = {name: value for name, (value, _, _) in intervals.items()}
+    texts = {name: estimate(*intervals[name], 3) for name in _ALL_VARIANTS}
     overall = pd.DataFrame(
         {
-            "Method": [_NAMES[name] for name in variants],
-            "RMSE": [estimate(*found[name], 3) for name in variants],
-            "Published RMSE": [PUBLISHED_ERRORS.get(name, (np.nan, np.nan))[1] for name in variants],
+            "Method": [_NAMES[name] for name in _ALL_VARIANTS],
+            "RMSE": list(texts.values()),
+            "Published RMSE": [PUBLISHED_RMSE.get(name, np.nan) for name in _ALL_VARIANTS],
         }
     )
-    points = pd.DataFrame([100 * np.abs(errors(judged, name)[0]).mean(0) for name in variants], columns=list(INPUTS))
-    points = points.assign(Mean=points.mean(axis=1))
-    points["Published mean"] = [PUBLISHED_ERRORS.get(name, (np.nan,))[0] for name in variants]
-    points = points.map("{:.1f}".format, na_action="ignore")
-    points.insert(0, "Method", overall["Method"])
-    each = {name: {one.problem: float(rmse([one], name)[0]) for one in solved} for name in variants}
-    by_problem = pd.DataFrame(each)[[*_SHOWN, IDEAL]].rename(columns=_NAMES).reset_index(names="Problem")
+    rmse_by_problem = {
+        name: {result.problem: float(rmse([result], name)[0]) for result in solved} for name in _ALL_VARIANTS
+    }
+    by_problem = pd.DataFrame(rmse_by_problem)[[*_SHOWN, IDEAL]].rename(columns=_NAMES).reset_index(names="Problem")
     blocks: list[Block] = [
         Picture.of(
             _truth_figure(solved),
@@ -79,41 +79,44 @@ def _error_chapter(solved: list[Solved], judged: list[Solved]) -> Chapter:
             "Error for each input",
             [
                 Table(
-                    points,
+                    _error_by_input(compared),
                     f"Mean absolute error over {span}, in points. The dissertation calls its own a relative error.",
                 )
             ],
         ),
     ]
-    ours, average, floor = (estimate(*found[name], 3) for name in (DEFAULT, "average", IDEAL))
-    best = min(PUBLISHED, key=lambda name: found[name][0])
-    findings = [
-        Finding(
-            "Error",
-            f"Over {span}, the default method misses the true shares by an RMSE of {ours}. The published average "
-            f"misses by {average}, and the best single published method, {_NAMES[best]}, by {found[best][0]:.3f}.",
-        ),
-        Finding("The limit", f"On the true decision functions, in place of trained models, the default gets {floor}."),
-    ]
-    summary = {
-        "rmse": {name: found[name][0] for name in variants},
-        "rmse_by_problem": each,
-        "published_rmse": {name: pair[1] for name, pair in PUBLISHED_ERRORS.items()},
-    }
+    best = min(PUBLISHED, key=lambda name: values[name])
+    error_text = (
+        f"Over {span}, the default method misses the true shares by an RMSE of {texts[DEFAULT]}. The published average "
+        f"misses by {texts['average']}, and the best single published method, {_NAMES[best]}, by {values[best]:.3f}."
+    )
+    limit_text = f"On the true decision functions, in place of trained models, the default gets {texts[IDEAL]}."
+    findings = [Finding("Error", error_text), Finding("The limit", limit_text)]
+    summary = {"rmse": values, "rmse_by_problem": rmse_by_problem, "published_rmse": PUBLISHED_RMSE}
     return Chapter("Truth against estimate", blocks, findings, summary)
 
 
-def _agreement_chapter(solved: list[Solved]) -> Chapter:
-    cosine, distance = agreement(
-        pd.DataFrame({n: np.concatenate([one.shares[n][0] for one in solved]) for n in _SHOWN})
-    )
-    pairs = cosine.loc[list(PUBLISHED), list(PUBLISHED)].to_numpy()[np.triu_indices(len(PUBLISHED), 1)]
+def _error_by_input(solved: list[SolvedProblem]) -> pd.DataFrame:
+    """The mean absolute error in percentage points, with a row a method and a column an input."""
+    mean_errors = [np.abs(errors(solved, name)[0]).mean(0) for name in _ALL_VARIANTS]
+    points = 100 * pd.DataFrame(mean_errors, columns=list(INPUTS))
+    points["Mean"] = points.mean(axis=1)
+    points["Published mean"] = [PUBLISHED_MEAN_ERROR.get(name, np.nan) for name in _ALL_VARIANTS]
+    table = points.map("{:.1f}".format, na_action="ignore")
+    table.insert(0, "Method", [_NAMES[name] for name in _ALL_VARIANTS])
+    return table
+
+
+def _agreement_chapter(solved: list[SolvedProblem]) -> Chapter:
+    shares = {name: np.concatenate([result.shares[name][0] for result in solved]) for name in _SHOWN}
+    cosine, distance = agreement(pd.DataFrame(shares))
+    similarities = [cosine.at[pair] for pair in combinations(PUBLISHED, 2)]
     text = (
-        f"The four published methods agree with each other at cosine similarities of {pairs.min():.2f} to "
-        f"{pairs.max():.2f} (published: 0.94 to 0.99). Agreement is not accuracy: they can share an error."
+        f"The four published methods agree with each other at cosine similarities of {min(similarities):.2f} to "
+        f"{max(similarities):.2f} (published: 0.94 to 0.99). Agreement is not accuracy: they can share an error."
     )
     blocks = [
-        Text(f"Over {_span(solved)}. The published differences run from 0.04 to 0.15."),
+        Text(f"Over {_problem_numbers(solved)}. The published differences run from 0.04 to 0.15."),
         *agreement_tables(cosine, distance),
     ]
     summary = {"agreement": {"cosine": cosine.to_dict(), "rmse": distance.to_dict()}}
@@ -124,22 +127,13 @@ def _problem_chapter(study: Study, validation: Validation) -> Chapter:
     solved = validation.solved
     problems = pd.DataFrame(
         {
-            "Problem": [one.problem for one in solved],
-            "Decision function": [PROBLEMS[one.problem].formula for one in solved],
-            "True shares": [", ".join(f"{share:.2f}" for share in one.truth) for one in solved],
-            "Test accuracy": [estimate(*one.accuracy) for one in solved],
+            "Problem": [result.problem for result in solved],
+            "Decision function": [PROBLEMS[result.problem].formula for result in solved],
+            "True shares": [", ".join(f"{share:.2f}" for share in result.truth) for result in solved],
+            "Test accuracy": [estimate(*result.accuracy) for result in solved],
         }
     )
-    encoders = pd.DataFrame(
-        [
-            (name, f"{spec.size} px image", spec.encoder, spec.width)
-            if isinstance(spec := study.inputs[name], ImageInput)
-            else (name, f"{name} Gaussians", "standard scaling", len(spec.fields(name)))
-            for name in INPUTS
-        ],
-        columns=["Input", "What it is", "Encoder", "Fusion columns"],
-    )
-    accuracies = [one.accuracy[0] for one in solved]
+    accuracies = [result.accuracy[0] for result in solved]
     text = f"Test accuracies run from {min(accuracies):.2f} to {max(accuracies):.2f} (published: 0.90 to 0.99)."
     blocks: list[Block] = [
         Table(
@@ -147,38 +141,55 @@ def _problem_chapter(study: Study, validation: Validation) -> Chapter:
             f"Z1 to Z4 are the teacher's features of {', '.join(INPUTS)}, and |Z| sums their absolute values. "
             f"Methods and accuracy are measured on {validation.test_rows:,} test rows.",
         ),
-        Table(encoders, "The classifier's inputs."),
+        Table(_encoders_table(study), "The classifier's inputs."),
     ]
     # As in every summary, `model` and `importance` describe one model: that of the study's own problem.
-    own = next((one for one in solved if one.problem == (study.data.model_extra or {}).get("problem")), solved[0])
+    own_problem = (study.data.model_extra or {}).get("problem")
+    own = next((result for result in solved if result.problem == own_problem), solved[0])
     summary = {
         "cohort": {"rows": validation.rows, "patients": validation.rows},
         "model": {"problem": own.problem, "auroc": own.auroc, "accuracy": own.accuracy[0]},
         "importance": dict(zip(INPUTS, own.shares[DEFAULT][0], strict=True)),
         "problems": {
-            one.problem: {
-                "accuracy": one.accuracy[0],
-                "truth": dict(zip(INPUTS, one.truth, strict=True)),
-                "shares": {name: dict(zip(INPUTS, found[0], strict=True)) for name, found in one.shares.items()},
+            result.problem: {
+                "accuracy": result.accuracy[0],
+                "truth": dict(zip(INPUTS, result.truth, strict=True)),
+                "shares": {name: dict(zip(INPUTS, shares[0], strict=True)) for name, shares in result.shares.items()},
             }
-            for one in solved
+            for result in solved
         },
     }
     return Chapter("The problems", blocks, [Finding("Models", text)], summary)
 
 
-def _truth_figure(solved: list[Solved]) -> Figure:
-    lines, places = -(-len(solved) // 2), np.arange(len(INPUTS))
+def _encoders_table(study: Study) -> pd.DataFrame:
+    lines = []
+    for name in INPUTS:
+        spec = study.inputs[name]
+        if isinstance(spec, ImageInput):
+            lines.append((name, f"{spec.size} px image", spec.encoder, spec.width))
+        else:
+            lines.append((name, f"{name} Gaussians", "standard scaling", len(spec.fields(name))))
+    return pd.DataFrame(lines, columns=["Input", "What it is", "Encoder", "Fusion columns"])
+
+
+def _truth_figure(solved: list[SolvedProblem]) -> Figure:
+    """A panel a problem: the true shares as bars, and each method's estimates as marks."""
+    lines = ceil(len(solved) / 2)
+    places = np.arange(len(INPUTS))
     with figure(lines, 2, size=(8.4, 0.7 + 1.8 * lines), sharey=True, squeeze=False) as (fig, axes):
-        for ax, one in zip(axes.flat, solved, strict=False):
-            ax.bar(places, one.truth, 0.84, color="0.86", label="Truth")
+        for ax, result in zip(axes.flat, solved, strict=False):
+            ax.bar(places, result.truth, 0.84, color="0.86", label="Truth")
             shifts = np.linspace(-0.32, 0.32, len(_SHOWN))
             for name, shift, colour, marker in zip(_SHOWN, shifts, COLOURS, "os^vDP", strict=False):
-                share, low, high = interval(one.shares[name])
+                share, low, high = interval(result.shares[name])
                 ax.vlines(places + shift, low, high, color=colour, linewidth=1)
                 ax.plot(places + shift, share, marker, color=colour, markersize=4, clip_on=False, label=_NAMES[name])
             ax.set(
-                title=f"{one.problem}: {PROBLEMS[one.problem].formula}", xticks=places, xticklabels=INPUTS, ylim=(0, 1)
+                title=f"{result.problem}: {PROBLEMS[result.problem].formula}",
+                xticks=places,
+                xticklabels=INPUTS,
+                ylim=(0, 1),
             )
         for ax in axes[:, 0]:
             ax.set_ylabel("Share")
@@ -189,14 +200,17 @@ def _truth_figure(solved: list[Solved]) -> Figure:
     return fig
 
 
-def _around(resampled: np.ndarray) -> tuple[float, float, float]:
-    """Resampling adds noise, which inflates an RMSE, so the interval is centred on the estimate."""
-    value, margin = float(resampled[0]), Z * float(resampled[1:].std())
+def _centred_interval(resampled: np.ndarray) -> tuple[float, float, float]:
+    """An RMSE with an interval that is centred on it, as resampling adds noise, which inflates an RMSE."""
+    value = float(resampled[0])
+    margin = Z * float(resampled[1:].std())
     return value, max(value - margin, 0), value + margin
 
 
-def _span(solved: list[Solved]) -> str:
-    numbers = [one.problem for one in solved]
+def _problem_numbers(solved: list[SolvedProblem]) -> str:
+    """Such as "problem 3", "problems 3, 8" or "problems 1 to 8"."""
+    numbers = [result.problem for result in solved]
     if len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1:
         return f"problems {numbers[0]} to {numbers[-1]}"
-    return "problem" + "s" * (len(numbers) > 1) + " " + ", ".join(map(str, numbers))
+    noun = "problem" if len(numbers) == 1 else "problems"
+    return f"{noun} {', '.join(map(str, numbers))}"

@@ -30,6 +30,7 @@ from fusionlens.study.own_model import OneOrMore
 LISTED = range(1, 9)  # the problems that the dissertation lists, and takes its errors over
 IDEAL = "ideal"  # the default method on the true decision function: what a perfect model would get
 
+# By name: the method, and whether it takes whole inputs or single columns.
 VARIANTS: dict[str, tuple[str, By]] = {
     DEFAULT: (DEFAULT, "input"),
     **{name: (name, "column") for name in (*PUBLISHED, "average", "ig")},
@@ -37,12 +38,16 @@ VARIANTS: dict[str, tuple[str, By]] = {
 }
 
 
-class Settings(Section):
+class ValidationSettings(Section):
+    """`pipelines.validate_importance` of a study file."""
+
     problems: OneOrMore[Annotated[int, Field(ge=1, le=len(PROBLEMS))]] = Field(tuple(PROBLEMS), min_length=1)
 
 
 @dataclass(frozen=True)
-class Solved:
+class SolvedProblem:
+    """How good one problem's model is, and the shares that each method gives its inputs."""
+
     problem: int
     accuracy: tuple[float, float, float]  # on test rows: value, low and high
     auroc: float
@@ -52,61 +57,93 @@ class Solved:
 
 @dataclass(frozen=True)
 class Validation:
-    solved: list[Solved]
+    """The solved problems, and the rows that they all share."""
+
+    solved: list[SolvedProblem]
     rows: int
     test_rows: int
     images: str  # where they come from
 
-    def among(self, problems: range) -> list[Solved]:
-        return [one for one in self.solved if one.problem in problems]
+    def among(self, problems: range) -> list[SolvedProblem]:
+        return [result for result in self.solved if result.problem in problems]
 
 
-def errors(solved: list[Solved], variant: str) -> np.ndarray:
+def errors(solved: list[SolvedProblem], variant: str) -> np.ndarray:
     """Estimate less truth: (1 + resamples, problems, inputs)."""
-    return np.stack([one.shares[variant] - one.truth for one in solved], 1)
+    return np.stack([result.shares[variant] - result.truth for result in solved], 1)
 
 
-def rmse(solved: list[Solved], variant: str) -> np.ndarray:
-    """Over all these problems and inputs: (1 + resamples,)."""
+def rmse(solved: list[SolvedProblem], variant: str) -> np.ndarray:
+    """The root mean squared error of the shares, over all these problems and inputs: (1 + resamples,)."""
     return np.sqrt(np.square(errors(solved, variant)).mean((1, 2)))
 
 
 def validate_importance(study: Study, work: Path, *, finished: Path | None = None) -> Validation:
-    """Solve the problems side by side. Those already in the folder `finished` are not solved again."""
-    problems = sorted(set(pipeline_settings(Settings, study, "validate_importance").problems))
+    """Solve the study's problems side by side.
+
+    Args:
+        work: a folder for images and downloads.
+        finished: a folder in which each solved problem is kept, so that it is not solved again after an interruption.
+
+    Raises:
+        InputError: if the study lacks one of the four inputs, or brings its own model.
+    """
+    problems = sorted(set(pipeline_settings(ValidationSettings, study, "validate_importance").problems))
     if set(study.inputs) != set(INPUTS) or study.model:
         raise InputError(f"The truth is that of a model trained on all four inputs: {', '.join(INPUTS)}.")
     drawn = draw(study, work)
-    splits = assign_splits(drawn.index(problems[0]).table.assign(label=0), study.split, study.seed)
-    kept = {number: finished / str(number) for number in problems} if finished else {}
-    solved = {number: records.load(Solved, folder) for number, folder in kept.items() if folder.exists()}
-    if left := [number for number in problems if number not in solved]:
-        jobs = Parallel(min(len(left), cpu_count()), return_as="generator_unordered")
-        for one in progress(jobs(delayed(solve)(drawn, n, splits, work) for n in left), "Training", len(left)):
-            solved[one.problem] = one
-            if kept:
-                with atomic_write(kept[one.problem]) as partial:
-                    records.save(one, partial)
-    return Validation([solved[n] for n in problems], len(splits), int((splits == "test").sum()), drawn.origin)
+    unlabelled = drawn.index(problems[0]).table.assign(label=0)  # so that all problems share one split
+    splits = assign_splits(unlabelled, study.split, study.seed)
+
+    folders = {number: finished / str(number) for number in problems} if finished else {}
+    solved = {number: records.load(SolvedProblem, folder) for number, folder in folders.items() if folder.exists()}
+    unsolved = [number for number in problems if number not in solved]
+    if unsolved:
+        parallel = Parallel(min(len(unsolved), cpu_count()), return_as="generator_unordered")
+        results = parallel(delayed(solve)(drawn, number, splits, work) for number in unsolved)
+        for result in progress(results, "Training", len(unsolved)):
+            solved[result.problem] = result
+            if folders:
+                with atomic_write(folders[result.problem]) as partial:
+                    records.save(result, partial)
+    return Validation(
+        solved=[solved[number] for number in problems],
+        rows=len(splits),
+        test_rows=int((splits == "test").sum()),
+        images=drawn.origin,
+    )
 
 
-def solve(drawn: Draw, problem: int, splits: pd.Series, work: Path) -> Solved:
-    study, index = drawn.study, drawn.index(problem)
-    cohort = assemble(index, prepare_images(index, work), splits)
+def solve(drawn: Draw, problem: int, splits: pd.Series, work: Path) -> SolvedProblem:
+    """Train a model on one problem, and estimate its inputs' shares by every variant on the test rows."""
+    study = drawn.study
+    source_rows = drawn.index(problem)
+    cohort = assemble(source_rows, prepare_images(source_rows, work), splits)
     model = train(cohort, study)
     features = model.encode(cohort)
-    head, test = model.head(features.sample("train").z, 0.5), features.sample("test")
+    head = model.head(features.sample("train").z, 0.5)
+    test = features.sample("test")
     rows = head.rows(test.z, test.y)
-    scorer = ShareEstimator(head, rows, study.audit.metric, tolerance=0.1, seed=study.seed)
-    order = [head.layout.names.index(name) for name in INPUTS]
-    shares = {name: scorer.shares(*variant)[:, order] for name, variant in VARIANTS.items()}
 
-    teacher = drawn.rows.z[cohort.rows_of("test")]
-    flat, widths = teacher.reshape(len(teacher), -1), dict.fromkeys(INPUTS, teacher.shape[2])
-    ideal = FusionHead(lambda z: PROBLEMS[problem].value(z.reshape(-1, *teacher.shape[1:])), widths, flat)
-    shares[IDEAL] = ShareEstimator(ideal, ideal.rows(flat, test.y), seed=study.seed).shares(DEFAULT, "input")
+    estimator = ShareEstimator(head, rows, study.audit.metric, tolerance=0.1, seed=study.seed)
+    order = [head.layout.names.index(name) for name in INPUTS]
+    shares = {name: estimator.shares(method, by)[:, order] for name, (method, by) in VARIANTS.items()}
+    shares[IDEAL] = _ideal_shares(problem, drawn.rows.z[cohort.rows_of("test")], test.y, study.seed)
 
     logits = head.logits(rows.z)
-    found = measure(logits, rows.labels, rows.patients, (logits[:, 0] >= 0).astype(np.int64))
-    truth = np.array([index.truth[name] for name in INPUTS])
-    return Solved(problem, found["accuracy"].triple, found["auroc"].triple[0], truth, shares)
+    predictions = (logits[:, 0] >= 0).astype(np.int64)
+    metrics = measure(logits, rows.labels, rows.patients, predictions)
+    truth = np.array([source_rows.truth[name] for name in INPUTS])
+    return SolvedProblem(problem, metrics["accuracy"].triple, metrics["auroc"].value, truth, shares)
+
+
+def _ideal_shares(problem: int, teacher_z: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
+    """The default method's shares for the true decision function, on teacher features (rows, inputs, features)."""
+    rows, inputs, features = teacher_z.shape
+    flat_z = teacher_z.reshape(rows, inputs * features)
+
+    def decision_function(z: np.ndarray) -> np.ndarray:
+        return PROBLEMS[problem].value(z.reshape(-1, inputs, features))
+
+    head = FusionHead(decision_function, dict.fromkeys(INPUTS, features), flat_z)
+    return ShareEstimator(head, head.rows(flat_z, y), seed=seed).shares(DEFAULT, "input")
