@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -35,8 +37,34 @@ def test_the_answer_follows_the_data(tmp_path, options, answer):
     trial = trial_of(own_study(tmp_path, **options), tmp_path)
     report = Report("", [verdict_chapter(trial), truth_chapter(trial)])
     assert report.summary["cad_ffr"]["answer"].startswith(f"Is a perfusion scan worth it? {answer}")
-    assert trial.solved is None
+    assert trial.solved is None and trial.example is None
     assert "mrn" not in report.html() + str(report.summary)
+
+
+@pytest.mark.parametrize("few_ffr", [0.437, 0.937], ids=["few at high risk", "few at low risk"])
+def test_a_small_class_of_own_patients_is_neither_counted_nor_drawn(tmp_path, few_ffr):
+    """Seven patients have two lesions each, so their lesions alone would be enough."""
+    study = own_study(tmp_path)
+    lesions = pd.read_csv(study.source).assign(ffr=1.4 - few_ffr)
+    lesions.loc[:13, "ffr"] = few_ffr
+    lesions.loc[:13, "patient"] = [f"planted{n // 2}" for n in range(14)]
+    lesions.to_csv(study.source, index=False)
+    records.save(trial_of(study, tmp_path), tmp_path / "trial")
+    trial = records.load(Trial, tmp_path / "trial")
+    report = Report("", [verdict_chapter(trial), truth_chapter(trial)])
+    summary = report.summary["cad_ffr"]
+    assert (summary["high_risk_lesions"], summary["estimators"]) == (None, [])
+    assert trial.curves.empty
+    assert "Too few reference patients to tell: fewer than 11" in summary["answer"]
+    assert "<img" not in report.html()
+    assert not re.search(r"\b(7|14|66)\b", str(report.chapters[0].blocks) + summary["answer"])
+
+
+def test_the_ffr_of_a_few_own_patients_is_not_averaged(tmp_path):
+    few = truth_chapter(trial_of(own_study(tmp_path, count=10), tmp_path))
+    assert np.isnan(few.summary["reference_ffr"]["formula_error"]).all()
+    enough = truth_chapter(trial_of(own_study(tmp_path, count=11), tmp_path))
+    assert np.isfinite(enough.summary["reference_ffr"]["formula_error"]).all()
 
 
 def test_auroc_is_that_of_the_cohort_and_more_copies_do_not_narrow_it(tmp_path):

@@ -18,7 +18,8 @@ def draw_population(references: pd.DataFrame, size: int, prevalence: float, nois
     """
     rng = np.random.default_rng(seed)
     high_risk = (references["ffr"] < HIGH_RISK_FFR).to_numpy()
-    positives, chosen = round(size * prevalence), []
+    positives = round(size * prevalence)
+    chosen = []
     for label, count in enumerate((size - positives, positives)):
         members = np.flatnonzero(high_risk == label)
         if not len(members):
@@ -28,8 +29,8 @@ def draw_population(references: pd.DataFrame, size: int, prevalence: float, nois
             )
         if count < len(members):
             raise InputError(
-                f"A population of {size:,} has no room for all {len(members):,} reference patients at "
-                f"{CLASSES[label]}. Raise `data.population`."
+                f"A population of {size:,} has no room for all the reference patients at {CLASSES[label]}. "
+                "Raise `data.population`."
             )
         chosen.append(np.resize(rng.permutation(members), count))
     rows = rng.permutation(np.concatenate(chosen))
@@ -39,9 +40,11 @@ def draw_population(references: pd.DataFrame, size: int, prevalence: float, nois
     spread = np.sqrt(np.log1p(noise**2))
     measured = copies[list(MEASURES)] * rng.lognormal(-(spread**2) / 2, spread, (size, len(MEASURES)))
     measured["stenosis_diameter"] = measured["stenosis_diameter"].clip(upper=measured["artery_diameter"])
-    return measured.join(copies.assign(number=rows).add_prefix(_REFERENCE)).assign(
+    reference_columns = copies.assign(number=rows).add_prefix(_REFERENCE)
+    copy_number = copies.groupby("patient").cumcount() + 1
+    return measured.join(reference_columns).assign(
         percent_stenosis=percent_stenosis(measured),
-        id=copies["patient"] + " copy " + (copies.groupby("patient").cumcount() + 1).astype("str"),
+        id=copies["patient"] + " copy " + copy_number.astype("str"),
         patient=copies["patient"],
         label=high_risk[rows].astype(np.int64),
     )

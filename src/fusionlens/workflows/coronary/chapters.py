@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from fusionlens import privacy
 from fusionlens.attribution import ImportanceAssessment
 from fusionlens.missing import MissingAssessment
 from fusionlens.report import Block, Chapter, Details, Finding, Note, Picture, Table, Text
@@ -13,24 +14,46 @@ from fusionlens.workflows.coronary.published import published_chapter
 from fusionlens.workflows.coronary.trial import Trial
 
 QUESTION = "Is a perfusion scan worth it?"
-_FEW = 10  # reference lesions on one side of the cut
+_TOPIC = "Perfusion scan"
+_TOO_FEW = "Too few reference patients to tell"
+_SMALL_CLASS = f"{privacy.FEW} patients of your table are on one side of FFR {HIGH_RISK_FFR}"
+_FEW_LESIONS = 10  # with fewer on one side of the threshold, the trial gives no answer
 
 
 def trial_chapters(trial: Trial, importance: ImportanceAssessment, missing: MissingAssessment) -> list[Chapter]:
+    """The chapters that go before the audit of the trial's network, whose `importance` and `missing` these are."""
     return [verdict_chapter(trial), truth_chapter(trial), published_chapter(trial, importance, missing)]
 
 
 def verdict_chapter(trial: Trial) -> Chapter:
-    settings, performance = trial.settings, trial.performance
+    """The answer to the trial's question, with the ROC curves and metrics behind it."""
+    settings = trial.settings
+    introduction = Text(
+        f"A stenosis is high risk if its fractional flow reserve (FFR), the share of pressure left behind it, is "
+        f"below {HIGH_RISK_FFR}. Three estimates of FFR are compared. Geometry is the stenosis diameter over the "
+        f"artery's. Normal flow is a pressure-loss formula that assumes {settings.physiology.normal_flow_m_s:g} "
+        "m/s for everyone. Patient flow is the same formula with the patient's own flow, as a perfusion scan "
+        "would measure it."
+    )
+    if trial.high_risk is None:
+        verdict = Finding(_TOPIC, f"{QUESTION} {_TOO_FEW}: {_SMALL_CLASS}.", warning=True)
+        blocks: list[Block] = [introduction, Note(f"No curves or metrics are shown, as {_SMALL_CLASS}.")]
+    else:
+        verdict = _verdict(trial, trial.high_risk)
+        blocks = [introduction, *_evidence(trial)]
+    summary = {
+        "answer": verdict.text,
+        "reference_patients": trial.patients,
+        "high_risk_lesions": trial.high_risk,
+        "estimators": trial.performance.to_dict("records"),
+    }
+    return Chapter(QUESTION, blocks, [verdict], {"cad_ffr": summary})
+
+
+def _evidence(trial: Trial) -> list[Block]:
+    settings = trial.settings
     origin = "simulated reference patients" if trial.solved is not None else "patients of your table"
-    blocks: list[Block] = [
-        Text(
-            f"A stenosis is high risk if its fractional flow reserve (FFR), the share of pressure left behind it, is "
-            f"below {HIGH_RISK_FFR}. Three estimates of FFR are compared. Geometry is the stenosis diameter over the "
-            f"artery's. Normal flow is a pressure-loss formula that assumes {settings.physiology.normal_flow_m_s:g} "
-            "m/s for everyone. Patient flow is the same formula with the patient's own flow, as a perfusion scan "
-            "would measure it."
-        ),
+    return [
         Note(
             f"The {settings.population:,} simulated patients, {settings.prevalence:.0%} of them high risk, are noisy "
             f"copies of {trial.patients:,} {origin}, with {trial.high_risk:,} high-risk lesions. The intervals rest "
@@ -38,33 +61,28 @@ def verdict_chapter(trial: Trial) -> Chapter:
             "or radiation."
         ),
         Picture.of(
-            figures.roc_figure(trial.curves, performance),
+            figures.roc_figure(trial.curves, trial.performance),
             "ROC curves of the three estimates as measurements get noisier. A curve nearer the top left corner is "
             "better. Bands are 95% intervals from resampling reference patients.",
         ),
         Table(
-            _performance_table(performance),
+            _performance_table(trial.performance),
             f"Sensitivity and specificity are for calling high risk below {HIGH_RISK_FFR}. That cut does not suit "
             "the geometric ratio, so compare by AUROC, which needs none. Brackets hold 95% intervals.",
         ),
     ]
-    verdict = _verdict(trial)
-    summary = {
-        "answer": verdict.text,
-        "reference_patients": trial.patients,
-        "high_risk_lesions": trial.high_risk,
-        "estimators": performance.to_dict("records"),
-    }
-    return Chapter(QUESTION, blocks, [verdict], {"cad_ffr": summary})
 
 
 def truth_chapter(trial: Trial) -> Chapter:
+    """Where the true FFR comes from. Single lesions are shown only if they are simulated."""
     gap = f"Without noise, the patient-flow formula minus the true FFR averages {estimate(*trial.formula_error, 3)}."
     summary = {"truth": "table", "formula_error": trial.formula_error}
     if trial.solved is None or trial.example is None:
         text = f"The true FFR of the {trial.lesions:,} lesions comes from your table, so no flow was solved. {gap}"
         return Chapter("Where the true FFR comes from", [Text(text)], summary={"reference_ffr": summary})
-    solved, flow, physiology = trial.solved, trial.example, trial.settings.physiology
+    solved = trial.solved
+    flow = trial.example
+    physiology = trial.settings.physiology
     formula = ffr_patient_flow(**vars(flow.case), physiology=physiology)
     blocks: list[Block] = [
         Text(
@@ -106,29 +124,34 @@ def truth_chapter(trial: Trial) -> Chapter:
     return Chapter("Where the true FFR comes from", blocks, summary={"reference_ffr": summary})
 
 
-def _verdict(trial: Trial) -> Finding:
-    """By the gain in AUROC over whichever estimate does better without the scan."""
-    rows = trial.performance
-    own = rows[rows["estimator"] == "patient flow"].set_index("noise")
-    others = rows[rows["estimator"] != "patient flow"]
-    rivals = others.loc[others.groupby("noise")["auroc"].idxmax()].set_index("noise")
+def _verdict(trial: Trial, high_risk: int) -> Finding:
+    """Answer by the gain in AUROC over whichever estimate does better without the scan."""
+    performance = trial.performance
+    needs_scan = performance["estimator"] == "patient flow"
+    with_scan = performance[needs_scan].set_index("noise")
+    without_scan = performance[~needs_scan]
+    rivals = without_scan.loc[without_scan.groupby("noise")["auroc"].idxmax()].set_index("noise")
+    gain_is_clear = rivals["gain_low"] > 0
     noise = trial.settings.noise
-    rival, sure = rivals.loc[noise], rivals["gain_low"] > 0
-    few = min(trial.high_risk, trial.lesions - trial.high_risk) < _FEW
-    if few:
-        answer = "Too few reference patients to tell"
-    elif sure[noise] or rival["gain_high"] < 0:
-        answer = "Yes, in this simulated trial" if sure[noise] else "No, not in this simulated trial"
+    rival = rivals.loc[noise]
+    too_few = min(high_risk, trial.lesions - high_risk) < _FEW_LESIONS
+    if too_few:
+        answer = _TOO_FEW
+    elif gain_is_clear[noise]:
+        answer = "Yes, in this simulated trial"
+    elif rival["gain_high"] < 0:
+        answer = "No, not in this simulated trial"
     else:
         answer = "This simulated trial cannot tell"
     text = (
-        f"{answer}: with the patient's own blood flow, AUROC for high risk is {own.at[noise, 'auroc']:.2f} against "
-        f"{rival['auroc']:.2f} without, a gain of {estimate(*triple(rival, 'gain'))} at {100 * noise:g}% "
+        f"{answer}: with the patient's own blood flow, AUROC for high risk is {with_scan.at[noise, 'auroc']:.2f} "
+        f"against {rival['auroc']:.2f} without, a gain of {estimate(*triple(rival, 'gain'))} at {100 * noise:g}% "
         f"measurement noise, over all {trial.patients:,} reference patients."
     )
-    if sure[noise] and not few and not sure.all():
-        text += f" At {listed(f'{100 * level:g}%' for level in sure.index[~sure])} noise the gain is uncertain."
-    return Finding("Perfusion scan", f"{QUESTION} {text}", warning=few)
+    uncertain_levels = [f"{100 * level:g}%" for level in rivals.index[~gain_is_clear]]
+    if gain_is_clear[noise] and uncertain_levels and not too_few:
+        text += f" At {listed(uncertain_levels)} noise the gain is uncertain."
+    return Finding(_TOPIC, f"{QUESTION} {text}", warning=too_few)
 
 
 def _performance_table(performance: pd.DataFrame) -> pd.DataFrame:

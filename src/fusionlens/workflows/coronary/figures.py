@@ -1,5 +1,7 @@
 """The coronary trial's figures."""
 
+from math import ceil
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -14,9 +16,11 @@ _POSITION = "Distance from the start of the stenosis (mm)"
 
 
 def roc_figure(curves: pd.DataFrame, performance: pd.DataFrame) -> Figure:
-    levels, areas = curves["noise"].unique(), performance.set_index(["noise", "estimator"])["auroc"]
+    """A panel for each level of noise, with the ROC curve of each estimator."""
+    levels = curves["noise"].unique()
+    areas = performance.set_index(["noise", "estimator"])["auroc"]
     columns = min(len(levels), 3)
-    rows = -(-len(levels) // columns)
+    rows = ceil(len(levels) / columns)
     with figure(rows, columns, size=(3 * columns, 3.3 * rows), sharey=True, squeeze=False) as (fig, axes):
         for ax in axes.flat[len(levels) :]:
             ax.set_visible(False)
@@ -38,12 +42,16 @@ def roc_figure(curves: pd.DataFrame, performance: pd.DataFrame) -> Figure:
 
 def velocity_figure(flow: SolvedCase) -> Figure:
     """The stenosis close up and the whole jet, each mirrored about the axis."""
-    case, r = flow.case, np.r_[-flow.r_mm[:0:-1], flow.r_mm]
+    case = flow.case
+    r = np.concatenate([-flow.r_mm[:0:-1], flow.r_mm])
     speed = np.hstack([flow.axial_m_s[:, :0:-1], flow.axial_m_s]).T
-    near = (-case.artery_diameter_mm, case.stenosis_length_mm + 4 * case.artery_diameter_mm)
+    spans = {
+        "The stenosis": (-case.artery_diameter_mm, case.stenosis_length_mm + 4 * case.artery_diameter_mm),
+        "The whole jet": (flow.z_mm[0], flow.z_mm[-1]),
+    }
     with figure(2, size=(9, 4)) as (fig, axes):
         fig.set_layout_engine("constrained")
-        for ax, span, title in zip(axes, (near, flow.z_mm[[0, -1]]), ("The stenosis", "The whole jet"), strict=True):
+        for ax, (title, span) in zip(axes, spans.items(), strict=True):
             field = ax.contourf(flow.z_mm, r, speed, levels=28)
             ax.contour(flow.z_mm, r, speed, [-0.01 * case.flow_m_s], colors="white", linewidths=0.7, linestyles="-")
             ax.set(xlim=span, ylabel="Radius (mm)", title=title, facecolor="0.75")
@@ -53,26 +61,35 @@ def velocity_figure(flow: SolvedCase) -> Figure:
 
 
 def profile_figure(flow: SolvedCase) -> Figure:
-    length, diameter = flow.case.stenosis_length_mm, flow.case.artery_diameter_mm
-    places = {"inlet": flow.z_mm[0], "in the stenosis": length / 2}
-    places |= {"jet": length + 4 * diameter, "outlet": flow.z_mm[-1]}
+    """The velocity across the artery at four places along it."""
+    length = flow.case.stenosis_length_mm
+    places = {
+        "inlet": flow.z_mm[0],
+        "in the stenosis": length / 2,
+        "jet": length + 4 * flow.case.artery_diameter_mm,
+        "outlet": flow.z_mm[-1],
+    }
+    across = np.concatenate([-flow.r_mm[::-1], flow.r_mm])
     with figure(size=(4.4, 3.4)) as (fig, ax):
-        for (name, z), dashes in zip(places.items(), ("-", "-", "-", "--"), strict=True):
+        for name, z in places.items():
             section = np.abs(flow.z_mm - z).argmin()
-            speed, label = flow.axial_m_s[section], f"{name}, {flow.z_mm[section]:.0f} mm"
-            ax.plot(np.r_[speed[::-1], speed], np.r_[-flow.r_mm[::-1], flow.r_mm], dashes, label=label)
+            speed = flow.axial_m_s[section]
+            dashes = "--" if name == "outlet" else "-"  # it lies on top of the inlet's line
+            ax.plot(np.concatenate([speed[::-1], speed]), across, dashes, label=f"{name}, {flow.z_mm[section]:.0f} mm")
         ax.set(xlabel="Velocity along the artery (m/s)", ylabel="Radius (mm)")
         ax.legend(loc="upper right", fontsize=8)
     return fig
 
 
 def pressure_figure(flow: SolvedCase, physiology: Physiology) -> Figure:
+    """The mean pressure along the artery, from CFD and from the formula."""
     case = flow.case
     length = case.stenosis_length_mm
     z = np.array([flow.z_mm[0], 0, length, flow.z_mm[-1]])
+    # Before, in and after the stenosis
     losses = poiseuille_loss_pa(case.flow_m_s, case.artery_diameter_mm, 1.0, physiology) * np.diff(z)
     losses[1] = stenosis_loss_pa(case.flow_m_s, case.stenosis_diameter_mm, case.artery_diameter_mm, length, physiology)
-    formula = (physiology.aortic_pressure_pa - np.r_[0, losses.cumsum()]) / PA_PER_MMHG
+    formula = (physiology.aortic_pressure_pa - np.append(0, losses.cumsum())) / PA_PER_MMHG
     with figure(size=(9, 3.2)) as (fig, ax):
         ax.axvspan(0, length, color="0.92", label="stenosis")
         ax.plot(flow.z_mm, flow.pressure_pa / PA_PER_MMHG, color=BLUE, label="CFD")
@@ -83,6 +100,7 @@ def pressure_figure(flow: SolvedCase, physiology: Physiology) -> Figure:
 
 
 def agreement_figure(solved: pd.DataFrame) -> Figure:
+    """The formula's FFR against that of CFD, with a mark for each simulated reference patient."""
     with figure(size=(4.4, 3.4)) as (fig, ax):
         flows = list(solved.groupby("flow")) if solved["flow"].nunique() <= 6 else [(None, solved)]
         for (flow, cases), colour, marker in zip(flows, COLOURS, "os^vDP", strict=False):
@@ -97,7 +115,7 @@ def agreement_figure(solved: pd.DataFrame) -> Figure:
 
 
 def published_figure(ours: pd.DataFrame, published: pd.Series) -> Figure:
-    """`ours` has a row an input, with its `share`, `low` and `high`."""
+    """Our shares of importance as bars, from a row an input with `share`, `low` and `high`, and the published ones."""
     with figure(size=(6.4, 2.8)) as (fig, ax):
         ax.barh(ours.index, ours["share"], color=BLUE, height=0.6, label="here")
         ax.hlines(ours.index, ours["low"], ours["high"], color="black")

@@ -6,10 +6,11 @@ from fusionlens.attribution import ImportanceAssessment
 from fusionlens.auditing.chapters.importance import METHOD_NAMES
 from fusionlens.missing import MissingAssessment
 from fusionlens.report import Block, Chapter, Finding, Picture, Table, Text
-from fusionlens.report.wording import estimate, percent
+from fusionlens.report.wording import cells, estimate, percent
 from fusionlens.workflows.coronary.figures import published_figure
 from fusionlens.workflows.coronary.trial import Trial
 
+# What the dissertation reports
 AUROC = 0.98
 ORDER = ("patient flow", "normal flow", "geometry")
 IMPORTANCE = {
@@ -35,13 +36,22 @@ AGREEMENT = {
 
 
 def published_chapter(trial: Trial, importance: ImportanceAssessment, missing: MissingAssessment) -> Chapter:
-    frames = {"share": importance.shares, "low": importance.low, "high": importance.high}
-    ours = pd.DataFrame({name: frame["average"] for name, frame in frames.items()}).sort_values("share")[::-1]
+    """The estimators' order, the network's AUROC and its inputs' importance, here and as published."""
+    columns = {
+        "share": importance.shares["average"],
+        "low": importance.low["average"],
+        "high": importance.high["average"],
+    }
+    ours = pd.DataFrame(columns).sort_values("share")[::-1]
     published = pd.Series(IMPORTANCE)
-    constant = (
-        " Every simulated artery has the same diameter, so its measurement is pure noise. At best it "
-        "helps the network to undo that noise in percent stenosis."
+    caption = (
+        "Bars are the published method run on our network, with 95% intervals. Diamonds are the dissertation's shares."
     )
+    if trial.solved is not None and "artery_diameter" in ours.index:
+        caption += (
+            " Every simulated artery has the same diameter, so its measurement is pure noise. At best it "
+            "helps the network to undo that noise in percent stenosis."
+        )
     blocks: list[Block] = [
         Text(
             "This trial repeats chapter 3 of Azmat's 2023 dissertation, which does not give its stenoses or the noise "
@@ -49,11 +59,7 @@ def published_chapter(trial: Trial, importance: ImportanceAssessment, missing: M
             "patient stay in one split, so the network is judged only on stenoses and flows in new combinations."
         ),
         Table(_headlines(trial, missing, ours), f"At {100 * trial.settings.noise:g}% measurement noise."),
-        Picture.of(
-            published_figure(ours, published),
-            "Bars are the published method run on our network, with 95% intervals. Diamonds are the dissertation's "
-            "shares." + constant * (trial.solved is not None and "artery_diameter" in ours.index),
-        ),
+        Picture.of(published_figure(ours, published), caption),
         Table(
             pd.DataFrame(
                 {
@@ -78,20 +84,22 @@ def published_chapter(trial: Trial, importance: ImportanceAssessment, missing: M
 
 
 def _headlines(trial: Trial, missing: MissingAssessment, shares: pd.DataFrame) -> pd.DataFrame:
-    estimators = trial.performance[trial.performance["noise"] == trial.settings.noise]
-    order = estimators.sort_values("auroc", ascending=False)["estimator"]
-    test = missing.test.table
-    areas = {
-        lacking: estimate(*values)
-        for lacking, values in zip(test["missing"], test[["auroc", "auroc_low", "auroc_high"]].to_numpy(), strict=True)
-    }
+    test_aurocs = dict(zip(missing.test.table["missing"], cells(missing.test.table, "auroc"), strict=True))
     lines = [
-        ("Estimates of FFR, best first", ", ".join(order), ", ".join(ORDER)),
-        ("AUROC of the network on test patients", areas[()], f"{AUROC}"),
-        ("The same without the flow", areas.get(("flow",)), None),
+        ("Estimates of FFR, best first", _estimators_in_order(trial), ", ".join(ORDER)),
+        ("AUROC of the network on test patients", test_aurocs[()], f"{AUROC}"),
+        ("The same without the flow", test_aurocs.get(("flow",)), None),
         ("Most important input", shares.index[0], next(iter(IMPORTANCE))),
     ]
     return pd.DataFrame(lines, columns=["Result", "Here", "Published"])
+
+
+def _estimators_in_order(trial: Trial) -> str | None:
+    """Their names by falling AUROC at the study's own noise; None where the trial withholds its metrics."""
+    if trial.performance.empty:
+        return None
+    estimators = trial.performance[trial.performance["noise"] == trial.settings.noise]
+    return ", ".join(estimators.sort_values("auroc", ascending=False)["estimator"])
 
 
 def _agreement(importance: ImportanceAssessment) -> pd.DataFrame:
