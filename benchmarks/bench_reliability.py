@@ -9,7 +9,7 @@ from scipy.special import expit
 import fusionlens as fl
 from benchmarks.harness import Result, cost, seconds, speedup
 from benchmarks.patients import INPUTS, Patients
-from fusionlens.reliability.curve import BIN_COUNTS
+from fusionlens.reliability.curve_fitting import BIN_COUNTS
 from fusionlens.stats.resampling import RESAMPLES
 
 PATIENTS = Patients()

@@ -11,9 +11,15 @@ from cycler import cycler
 from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW, GREY = COLOURS = (
-    "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#F0E442", "#666666",
-)  # fmt: skip
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+RED = "#D55E00"
+PURPLE = "#CC79A7"
+SKY = "#56B4E9"
+YELLOW = "#F0E442"
+GREY = "#666666"
+COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW, GREY)
 
 _STYLE: dict[Any, Any] = {
     "axes.prop_cycle": cycler(color=COLOURS),
@@ -51,10 +57,12 @@ def svg(fig: Figure) -> str:
 
 
 def png(fig: Figure) -> bytes:
+    """The figure as the bytes of a PNG file."""
     return _rendered(fig, format="png", dpi=120)
 
 
 def _rendered(fig: Figure, **options: Any) -> bytes:
+    file = BytesIO()
     with _STYLE_LOCK, mpl.rc_context(_STYLE):
-        fig.savefig(file := BytesIO(), **options)
+        fig.savefig(file, **options)
     return file.getvalue()

@@ -5,6 +5,7 @@ from scipy.stats import binomtest
 from fusionlens.stats.calibration import calibration
 from fusionlens.stats.estimates import area_under_roc, difference, measure, rate
 from fusionlens.stats.metrics import predict
+from fusionlens.stats.ranks import placements
 from fusionlens.stats.resampling import interval, patient_weights
 from tests.weighted_metrics import METRICS, auroc
 
@@ -49,3 +50,12 @@ def test_the_interval_of_a_calibration_error_holds_the_true_error(offset, holds)
 
 def test_few_rows_cannot_confirm_calibration():
     assert calibration(np.full(30, 0.5), np.arange(30) < 15, np.arange(30)).holds is None
+
+
+@pytest.mark.parametrize("decimals", [0, 6], ids=["ties", "no ties"])
+def test_placements_count_the_pairs_that_are_ranked_rightly(decimals):
+    rng = np.random.default_rng(0)
+    score, positive = rng.normal(size=60).round(decimals), rng.random(60) < 0.3
+    rightly = (np.sign(score[positive, None] - score[~positive]) + 1) / 2
+    assert placements(score, positive)[positive].tolist() == rightly.sum(1).tolist()
+    assert placements(score, positive)[~positive].tolist() == rightly.sum(0).tolist()

@@ -7,7 +7,7 @@ from sklearn import metrics as sk
 from fusionlens.stats.estimates import area_under_roc, measure
 from fusionlens.stats.metrics import log_losses, predict
 from fusionlens.stats.resampling import MAX_UNITS, Bootstrap, patient_weights
-from fusionlens.stats.thresholds import balanced_cut, balanced_cut_and_calls
+from fusionlens.stats.thresholds import balanced_cut, balanced_cut_and_predictions
 from tests.weighted_metrics import METRICS, probabilities
 
 
@@ -62,7 +62,7 @@ def test_left_out_calls_remove_the_flattery_of_a_chosen_cut():
     rng, y, seen, left_out = np.random.default_rng(0), np.arange(200) % 5 == 0, [], []
     for _ in range(300):
         score = rng.normal(size=200)  # says nothing, so any cut is worth 0.5
-        cut, calls = balanced_cut_and_calls(score, y.astype(int))
+        cut, calls = balanced_cut_and_predictions(score, y.astype(int))
         seen.append(((score >= cut)[y].mean() + (score < cut)[~y].mean()) / 2)
         left_out.append((calls[y].mean() + 1 - calls[~y].mean()) / 2)
     assert np.mean(seen) > 0.54

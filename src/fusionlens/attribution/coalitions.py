@@ -29,7 +29,8 @@ class Design:
         self.keep = torch.as_tensor(noise <= cuts[:, None], device=like.device)
         members = self.keep.to(like)
         share = members.mean(1, keepdim=True)
-        centred, tilt = members - share, 2 * share - 1
+        centred = members - share
+        tilt = 2 * share - 1  # from -1 for the empty coalition to 1 for the full one
         trends = torch.cos(torch.arange(2 * _TRENDS).to(like) * tilt.acos())  # Chebyshev's polynomials
         self.odd = torch.cat([centred, trends[:, 1::2]], 1)
         self.even = torch.cat([centred * tilt, trends[:, ::2]], 1)
@@ -54,7 +55,8 @@ class Regression:
     """Running sums of a weighted least-squares fit for each row, all on the same coalitions."""
 
     def __init__(self, rows: int, players: int, device: torch.device) -> None:
-        self.players, self.draws = players, 0
+        self.players = players
+        self.draws = 0
         self.moments = torch.zeros(rows, players + _TRENDS, dtype=torch.float64, device=device)
         self.squares = self.moments.new_zeros(rows)
         # The players' regressors add up to zero. This term fixes the free constant: their slopes add up to zero too.
@@ -62,6 +64,7 @@ class Regression:
         self.gram[:players, :players] = 1
 
     def extend(self, design: Design) -> None:
+        """Take in further coalitions. Every row's values on them must then be given to `add`."""
         self.gram += product(design.weighted, design.odd.T)
         self.draws += len(design)
 
@@ -75,8 +78,11 @@ class Regression:
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(self.gram))
         slopes = self.moments @ inverse
         residual = (self.squares - (slopes * self.moments).sum(1)).clamp_min(0) / (self.draws - len(self.gram))
-        slopes, block = slopes[:, : self.players], inverse[: self.players, : self.players]
+        slopes = slopes[:, : self.players]
+        block = inverse[: self.players, : self.players]
         return slopes - slopes.mean(1, keepdim=True), residual * (block.trace() - block.sum() / self.players)
 
     def keep(self, rows: Tensor) -> None:
-        self.moments, self.squares = self.moments[rows], self.squares[rows]
+        """Drop all but the rows in this mask."""
+        self.moments = self.moments[rows]
+        self.squares = self.squares[rows]

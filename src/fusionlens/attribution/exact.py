@@ -17,11 +17,14 @@ def exact_values(game: Game, *, pairs: bool = False) -> Tensor:
     Both are weighted sums of F over the coalitions. A complement has the opposite weight in a value and the same
     weight in an interaction, so only the coalitions without the last player are listed.
     """
-    count, device = game.players, game.z.device
-    total = game.z.new_zeros(len(game), count * (count - 1) // 2 if pairs else count, dtype=torch.float64)
-    for start in range(0, 2 ** (count - 1), _COALITIONS):
-        numbers = np.arange(start, min(start + _COALITIONS, 2 ** (count - 1)))
-        members = (numbers[:, None] >> np.arange(count)) & 1
+    players = game.players
+    device = game.full.device
+    terms = players * (players - 1) // 2 if pairs else players
+    total = torch.zeros(len(game), terms, dtype=torch.float64, device=device)
+    coalitions = 2 ** (players - 1)
+    for start in range(0, coalitions, _COALITIONS):
+        numbers = np.arange(start, min(start + _COALITIONS, coalitions))
+        members = (numbers[:, None] >> np.arange(players)) & 1
         weights = torch.as_tensor(_weights(members, pairs), device=device)
         keep = torch.as_tensor(members == 1, device=device)
         for rows, part in game.parts(len(keep)):
@@ -36,9 +39,12 @@ def exact_values(game: Game, *, pairs: bool = False) -> Tensor:
 
 def _weights(members: np.ndarray, pairs: bool) -> np.ndarray:
     """Each coalition's weight for each player or pair: +-(others in)! (others out)! / (others + 1)!"""
-    count, order = members.shape[1], 2 if pairs else 1
-    first, second = np.triu_indices(count, 1)
+    players = members.shape[1]
+    order = 2 if pairs else 1
+    first, second = np.triu_indices(players, 1)
     present = members[:, first] + members[:, second] if pairs else members
-    others = members.sum(1, keepdims=True) - present
-    by_others = beta(np.arange(count - order + 1) + 1, count - order - np.arange(count - order + 1) + 1)
-    return (-1.0) ** (order - present) * by_others[others]
+    others_in = members.sum(1, keepdims=True) - present
+    counts_in = np.arange(players - order + 1)
+    counts_out = players - order - counts_in
+    weight_by_count = beta(counts_in + 1, counts_out + 1)
+    return (-1.0) ** (order - present) * weight_by_count[others_in]

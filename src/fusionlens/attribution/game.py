@@ -1,89 +1,151 @@
-"""What is explained: F, the probability of the positive class, or with more classes of the row's predicted class."""
+"""What is explained: F, the probability of the positive class, or with more classes of the row's predicted class.
 
+A game is F as a function of the players that keep their values. Players are whole inputs or single columns, and a set
+of them is a coalition.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fusionlens.errors import InputError
-from fusionlens.head import FusionHead, Layout
+from fusionlens.head import FeaturePredictor, InputPredictor, Layout
 from fusionlens.head.evaluation import Evaluator
+from fusionlens.head.predictor import require_features
 
 By = Literal["input", "column"]
 
 _BLOCK = 1 << 20  # feature values on the device at once
+_CPU_RESULTS = 1 << 17  # rows times coalitions that stay in the processor's cache
+_GPU_RESULTS = 1 << 24
 
 
-def owners(layout: Layout, by: str) -> np.ndarray:
-    """For each column, the position of the player that it belongs to."""
+def player_names(predictor: InputPredictor, by: str) -> list[str]:
+    """The names of the inputs, or of the fusion columns. Any other `by` raises an `InputError`."""
     if by not in ("input", "column"):
         raise InputError(f"`by` must be 'input' or 'column', not {by!r}.")
-    return layout.owner if by == "input" else np.arange(layout.width)
+    if by == "input":
+        return list(predictor.layout.names)
+    return require_features(predictor, "`by='column'`").layout.columns
 
 
 def by_input(values: np.ndarray, layout: Layout) -> np.ndarray:
     """Sum the last axis within each input."""
-    return np.add.reduceat(values, [part.start for part in layout.slices.values()], axis=-1)
+    return np.add.reduceat(values, [columns.start for columns in layout.slices.values()], axis=-1)
 
 
 @dataclass(frozen=True)
-class Game:
-    """F on a block of rows, as a function of the players that keep their values. The others take the baseline."""
+class Game(ABC):
+    """F on a block of rows, for any coalition of players."""
 
-    evaluate: Evaluator
-    z: Tensor  # (rows, columns)
-    baseline: Tensor  # (columns,)
-    owner: Tensor  # (columns,)
+    players: int
     target: Tensor  # (rows,), the class that is explained
-    empty: Tensor  # (rows,), its log-odds at the baseline
-    full: Tensor  # (rows,), its log-odds at the row
+    empty: Tensor  # (rows,), its log-odds when no player keeps its values
+    full: Tensor  # (rows,), its log-odds when all do
+
+    @abstractmethod
+    def mirrored(self, keep: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-odds (rows, coalitions) with only the players in `keep` (coalitions, players), and without them."""
 
     def __len__(self) -> int:
-        return len(self.z)
+        return len(self.target)
 
-    @property
-    def players(self) -> int:
-        return int(self.owner[-1]) + 1
+    def take(self, rows: Tensor | slice) -> Self:
+        """The game on some of its rows."""
+        return replace(self, target=self.target[rows], empty=self.empty[rows], full=self.full[rows])
 
-    def take(self, rows: Tensor | slice) -> "Game":
-        return replace(self, z=self.z[rows], target=self.target[rows], empty=self.empty[rows], full=self.full[rows])
-
-    def parts(self, variants: int) -> Iterator[tuple[slice, "Game"]]:
+    def parts(self, variants: int) -> Iterator[tuple[slice, Self]]:
         """Runs of rows whose results for so many variants stay in the processor's cache."""
-        step = max(1, (1 << (17 if self.z.is_cpu else 24)) // variants)
+        step = max(1, (_CPU_RESULTS if self.full.is_cpu else _GPU_RESULTS) // variants)
         for start in range(0, len(self), step):
-            yield slice(start, start + step), self.take(slice(start, start + step))
+            rows = slice(start, start + step)
+            yield rows, self.take(rows)
 
     def odds(self, logits: Tensor) -> Tensor:
         """The log-odds of F, from logits (rows, variants, outputs)."""
         return log_odds(logits, self.target)
 
+
+@dataclass(frozen=True)
+class FeatureGame(Game):
+    """Players outside the coalition take the baseline's fusion features."""
+
+    evaluator: Evaluator
+    z: Tensor  # (rows, columns)
+    baseline: Tensor  # (columns,)
+    owner: Tensor  # (columns,), each one's player
+
     def mirrored(self, keep: Tensor) -> tuple[Tensor, Tensor]:
-        """The log-odds (rows, coalitions) with only the players in `keep` (coalitions, players), and without them."""
-        inside, outside = self.evaluate.mirrored(self.z, self.baseline, keep[:, self.owner])
+        inside, outside = self.evaluator.mirrored(self.z, self.baseline, keep[:, self.owner])
         return self.odds(inside), self.odds(outside)
 
+    def take(self, rows: Tensor | slice) -> Self:
+        return replace(super().take(rows), z=self.z[rows])
 
-def games(head: FusionHead, z: np.ndarray, by: str = "column") -> Iterator[Game]:
-    """The rows, a block at a time."""
-    evaluate = head.evaluator()
-    baseline = evaluate.tensor(head.moments.baseline)
-    owner = torch.as_tensor(owners(head.layout, by), device=baseline.device)
-    at_baseline = evaluate.plain(baseline[None])
+
+@dataclass(frozen=True)
+class InputGame(Game):
+    """Inputs outside the coalition are taken away, since a predictor without fusion features has no mean."""
+
+    predictor: InputPredictor
+    z: np.ndarray
+
+    def mirrored(self, keep: Tensor) -> tuple[Tensor, Tensor]:
+        return self._odds_without(~keep), self._odds_without(keep)
+
+    def take(self, rows: Tensor | slice) -> Self:
+        return replace(super().take(rows), z=self.z[rows if isinstance(rows, slice) else rows.numpy()])
+
+    def _odds_without(self, patterns: Tensor) -> Tensor:
+        logits = torch.from_numpy(self.predictor.logits_without(self.z, patterns.numpy()))
+        return self.odds(logits.transpose(0, 1).contiguous())
+
+
+def games(predictor: InputPredictor, z: np.ndarray, by: By) -> Iterator[Game]:
+    """The games of checked rows, a block at a time."""
+    if isinstance(predictor, FeaturePredictor):
+        return feature_games(predictor, z, by)
+    return _input_games(predictor, z)
+
+
+def feature_games(predictor: FeaturePredictor, z: np.ndarray, by: By = "column") -> Iterator[FeatureGame]:
+    """The games of fusion features against the training baseline, a block of rows at a time."""
+    evaluator = predictor.evaluator()
+    baseline = evaluator.tensor(predictor.moments.baseline)
+    owners = predictor.layout.owner if by == "input" else np.arange(predictor.layout.width)
+    owner = torch.as_tensor(owners, device=baseline.device)
+    baseline_logits = evaluator.plain(baseline[None])
     step = max(1, _BLOCK // z.shape[1])
     for start in range(0, len(z), step):
-        rows = evaluate.tensor(z[start : start + step])
-        logits = evaluate.plain(rows)
-        target = logits.argmax(1) if head.classes > 2 else torch.ones_like(logits[:, 0], dtype=torch.long)
-        empty, full = log_odds(torch.stack([at_baseline.expand_as(logits), logits], 1), target).unbind(1)
-        yield Game(evaluate, rows, baseline, owner, target, empty, full)
+        rows = evaluator.tensor(z[start : start + step])
+        target, empty, full = _ends(evaluator.plain(rows), baseline_logits)
+        yield FeatureGame(int(owners[-1]) + 1, target, empty, full, evaluator, rows, baseline, owner)
+
+
+def _input_games(predictor: InputPredictor, z: np.ndarray) -> Iterator[InputGame]:
+    players = len(predictor.layout.names)
+    baseline_logits = torch.from_numpy(predictor.logits_without(z[:1], np.ones((1, players), bool))[0])
+    step = max(1, _BLOCK // players)
+    for start in range(0, len(z), step):
+        rows = z[start : start + step]
+        target, empty, full = _ends(torch.from_numpy(predictor.logits(rows)), baseline_logits)
+        yield InputGame(players, target, empty, full, predictor, rows)
+
+
+def _ends(logits: Tensor, baseline_logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The class to explain for each row, its log-odds at the baseline, and its log-odds at the row."""
+    target = logits.argmax(1) if logits.shape[1] > 1 else torch.ones_like(logits[:, 0], dtype=torch.long)
+    odds = log_odds(torch.stack([baseline_logits.expand_as(logits), logits], 1), target)
+    return target, odds[:, 0], odds[:, 1]
 
 
 def log_odds(logits: Tensor, target: Tensor) -> Tensor:
-    """Each row's `target` class against the rest, so that F is always a sigmoid."""
+    """Each row's `target` class against the rest, so that F is always a sigmoid: (rows, variants)."""
     if logits.shape[-1] == 1:
         return logits[..., 0]
     chosen = target[:, None, None].expand(-1, logits.shape[1], 1)

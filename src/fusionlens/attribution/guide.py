@@ -17,9 +17,10 @@ class Guide:
 
     def __init__(self, game: Game, design: Design) -> None:
         self.players = game.players
-        self.odd, self.even = (game.z.new_zeros(len(game), terms.shape[1]) for terms in (design.odd, design.even))
-        self.basis = game.z.new_zeros(len(game), self.players, len(_POWERS))
-        self.regression = Regression(len(game), self.players, game.z.device)
+        self.odd = game.full.new_zeros(len(game), design.odd.shape[1])
+        self.even = game.full.new_zeros(len(game), design.even.shape[1])
+        self.basis = game.full.new_zeros(len(game), self.players, len(_POWERS))
+        self.regression = Regression(len(game), self.players, game.full.device)
 
     def fit(self, rows: slice, design: Design, inside: Tensor, outside: Tensor) -> None:
         """Fit these rows to the head's log-odds at the coalitions and at their complements."""
@@ -32,26 +33,36 @@ class Guide:
 
         # The log-odds of a forest, or of a linear probability, are far from linear: such rows do better unguided.
         gaps = inside.sigmoid() - outside.sigmoid()
-        self.odd[rows] *= (unexplained(gaps - self.gaps(rows, design)) < unexplained(gaps))[:, None]
-        slope, drift = (_unit(terms[rows, : self.players]) for terms in (self.odd, self.even))
+        guide_helps = unexplained(gaps - self.gaps(rows, design)) < unexplained(gaps)
+        self.odd[rows] *= guide_helps[:, None]
+        slope = _unit(self.odd[rows, : self.players])
+        drift = _unit(self.even[rows, : self.players])
         self.basis[rows] = torch.linalg.qr(torch.stack([slope**a * drift**b for a, b in _POWERS], 2)).Q
 
     def gaps(self, rows: slice, design: Design) -> Tensor:
         """The guide at each coalition less the guide at its complement: (rows, coalitions)."""
-        step, middle = product(self.odd[rows], design.odd), product(self.even[rows], design.even)
+        step = product(self.odd[rows], design.odd)
+        middle = product(self.even[rows], design.even)
         return (middle + step).sigmoid_().sub_(middle.sub_(step).sigmoid_())
 
     def solve(self) -> tuple[Tensor, Tensor]:
-        """`Regression.solve` for the guide, shrunk toward the smooth function as far as noise explains the rest."""
+        """The players' slopes in the guide (rows, players), and the expected sum of their squared errors (rows,).
+
+        The slopes are shrunk toward the smooth function, as far as noise explains the rest.
+        """
         slopes, variance = self.regression.solve()
         smooth = (self.basis @ (slopes.to(self.basis)[:, None] @ self.basis).mT)[..., 0]
-        rough, fitted = slopes - smooth, (len(_POWERS) - 1) / (self.players - 1)
-        real = (1 - variance * (1 - fitted) / rough.square().sum(1).clamp_min(1e-30)).clamp_min(0)
-        slopes = smooth + real[:, None] * rough
-        return slopes - slopes.mean(1, keepdim=True), variance * (fitted + real * (1 - fitted))
+        rough = slopes - smooth
+        smooth_share = (len(_POWERS) - 1) / (self.players - 1)  # of the noise
+        signal_share = (1 - variance * (1 - smooth_share) / rough.square().sum(1).clamp_min(1e-30)).clamp_min(0)
+        slopes = smooth + signal_share[:, None] * rough
+        return slopes - slopes.mean(1, keepdim=True), variance * (smooth_share + signal_share * (1 - smooth_share))
 
     def keep(self, rows: Tensor) -> None:
-        self.odd, self.even, self.basis = self.odd[rows], self.even[rows], self.basis[rows]
+        """Drop all but the rows in this mask."""
+        self.odd = self.odd[rows]
+        self.even = self.even[rows]
+        self.basis = self.basis[rows]
         self.regression.keep(rows)
 
 

@@ -18,13 +18,16 @@ def sampled_interactions(game: Game, allowed: Tensor, tolerance: float, seed: in
     other player with a chance that is itself uniform. A row is done when its error is within `allowed` (rows,) plus
     `tolerance` times the norm of its interactions.
     """
-    players, device = game.players, game.z.device
+    players = game.players
+    device = game.full.device
     first, second = torch.triu_indices(players, players, 1, device=device)
     single = torch.eye(players, dtype=torch.bool, device=device)
     flips = torch.cat([torch.zeros_like(single[:1]), single, single[first] | single[second]])
     sums = allowed.new_zeros(len(game), len(first))
-    squares, draws = torch.zeros_like(allowed), torch.zeros_like(allowed)
-    errors, active = torch.zeros_like(allowed), torch.arange(len(game), device=device)
+    squares = torch.zeros_like(allowed)
+    draws = torch.zeros_like(allowed)
+    errors = torch.zeros_like(allowed)
+    active = torch.arange(len(game), device=device)
     rng = np.random.default_rng(seed)
     while len(active) and draws.max() * 2 * len(flips) < MAX_COALITIONS:
         for chance in (np.arange(_DRAWS) + rng.random()) / _DRAWS:
@@ -39,5 +42,6 @@ def sampled_interactions(game: Game, allowed: Tensor, tolerance: float, seed: in
         draws[active] += _DRAWS
         norm = sums.norm(dim=1) / draws
         errors = ((squares / draws - norm.square()).clamp_min(0) / (draws - 1)).sqrt()
-        active = active[(errors > margin(players) * torch.hypot(allowed, tolerance * norm) + 1e-6)[active]]
+        unfinished = errors > margin(players) * torch.hypot(allowed, tolerance * norm) + 1e-6
+        active = active[unfinished[active]]
     return sums / draws[:, None], errors

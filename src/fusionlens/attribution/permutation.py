@@ -1,43 +1,40 @@
 """The metric with one player's values moved between rows (Breiman; Fisher, Rudin and Dominici)."""
 
+from collections.abc import Iterator
+
 import numpy as np
-import torch
 from scipy.special import ndtri
 
-from fusionlens.attribution.game import owners
+from fusionlens.attribution.game import By, player_names
 from fusionlens.attribution.row_terms import RowTerms
 from fusionlens.errors import InputError
-from fusionlens.head import CheckedSample, FusionHead
+from fusionlens.head import CheckedSample, InputPredictor
+from fusionlens.head.predictor import require_features
 
-_BLOCK = 16384  # rows on the device at once
 _ROUNDING = 1e-6
 
 
 def metric_falls(
-    head: FusionHead, rows: CheckedSample, weights: np.ndarray, *, by: str, metric: str, repeats: int, seed: int
+    predictor: InputPredictor, rows: CheckedSample, weights: np.ndarray, *, by: By, metric: str, repeats: int, seed: int
 ) -> np.ndarray:
     """How far the metric falls when each player is shuffled: (weightings, players).
 
-    Every player gets the same shuffles, so that re-encoding one input moves no result. No row keeps its own values.
+    Every player gets the same shuffles, so that re-encoding one input moves no result.
     """
     if len(rows) < 2:
         raise InputError("Shuffling needs at least two rows. To explain a single row, use `shapley`.")
-    evaluate, logits = head.evaluator(), head.logits(rows.z)
-    owner = torch.as_tensor(owners(head.layout, by), device=head.network.device)
-    players, y = int(owner[-1]) + 1, rows.labels
-    cut = head.cut_for(logits, y)
-    intact, shuffled = (RowTerms(metric, y, head.classes, cut, variants) for variants in (1, players))
-    intact.add(logits[None])
-    rng, donors = np.random.default_rng(seed), np.empty(len(rows), int)
-    results = np.empty((players, *logits.shape), logits.dtype)
-    for _ in range(repeats):
-        order = rng.permutation(len(rows))
-        donors[order] = np.roll(order, 1)
-        for start in range(0, len(rows), _BLOCK):
-            block = slice(start, start + _BLOCK)
-            own, given = evaluate.tensor(rows.z[block]), evaluate.tensor(rows.z[donors[block]])
-            results[:, block] = evaluate.shuffled(own, given, owner).transpose(0, 1).cpu().numpy()
-        shuffled.add(results)
+    shuffles = _shuffles(len(rows), repeats, seed)
+    if by == "input":
+        shuffled_logits = predictor.logits_swapped(rows.z, shuffles)
+    else:
+        shuffled_logits = require_features(predictor, "`by='column'`").logits_swapped_by_column(rows.z, shuffles)
+    intact_logits = predictor.logits(rows.z)
+    cut = predictor.cut_for(intact_logits, rows.labels)
+    intact = RowTerms(metric, rows.labels, predictor.classes, cut, variants=1)
+    intact.add(intact_logits[None])
+    shuffled = RowTerms(metric, rows.labels, predictor.classes, cut, variants=len(player_names(predictor, by)))
+    for logits in shuffled_logits:
+        shuffled.add(logits)
     falls = intact.resampled(weights) - shuffled.resampled(weights)
     return np.where(np.abs(falls) > _ROUNDING, falls, 0)
 
@@ -49,7 +46,8 @@ def reliance(falls: np.ndarray) -> np.ndarray:
     its standard deviation, the scale of gradients and Shapley values. A root magnifies noise near zero, so the
     estimate is first shrunk by its standard error (Breiman's garrote). The resamples are not, and so stay as wide.
     """
-    gains, error = np.maximum(falls, 0), falls[1:].std(0)
+    gains = np.maximum(falls, 0)
+    error = falls[1:].std(0)
     gains[0] -= np.divide(error**2, gains[0], out=gains[0].copy(), where=gains[0] > error)
     return np.sqrt(gains)
 
@@ -57,3 +55,13 @@ def reliance(falls: np.ndarray) -> np.ndarray:
 def any_is_needed(falls: np.ndarray) -> bool:
     """Whether some player's fall is beyond chance, allowing for how many are tried."""
     return bool((falls[0] > ndtri(1 - 0.025 / falls.shape[1]) * falls[1:].std(0)).any())
+
+
+def _shuffles(rows: int, repeats: int, seed: int) -> Iterator[np.ndarray]:
+    """For each repeat, the row from which each row takes its values. No row keeps its own."""
+    rng = np.random.default_rng(seed)
+    for _ in range(repeats):
+        order = rng.permutation(rows)
+        donors = np.empty(rows, int)
+        donors[order] = np.roll(order, 1)
+        yield donors

@@ -21,7 +21,17 @@ class Importance:
     Attributes:
         table: a row an input, with its `share` and a 95% interval (`low`, `high`). The shares add up to 1, or are
             all 0 if no input has any effect.
+        method: the method that gave the shares.
+        by: "input" if whole inputs were scored, "column" if columns were scored and summed.
         note: why the shares should not be taken at face value; empty if they can be.
+
+    Example:
+        >>> import fusionlens as fl
+        >>> z = np.random.default_rng(0).normal(size=(100, 2))
+        >>> head = fl.FusionHead(lambda rows: rows[:, 0], {"lactate": 1, "age": 1}, train=z)
+        >>> shares = fl.importance(head, z, y=z[:, 0] > 0)
+        >>> shares.method, shares.table["share"].idxmax()
+        ('reliance', 'lactate')
     """
 
     table: pd.DataFrame
@@ -30,7 +40,14 @@ class Importance:
     note: str = ""
 
     def plot(self, truth: dict[str, float] | None = None) -> Figure:
-        """Bars for the largest shares, with their intervals and, if it is known, the truth."""
+        """Draw a bar for each of the largest shares, with its interval.
+
+        Args:
+            truth: each input's true share, to mark beside its bar.
+
+        Returns:
+            A Matplotlib figure.
+        """
         from matplotlib.ticker import PercentFormatter
 
         from fusionlens.plotting import BLUE, ORANGE, figure
@@ -62,6 +79,13 @@ class Contributions:
         error: the estimated relative L2 error of sampled values, and 0 for exact ones. For integrated gradients, the
             relative amount by which the rows' values fail to add up.
         interactions: rows by pairs of players, if they were asked for.
+
+    Example:
+        >>> import fusionlens as fl
+        >>> head = fl.FusionHead(lambda z: z.sum(1), {"lactate": 1, "age": 1}, train=[[-1.0, -1.0], [1.0, 1.0]])
+        >>> patient = fl.shapley(head, [[1.0, 1.0]])
+        >>> patient.baseline, patient.values.to_numpy().round(2), patient.prediction.round(2)
+        (array([0.5]), array([[0.19, 0.19]]), array([0.88]))
     """
 
     values: pd.DataFrame
@@ -72,7 +96,17 @@ class Contributions:
     interactions: pd.DataFrame | None = None
 
     def plot(self, row: int | None = None) -> Figure:
-        """The contributions to the row at this position, or without one their spread over all rows."""
+        """Draw the largest contributions.
+
+        Args:
+            row: the position of the row to draw. Without it, the spread over all rows is drawn.
+
+        Returns:
+            A Matplotlib figure.
+
+        Raises:
+            IndexError: if there is no such row.
+        """
         from fusionlens.plotting import BLUE, GREY, RED, figure
 
         values = self.values if row is None else self.values.iloc[[row]]

@@ -7,6 +7,7 @@ import numpy as np
 
 from fusionlens.errors import InputError
 from fusionlens.stats.metrics import check_metric, class_log_odds, predictions_at
+from fusionlens.stats.ranks import placements
 
 _CELLS = 1 << 17  # variants times rows at once
 
@@ -21,9 +22,12 @@ class RowTerms:
         check_metric(metric)
         if y.min() == y.max() and metric != "accuracy":
             raise InputError(f"All labels are of one class, so {metric} is undefined. Give rows of every class.")
-        self.metric, self.y, self.cut, self.repeats = metric, y, cut, 0
-        once = metric == "accuracy" or (classes == 2 and metric != "balanced_accuracy")
-        self.classes = [1] if once else np.unique(y).tolist()
+        self.metric = metric
+        self.y = y
+        self.cut = cut
+        self.repeats = 0
+        one_class_is_enough = metric == "accuracy" or (classes == 2 and metric != "balanced_accuracy")
+        self.classes = [1] if one_class_is_enough else np.unique(y).tolist()
         self.means = np.zeros((len(self.classes), variants))
         self.sums = np.zeros((variants, len(y)), np.float32)
 
@@ -31,9 +35,10 @@ class RowTerms:
         """Count one repeat: (variants, rows, outputs)."""
         self.repeats += 1
         step = max(1, _CELLS // len(self.y))
-        for part in (slice(start, start + step) for start in range(0, len(logits), step)):
-            ranked = self.metric == "auroc" and logits.shape[-1] > 1
-            outputs = class_log_odds(logits[part]) if ranked else logits[part]
+        ranks_several_classes = self.metric == "auroc" and logits.shape[-1] > 1
+        for start in range(0, len(logits), step):
+            part = slice(start, start + step)
+            outputs = class_log_odds(logits[part]) if ranks_several_classes else logits[part]
             for k, means in zip(self.classes, self.means, strict=True):
                 counts, out_of = self._counts(outputs, k)
                 means[part] += counts.sum(1, dtype=np.float64) / out_of / len(self._groups(k))
@@ -41,7 +46,8 @@ class RowTerms:
 
     def resampled(self, weights: np.ndarray) -> np.ndarray:
         """The metric under each weighting of the rows: (weightings, variants). The first is the estimate."""
-        terms, means = self.sums / self.repeats, self.means / self.repeats
+        terms = self.sums / self.repeats
+        means = self.means / self.repeats
         for k, mean in zip(self.classes, means.astype(np.float32), strict=True):
             terms -= np.outer(mean, np.sum([group / group.sum() for group in self._groups(k)], 0, dtype=np.float32))
         shifts = weights @ terms.T
@@ -51,28 +57,21 @@ class RowTerms:
         """The rows that count for class k. AUROC is the same mean over the class and over the rest."""
         if self.metric == "auroc":
             return [self.y == k, self.y != k]
-        return [{"accuracy": self.y >= 0, "specificity": self.y != k}.get(self.metric, self.y == k)]
+        if self.metric == "accuracy":
+            return [np.ones(len(self.y), bool)]
+        if self.metric == "specificity":
+            return [self.y != k]
+        return [self.y == k]
 
     def _counts(self, outputs: np.ndarray, k: int) -> tuple[np.ndarray, int]:
         """Each variant's and row's successes, and the most that a group can have."""
         group = self._groups(k)[0]
         if self.metric == "auroc":
-            return _pairs_in_order(outputs[..., k if outputs.shape[-1] > 1 else 0], group), group.sum() * (~group).sum()
-        calls = predictions_at(outputs, self.cut)
-        return (calls != k if self.metric == "specificity" else calls == self.y) & group, group.sum()
-
-
-def _pairs_in_order(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
-    """For each variant and row, how many rows of the other class it is ranked rightly against. A tie is half."""
-    count, right = int(positive.sum()), np.empty(scores.shape, np.float32)
-    places = np.arange(1, scores.shape[1] + 1, dtype=np.int32)
-    for score, out in zip(np.ascontiguousarray(scores), right, strict=True):
-        order = score.argsort()
-        ranked, labels = score.take(order), positive.take(order)
-        positives, rows = labels.cumsum(dtype=np.int32), places  # up to and including each row
-        if (tied := ranked[1:] == ranked[:-1]).any():
-            ends = np.append(np.flatnonzero(~tied), len(score) - 1)
-            sizes = np.diff(ends, prepend=-1)
-            positives, rows = (np.repeat(np.convolve(a[ends], [0.5, 0.5])[:-1], sizes) for a in (positives, rows))
-        out[order] = labels * (rows - count) + count - positives
-    return right
+            scores = np.ascontiguousarray(outputs[..., k if outputs.shape[-1] > 1 else 0])
+            ranked_rightly = np.empty(scores.shape, np.float32)
+            for score, out in zip(scores, ranked_rightly, strict=True):
+                placements(score, group, out)
+            return ranked_rightly, group.sum() * (~group).sum()
+        predictions = predictions_at(outputs, self.cut)
+        successes = predictions != k if self.metric == "specificity" else predictions == self.y
+        return successes & group, group.sum()

@@ -8,8 +8,6 @@ Coalitions come in rounds, and a row leaves when its own estimated error is smal
 depend on the other rows, and as only running sums are kept, memory does not depend on the tolerance.
 """
 
-from itertools import count
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -27,46 +25,66 @@ _WIDEST_GUIDE = 512  # beyond so many players, fitting the guide costs more than
 
 def sampled_values(game: Game, tolerance: float, seed: int) -> tuple[Tensor, Tensor]:
     """Shapley values (rows, players), and the estimated L2 norm of each row's error."""
-    players, rng = game.players, np.random.default_rng(seed)
-    values = game.z.new_zeros(len(game), players, dtype=torch.float64)
-    errors, active = values.new_zeros(len(game)), torch.arange(len(game), device=values.device)
-    first = max(256, (8 if players <= _WIDEST_GUIDE else 2) * players + 32)
-    design, remainder = Design(first, players, rng, game.z), Regression(len(game), players, game.z.device)
+    players = game.players
+    device = game.full.device
+    rng = np.random.default_rng(seed)
+    values = torch.zeros(len(game), players, dtype=torch.float64, device=device)
+    errors = values.new_zeros(len(game))
+    active = torch.arange(len(game), device=device)
+    first_draws = max(256, (8 if players <= _WIDEST_GUIDE else 2) * players + 32)
+    design = Design(first_draws, players, rng, game.full)
+    remainder = Regression(len(game), players, device)
     guide = Guide(game, design) if players <= _WIDEST_GUIDE else None
-    for turn in count():
-        sign, scale = side(game.empty), _scale(game)
-        remainder.extend(design)
-        for rows, part in game.parts(len(design)):
-            inside, outside = (odds.mul_(sign[rows]) for odds in part.mirrored(design.keep))
-            if guide and turn == 0:
-                guide.fit(rows, design, inside, outside)
-            gaps = inside.sigmoid_().sub_(outside.sigmoid_())
-            remainder.add(rows, design, (gaps.sub_(guide.gaps(rows, design)) if guide else gaps).div_(scale[rows]))
+    while True:
+        sign = side(game.empty)
+        scale = _scale(game)
+        _play_round(game, design, remainder, guide, scale)
         slopes, variance = remainder.solve()
         if guide:
-            design = Design(_GUIDE_DRAWS * len(design), players, rng, game.z)
+            design = Design(_GUIDE_DRAWS * len(design), players, rng, game.full)
             guide.regression.extend(design)
             for rows, _ in game.parts(len(design) // 2):
                 guide.regression.add(rows, design, guide.gaps(rows, design).div_(scale[rows]))
             guide_slopes, guide_variance = guide.solve()
-            slopes, variance = slopes + guide_slopes, variance + guide_variance
+            slopes = slopes + guide_slopes
+            variance = variance + guide_variance
 
         unit = scale.double() / 2  # a gap between complements counts every player twice
         estimate = slopes * unit * sign + sigmoid_gap(game.full, game.empty)[:, None] / players
         error = variance.sqrt() * unit[:, 0]
-        values[active], errors[active] = estimate, error
+        values[active] = estimate
+        errors[active] = error
         unfinished = error > margin(players) * tolerance * estimate.norm(dim=1) + 1e-6 * unit[:, 0]
-        game, active = game.take(unfinished), active[unfinished]
+        game = game.take(unfinished)
+        active = active[unfinished]
         if not len(active) or 2 * remainder.draws >= MAX_COALITIONS:
             break
         if players <= exact.MAX_PLAYERS and 4 * remainder.draws >= 2**players:
-            values[active], errors[active] = exact.exact_values(game), 0
+            values[active] = exact.exact_values(game)  # by now no dearer than another round
+            errors[active] = 0
             break
         remainder.keep(unfinished)
         if guide:
             guide.keep(unfinished)
-        design = Design(min(remainder.draws // 2, max(1024, first)), players, rng, game.z)
+        design = Design(min(remainder.draws // 2, max(1024, first_draws)), players, rng, game.full)
     return values, errors
+
+
+def _play_round(game: Game, design: Design, remainder: Regression, guide: Guide | None, scale: Tensor) -> None:
+    """Evaluate the head on `design`, and add to `remainder` what the guide leaves. The first round fits the guide."""
+    is_first_round = remainder.draws == 0
+    sign = side(game.empty)
+    remainder.extend(design)
+    for rows, part in game.parts(len(design)):
+        inside, outside = part.mirrored(design.keep)
+        inside.mul_(sign[rows])
+        outside.mul_(sign[rows])
+        if guide and is_first_round:
+            guide.fit(rows, design, inside, outside)
+        gaps = inside.sigmoid_().sub_(outside.sigmoid_())
+        if guide:
+            gaps.sub_(guide.gaps(rows, design))
+        remainder.add(rows, design, gaps.div_(scale[rows]))
 
 
 def margin(terms: int) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,30 +10,33 @@ import pandas as pd
 from torch import Tensor
 
 from fusionlens.attribution.contributions import integrated_gradients, shapley
-from fusionlens.attribution.game import By, Game, by_input, games, owners
+from fusionlens.attribution.game import By, FeatureGame, by_input, feature_games, player_names
 from fusionlens.attribution.gradients import LocalFit, block_spread, gradients
 from fusionlens.attribution.permutation import any_is_needed, metric_falls, reliance
 from fusionlens.attribution.results import Importance
 from fusionlens.errors import InputError
-from fusionlens.head import CheckedSample, FusionHead
+from fusionlens.head import CheckedSample, FeaturePredictor, InputPredictor, Moments, Predictor
+from fusionlens.head.predictor import require_features, require_inputs
 from fusionlens.stats.resampling import interval, patient_weights
 
 DEFAULT = "reliance"
 PUBLISHED = ("gradient", "permutation", "lime", "shap")
 METHODS = (DEFAULT, *PUBLISHED, "average", "ig")
+WITHOUT_FEATURES = (DEFAULT, "permutation", "shap")  # the methods that only swap whole inputs, or take them away
 
 _FEW_PATIENTS = 10
 _FEW_CASES = 5  # patients of a class
 
 
 def check_method(name: str | None) -> str:
+    """The method's name, or the default for None. An unknown one raises an `InputError`."""
     if name and name not in METHODS:
         raise InputError(f"Unknown importance method {name!r}. Choose one of: {', '.join(METHODS)}.")
     return name or DEFAULT
 
 
 def importance(
-    head: FusionHead,
+    head: Predictor,
     z: Any,
     y: Any = None,
     *,
@@ -49,7 +53,9 @@ def importance(
     """Which inputs does the model rely on? Shares that add up to 1, with intervals from resampling patients.
 
     Args:
-        z, y: held-out fusion features (rows, columns) and their classes. Only methods that shuffle need `y`.
+        head: the model. Without fusion features, it has only "reliance", "permutation" and "shap", by input.
+        z: rows that the model was not trained on; for a `FusionHead`, fusion features (rows, columns).
+        y: their classes. Only the methods that shuffle need them.
         method: by default "reliance", the root of the fall in the metric when an input is shuffled. Or one of the
             published "gradient", "permutation", "lime", "shap" and their "average", or "ig".
         by: whether whole inputs are scored, or columns that are then summed. By default "input" for "reliance",
@@ -60,16 +66,34 @@ def importance(
         tolerance: the relative error of sampled Shapley values.
         patients: each row's patient, if patients have several rows.
         missing: the inputs that the rows lack.
+        seed: of shuffles, draws and resamples.
+
+    Returns:
+        The shares, whose `table` has each input's `share`, `low` and `high`.
+
+    Raises:
+        InputError: if the rows do not suit the model, a name is unknown, or the method needs labels and has none.
+
+    Example:
+        >>> import fusionlens as fl
+        >>> z = np.random.default_rng(0).normal(size=(100, 2))
+        >>> head = fl.FusionHead(lambda rows: rows[:, 0], {"lactate": 1, "age": 1}, train=z)
+        >>> fl.importance(head, z, y=z[:, 0] > 0).table["share"].to_dict()
+        {'lactate': 1.0, 'age': 0.0}
     """
-    rows = head.rows(z, y, patients=patients, missing=missing)
-    return ShareEstimator(head, rows, metric, repeats, draws, tolerance, seed).importance(method, by)
+    predictor = require_inputs(head, "`importance`")
+    rows = predictor.rows(z, y, patients=patients, missing=missing)
+    return ShareEstimator(predictor, rows, metric, repeats, draws, tolerance, seed).importance(method, by)
 
 
 @dataclass
 class ShareEstimator:
-    """Scores rows by several methods on the same resamples, and computes each method once."""
+    """Scores rows by several methods on the same resamples of the patients, and computes each method once.
 
-    head: FusionHead
+    In its arrays, the first row is the estimate and the others are the resamples. `importance` describes the options.
+    """
+
+    predictor: InputPredictor
     rows: CheckedSample
     metric: str = "auroc"
     repeats: int | None = None
@@ -82,28 +106,33 @@ class ShareEstimator:
     def __post_init__(self) -> None:
         if self.repeats is not None and self.repeats < 1:
             raise InputError(f"`repeats` must be at least 1, not {self.repeats}.")
-        if self.draws is not None and self.draws < (least := 2 * self.head.layout.width + 2):
-            raise InputError(f"LIME needs at least {least} draws for this many columns, not {self.draws}.")
+        fewest_draws = 2 * self.predictor.layout.width + 2
+        if self.draws is not None and self.draws < fewest_draws:
+            raise InputError(f"LIME needs at least {fewest_draws} draws for this many columns, not {self.draws}.")
         self.weights = patient_weights(self.rows.patients, seed=self.seed)
-        self.moments = self.head.moments
-        if not self.moments.covariance.any():  # a lone baseline gives no scale to nudge rows by
-            self.moments = replace(self.moments, covariance=np.eye(self.head.layout.width))
 
     def importance(self, method: str | None = None, by: By | None = None) -> Importance:
+        """One method's shares with their intervals, and a note if they are in doubt."""
         method = check_method(method)
-        by = by or ("input" if method == DEFAULT else "column")
-        owners(self.head.layout, by)
+        if method not in WITHOUT_FEATURES:
+            require_features(self.predictor, f"The method {method!r}")
+        if not by:
+            as_published = method != DEFAULT and isinstance(self.predictor, FeaturePredictor)
+            by = "column" if as_published else "input"
+        player_names(self.predictor, by)
         note = self._doubt(by) if method == DEFAULT else ""
         share, low, high = interval(self.shares(method, by))
         if not share.any():
             note = "No input has any effect on the model."
         if self.rows.patient_count < _FEW_PATIENTS:  # resamples of so few understate the uncertainty
-            note, low, high = "There are too few patients to tell.", np.zeros_like(low), np.ones_like(high)
+            note = "There are too few patients to tell."
+            low = np.zeros_like(low)
+            high = np.ones_like(high)
         table = {"share": share, "low": np.minimum(low, share), "high": np.maximum(high, share)}
-        return Importance(pd.DataFrame(table, pd.Index(self.head.layout.names, name="input")), method, by, note)
+        return Importance(pd.DataFrame(table, pd.Index(self.predictor.layout.names, name="input")), method, by, note)
 
     def shares(self, method: str, by: By) -> np.ndarray:
-        """(1 + resamples, inputs)"""
+        """Each input's share: (1 + resamples, inputs)."""
         if (method, by) not in self._shares:
             scores = self._scores(method, by)
             total = scores.sum(1, keepdims=True)
@@ -115,52 +144,65 @@ class ShareEstimator:
         if by not in self._falls:
             repeats = self.repeats or int(np.clip(20_000 // len(self.rows), 5, 50))
             self._falls[by] = metric_falls(
-                self.head, self.rows, self.weights, by=by, metric=self.metric, repeats=repeats, seed=self.seed
+                self.predictor, self.rows, self.weights, by=by, metric=self.metric, repeats=repeats, seed=self.seed
             )
         return self._falls[by]
 
     def row_scores(self, method: str, by: By) -> np.ndarray:
-        """The size of each input's effect on each row: (rows, inputs)."""
-        head, z = self.head, self.rows.z
+        """The size of each input's effect on each row, (rows, inputs), by "shap", "ig", "gradient" or "lime"."""
         if method == "shap":
-            values = shapley(head, z, by=by, tolerance=self.tolerance, seed=self.seed).values
+            contributions = shapley(self.predictor, self.rows.z, by=by, tolerance=self.tolerance, seed=self.seed)
         elif method == "ig":
-            values = integrated_gradients(head, z, by=by).values
-        elif method == "gradient":
-            return self._slope_scores(lambda game: gradients(game, self.moments), by)
+            contributions = integrated_gradients(self.predictor, self.rows.z, by=by)
         else:
-            draws = self.draws or max(500, 4 * head.layout.width)
-            fit = LocalFit(self.moments, draws, self.seed, head.layout if by == "input" else None)
-            return self._slope_scores(fit.slopes, by)
-        return self._summed(np.abs(values.to_numpy()), by)
+            return self._slope_scores(method, by)
+        return self._summed(np.abs(contributions.values.to_numpy()), by)
 
     def _scores(self, method: str, by: By) -> np.ndarray:
         if method == "average":
             return np.mean([self.shares(name, by) for name in PUBLISHED], axis=0)
+        if method == DEFAULT and self._doubt(by):
+            return self.shares("shap", "input")
         if method == DEFAULT:
-            return self.shares("shap", "input") if self._doubt(by) else self._summed(reliance(self.falls(by)), by)
+            return self._summed(reliance(self.falls(by)), by)
         if method == "permutation":
             return self._summed(np.abs(self.falls(by)), by)
         scores = self.row_scores(method, by)
-        scores = (scores / (scores.max() or 1)).astype(
-            np.float32
-        )  # a saturated head's scores are too small for 32 bits
-        return (self.weights @ scores).astype(np.float64)
+        scaled = scores / (scores.max() or 1)  # a saturated head's scores are too small for 32 bits
+        return (self.weights @ scaled.astype(np.float32)).astype(np.float64)
 
-    def _slope_scores(self, slopes_of: Callable[[Game], Tensor], by: By) -> np.ndarray:
-        layout = self.head.layout
-        blocks = (slopes_of(game).cpu().numpy() for game in games(self.head, self.rows.z))
-        if by == "input":
-            return np.concatenate([block_spread(slopes, self.moments, layout) for slopes in blocks])
-        return np.concatenate([by_input(np.abs(slopes), layout) for slopes in blocks])
+    def _slope_scores(self, method: str, by: By) -> np.ndarray:
+        predictor = require_features(self.predictor, f"The method {method!r}")
+        layout = predictor.layout
+        moments = _with_a_scale(predictor.moments)
+        slopes_of: Callable[[FeatureGame], Tensor] = partial(gradients, moments=moments)
+        if method == "lime":
+            draws = self.draws or max(500, 4 * layout.width)
+            slopes_of = LocalFit(moments, draws, self.seed, layout if by == "input" else None).slopes
+        scores = []
+        for game in feature_games(predictor, self.rows.z):
+            slopes = slopes_of(game).cpu().numpy()
+            scores.append(block_spread(slopes, moments, layout) if by == "input" else by_input(np.abs(slopes), layout))
+        return np.concatenate(scores)
 
     def _summed(self, scores: np.ndarray, by: By) -> np.ndarray:
-        return scores if by == "input" else by_input(scores, self.head.layout)
+        """The players' scores as the inputs' scores."""
+        return scores if by == "input" else by_input(scores, self.predictor.layout)
 
     def _doubt(self, by: By) -> str:
-        """Why the labels cannot say what the model relies on, if they cannot."""
+        """Why the labels cannot say what the model relies on; empty if they can."""
         instead = "The shares show what moves the model's output, rightly or not."
         falls = self.falls(by)
-        if sum(count >= _FEW_CASES for count in self.rows.patients_by_class(self.head.classes)) < 2:
+        class_sizes = self.rows.patients_by_class(self.predictor.classes)
+        if sum(size >= _FEW_CASES for size in class_sizes) < 2:
             return f"There are too few cases to tell which inputs help. {instead}"
-        return "" if any_is_needed(falls) else f"Shuffling any one input does no measurable harm. {instead}"
+        if not any_is_needed(falls):
+            return f"Shuffling any one input does no measurable harm. {instead}"
+        return ""
+
+
+def _with_a_scale(moments: Moments) -> Moments:
+    """A lone baseline has no spread to nudge rows by, so it gets a unit one."""
+    if moments.covariance.any():
+        return moments
+    return replace(moments, covariance=np.eye(len(moments.mean)))

@@ -5,7 +5,7 @@ from typing import Any
 from fusionlens.auditing.question import ChapterContext
 from fusionlens.auditing.questions import QUESTIONS
 from fusionlens.auditing.settings import QuestionSettings
-from fusionlens.head import FusionHead, Sample
+from fusionlens.head import Predictor, Sample
 from fusionlens.report import Chapter
 
 
@@ -43,7 +43,7 @@ class Answers(dict[str, Any]):
         return chapters
 
 
-def ask_all(predictor: FusionHead, validation: Sample, test: Sample, settings: QuestionSettings) -> Answers:
+def ask_all(predictor: Predictor, validation: Sample, test: Sample, settings: QuestionSettings) -> Answers:
     """The answers to all of `QUESTIONS`."""
     answers = Answers()
     for question in QUESTIONS:

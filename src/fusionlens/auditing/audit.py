@@ -9,7 +9,7 @@ import numpy as np
 from fusionlens.auditing.answers import Answers, ask_all
 from fusionlens.auditing.settings import QuestionSettings
 from fusionlens.errors import InputError
-from fusionlens.head import FusionHead, Sample
+from fusionlens.head import Predictor, Sample
 from fusionlens.head.rows import as_array
 from fusionlens.report import Chapter, Report
 
@@ -26,7 +26,7 @@ class AuditReport(Report):
 
 
 def audit(
-    head: FusionHead,
+    head: Predictor,
     validation: Any,
     test: Any,
     *,
@@ -43,7 +43,8 @@ def audit(
     """Measure a model's performance, the importance of its inputs, the cost of missing ones, and its reliability.
 
     Args:
-        head: the model. A question that it cannot answer is left out, and the report says so.
+        head: the model: a `FusionHead`, a `BlackBox` or a `PredictionColumn`. A question that it cannot answer is
+            left out, and the report says so.
         validation: the rows on which thresholds and curves are fitted: a `Sample`, a tuple `(z, y)` or
             `(z, y, patients)`, or a dictionary of a `Sample`'s fields.
         test: other patients, in the same form, who only ever judge.
@@ -61,7 +62,8 @@ def audit(
         The report. `.save("report.html")` writes it, `.summary` has its figures, and `.results` each answer in full.
 
     Raises:
-        InputError: if a patient is in both sets, a set lacks a class, or a name is unknown.
+        InputError: if a patient is in both sets, a set lacks a class, a name is unknown, or an option cannot be
+            obeyed for this kind of model.
 
     Example:
         >>> import fusionlens as fl

@@ -1,18 +1,17 @@
-"""The chapters on deferring the least reliable calls, and on subgroups."""
+"""The chapters on deferring the least reliable predictions, and on subgroups."""
 
 import pandas as pd
 from scipy.special import ndtri
 
+from fusionlens.privacy import SMALLEST_GROUP
 from fusionlens.reliability import ReliabilityEvaluation
-from fusionlens.reliability.breakdowns import FEWEST_PATIENTS
 from fusionlens.reliability.plots import plot_coverage, plot_subgroups
 from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Table, Text
-from fusionlens.report.wording import cells, listed, percent
+from fusionlens.report.wording import cells, listed, percent, triple
 from fusionlens.stats.calibration import TOLERANCE
 from fusionlens.stats.estimates import Z
 
 DEFERRED = 0.2
-_NEAR_ENDS = {"behind": "behind_low", "gap": "gap_high"}  # the end of each interval that speaks for the model
 _HEADINGS = {
     "accuracy": "Accuracy",
     "sensitivity": "Sensitivity",
@@ -22,19 +21,10 @@ _HEADINGS = {
 
 
 def coverage_chapter(test: ReliabilityEvaluation, classes: tuple[str, ...]) -> Chapter:
+    """What is gained by leaving the least reliable predictions to a clinician."""
     coverage = test.coverage.set_index("deferred", drop=False)
-    start, kept, shown = coverage.loc[0], coverage.loc[DEFERRED], coverage.loc[[0, 0.1, 0.2, 0.3, 0.5]]
-    text = (
-        f"Defer the least reliable {DEFERRED:.0%} (reliability under {kept['below']:.0%}) and accuracy goes from "
-        f"{start['accuracy']:.0%} to {percent(kept['accuracy'], kept['accuracy_low'], kept['accuracy_high'])}"
-    )
-    worse = kept.get("sensitivity", 1) < start.get("sensitivity", 1) - 0.05
-    if pd.notna(kept.get("sensitivity")):
-        text += (
-            f", {'but' if worse else 'and'} sensitivity from {start['sensitivity']:.0%} to {kept['sensitivity']:.0%}"
-        )
-    if pd.notna(kept.get("cases_deferred")):
-        text += f". The deferred hold {kept['cases_deferred']:.0%} of all true “{classes[1]}” cases"
+    shown = coverage.loc[[0, 0.1, 0.2, 0.3, 0.5]]
+    kept = coverage.loc[DEFERRED]
     table = pd.DataFrame(
         {"Deferred": shown["deferred"].map("{:.0%}".format), "Reliability under": shown["below"]}
         | {heading: cells(shown, name) for name, heading in _HEADINGS.items() if name in shown}
@@ -51,17 +41,30 @@ def coverage_chapter(test: ReliabilityEvaluation, classes: tuple[str, ...]) -> C
         Table(table, "Performance on the rows that are kept."),
     ]
     summary = {"deferral": {name: kept[name] for name in ("deferred", "below", *_HEADINGS) if name in kept}}
-    return Chapter("Deferring calls", blocks, [Finding("When to defer", text + ".", warning=bool(worse))], summary)
+    return Chapter("Deferring calls", blocks, [_deferral_finding(coverage.loc[0], kept, classes)], summary)
+
+
+def _deferral_finding(everyone: pd.Series, kept: pd.Series, classes: tuple[str, ...]) -> Finding:
+    text = (
+        f"Defer the least reliable {DEFERRED:.0%} (reliability under {kept['below']:.0%}) and accuracy goes from "
+        f"{everyone['accuracy']:.0%} to {percent(*triple(kept, 'accuracy'))}"
+    )
+    finds_fewer = bool(kept.get("sensitivity", 1) < everyone.get("sensitivity", 1) - 0.05)
+    if pd.notna(kept.get("sensitivity")):
+        joint = "but" if finds_fewer else "and"
+        text += f", {joint} sensitivity from {everyone['sensitivity']:.0%} to {kept['sensitivity']:.0%}"
+    if pd.notna(kept.get("cases_deferred")):
+        text += f". The deferred hold {kept['cases_deferred']:.0%} of all true “{classes[1]}” cases"
+    return Finding("When to defer", f"{text}.", warning=finds_fewer)
 
 
 def subgroup_chapters(test: ReliabilityEvaluation) -> list[Chapter]:
-    """One chapter, or none where no subgroups were named."""
+    """The chapter on subgroups, or no chapter where none were named."""
     if test.subgroups is None:
         return []
-    everyone = test.subgroups
-    if "auroc" not in everyone:
-        return [Chapter("Subgroups", [Text(f"No subgroup has {FEWEST_PATIENTS} patients, so none can be judged.")])]
-    groups = everyone[everyone["patients"] >= FEWEST_PATIENTS]
+    groups = test.subgroups[test.subgroups["patients"] >= SMALLEST_GROUP]  # format 1 stored smaller ones too
+    if groups.empty:
+        return [Chapter("Subgroups", [Text(f"No subgroup has {SMALLEST_GROUP} patients, so none can be judged.")])]
     table = pd.DataFrame(
         {"Subgroup": groups["column"] + ": " + groups["level"], "Patients": groups["patients"]}
         | {"AUROC": cells(groups, "auroc")}
@@ -76,36 +79,42 @@ def subgroup_chapters(test: ReliabilityEvaluation) -> list[Chapter]:
         ),
         Table(
             table,
-            f"Performance and mean reliability. Groups of under {FEWEST_PATIENTS} patients are pooled or left out.",
+            f"Performance and mean reliability. Groups of under {SMALLEST_GROUP} patients are pooled with others.",
         ),
     ]
     overall = test.table.iloc[0]
     usual_gap = overall.get("accuracy", 0) - overall.get("stated", 0)  # a fault of the whole cohort is no subgroup's
     kept = ["column", "level", "rows", "patients", "auroc", "sensitivity", "specificity", "accuracy", "stated"]
-    return [
-        Chapter(
-            "Subgroups", blocks, [_subgroup_finding(groups, usual_gap)], {"subgroups": groups[kept].to_dict("records")}
-        )
-    ]
+    summary = {"subgroups": groups[kept].to_dict("records")}
+    return [Chapter("Subgroups", blocks, [_subgroup_finding(groups, usual_gap)], summary)]
 
 
 def _subgroup_finding(groups: pd.DataFrame, usual_gap: float) -> Finding:
     groups = groups.reindex(columns=groups.columns.union(["behind", "behind_low", "behind_high"]))
     # Among many subgroups some miss a 95% interval by chance, so a finding needs Bonferroni's wider one.
     wider = ndtri(1 - 0.05 / max(len(groups), 2)) / Z
-    sure = {name: groups[name].abs() > wider * (groups[name] - groups[end]).abs() for name, end in _NEAR_ENDS.items()}
-    behind = groups[sure["behind"] & (groups["behind"] > 0.03)].nlargest(2, "behind")
-    flattered = groups[sure["gap"] & (groups["gap"] < min(usual_gap, 0) - TOLERANCE)].nsmallest(2, "gap")
-    sentences = [
-        f"The model does worse where {g.column} is {g.level}: AUROC {g.auroc:.2f} against {g.auroc + g.behind:.2f}."
-        for g in behind.itertuples()
-    ] + [
-        f"Reliability is overstated by {-100 * g.gap:.0f} in 100 where {g.column} is {g.level}."
-        for g in flattered.itertuples()
-    ]
+
+    def is_sure(name: str, kind_end: str) -> pd.Series:
+        """Whether the wider interval misses 0, on the side that speaks for the model."""
+        return groups[name].abs() > wider * (groups[name] - groups[kind_end]).abs()
+
+    is_behind = is_sure("behind", "behind_low") & (groups["behind"] > 0.03)
+    is_flattered = is_sure("gap", "gap_high") & (groups["gap"] < min(usual_gap, 0) - TOLERANCE)
+    sentences = []
+    for group in groups[is_behind].nlargest(2, "behind").to_dict("records"):
+        sentences.append(
+            f"The model does worse where {group['column']} is {group['level']}: "
+            f"AUROC {group['auroc']:.2f} against {group['auroc'] + group['behind']:.2f}."
+        )
+    for group in groups[is_flattered].nsmallest(2, "gap").to_dict("records"):
+        sentences.append(
+            f"Reliability is overstated by {-100 * group['gap']:.0f} in 100 "
+            f"where {group['column']} is {group['level']}."
+        )
     if sentences:
         return Finding("Subgroups", " ".join(sentences), warning=True)
     text = f"No subgroup by {listed(groups['column'].unique())} does clearly worse"
-    if (hidden := groups["behind_high"].max()) > 0.1:
-        text += f", but there are too few patients to rule out a gap of {hidden:.2f} in AUROC"
+    largest_gap = groups["behind_high"].max()
+    if largest_gap > 0.1:
+        text += f", but there are too few patients to rule out a gap of {largest_gap:.2f} in AUROC"
     return Finding("Subgroups", text + ".")

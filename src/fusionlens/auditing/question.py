@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from fusionlens.auditing.settings import QuestionSettings
 from fusionlens.errors import InputError
-from fusionlens.head import FusionHead, Sample
+from fusionlens.head import FeaturePredictor, InputPredictor, Predictor, Sample
 from fusionlens.report import Chapter, Text
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Inquiry:
         earlier: the answers that the question `takes`, by name. One that was left out is not among them.
     """
 
-    predictor: FusionHead
+    predictor: Predictor
     validation: Sample
     test: Sample
     settings: QuestionSettings
@@ -46,6 +46,13 @@ class Need:
 
     what: str
     is_met: Callable[[Inquiry], bool]
+
+
+WHOLE_INPUTS = Need(
+    "a model that can be run with its inputs swapped or taken away",
+    lambda inquiry: isinstance(inquiry.predictor, InputPredictor),
+)
+FUSION_FEATURES = Need("the model's fusion features", lambda inquiry: isinstance(inquiry.predictor, FeaturePredictor))
 
 
 @dataclass(frozen=True)
@@ -117,7 +124,7 @@ class Question(Generic[Answer]):
 
     def ask(
         self,
-        predictor: FusionHead,
+        predictor: Predictor,
         validation: Sample,
         test: Sample,
         settings: QuestionSettings,

@@ -1,9 +1,25 @@
-"""The small network behind the fusion layer, and its evaluation."""
+"""Predictors: the models that the questions ask, from a column of predictions to the network behind a fusion layer."""
 
+from fusionlens.head.black_box import BlackBox
 from fusionlens.head.fusion_head import FusionHead
 from fusionlens.head.layout import Layout
 from fusionlens.head.moments import Moments
+from fusionlens.head.prediction_column import PredictionColumn
+from fusionlens.head.predictor import FeaturePredictor, InputPredictor, Predictor
 from fusionlens.head.rows import CheckedSample, Sample
 from fusionlens.head.splitting.split import SplitModel, split_model
 
-__all__ = ["CheckedSample", "FusionHead", "Layout", "Moments", "Sample", "SplitModel", "split_model"]
+__all__ = [
+    "BlackBox",
+    "CheckedSample",
+    "FeaturePredictor",
+    "FusionHead",
+    "InputPredictor",
+    "Layout",
+    "Moments",
+    "PredictionColumn",
+    "Predictor",
+    "Sample",
+    "SplitModel",
+    "split_model",
+]

@@ -15,17 +15,19 @@ Activation = Callable[[Tensor], Tensor]
 _ELEMENTWISE = {"relu", "relu6", "leaky_relu", "elu", "selu", "celu", "gelu", "silu", "mish", "softplus", "tanh"}
 _ELEMENTWISE |= {"sigmoid", "hardtanh", "hardswish"}
 _RESHAPES = {"view", "reshape", "flatten", "squeeze", "unsqueeze", "contiguous", "clone", "float", "to"}
-_QUESTIONS = {"size", "dim", "__len__", "shape", "ndim", "dtype", "device", "is_floating_point"}
+_INSPECTIONS = {"size", "dim", "__len__", "shape", "ndim", "dtype", "device", "is_floating_point"}
 
 
 @dataclass(frozen=True)
 class Layer:
+    """A linear map and the activation that follows it."""
+
     weight: Tensor  # (out, in)
     bias: Tensor
     activation: Activation | None = None
 
     def activate(self, values: Tensor) -> Tensor:
-        """May overwrite `values`."""
+        """Apply the activation. It may overwrite `values`."""
         if self.activation is torch.relu:
             return values.relu_()
         return self.activation(values) if self.activation else values
@@ -64,51 +66,67 @@ def dense_layers(network: HeadFunction, probe: Tensor) -> list[Layer] | None:
     if not chain.plain or chain.pending or out is not chain.current or not chain.layers:
         return None
     *hidden, last = chain.layers
-    squashed = chain.softmax or (last.activation is torch.sigmoid and len(last.weight) == 1)
-    if squashed != (network.output == "probabilities") or (last.activation and (chain.softmax or not squashed)):
+    gives_probabilities = chain.softmax or (last.activation is torch.sigmoid and len(last.weight) == 1)
+    if gives_probabilities != (network.output == "probabilities"):
+        return None
+    ends_in_other_activation = last.activation is not None and (chain.softmax or not gives_probabilities)
+    if ends_in_other_activation:
         return None
     weight, bias = last.weight, last.bias
-    if len(weight) == 2:
+    if len(weight) == 2:  # two classes' logits become log-odds
         weight, bias = weight[1:] - weight[:1], bias[1:] - bias[:1]
     layers = [*hidden, Layer(weight, bias)]
-    return layers if _agree(layers, probe, out.reshape(len(probe), -1), squashed) else None
+    return layers if _reproduce(layers, probe, out.reshape(len(probe), -1), gives_probabilities) else None
 
 
-def _agree(layers: list[Layer], values: Tensor, out: Tensor, squashed: bool) -> bool:
+def _reproduce(layers: list[Layer], probe: Tensor, out: Tensor, gives_probabilities: bool) -> bool:
+    """Whether `layers` give, for `probe`, the network's own output `out`."""
+    values = probe
     for layer in layers:
         values = layer(values)
-    if squashed:
-        values, out = (values.sigmoid(), out[:, -1:]) if values.shape[1] == 1 else (values.softmax(1), out)
-    else:
+    if not gives_probabilities:
         out = as_logits(out)
+    elif values.shape[1] == 1:
+        values = values.sigmoid()
+        out = out[:, -1:]
+    else:
+        values = values.softmax(1)
     return torch.allclose(values, out, rtol=1e-3, atol=1e-4)
 
 
 class _Recorder(TorchFunctionMode):
+    """Follows the operations that lead on from `start`, and collects them as layers while they are a plain chain."""
+
     def __init__(self, start: Tensor) -> None:
         super().__init__()
-        self.current, self.seen = start, [start]
+        self.current = start  # the end of the chain
+        self.seen = [start]  # every tensor on it
         self.layers: list[Layer] = []
-        self.plain, self.softmax = True, False
-        # Batch normalisation after an activation waits here, to be folded into the next layer.
+        self.plain = True
+        self.softmax = False
+        # Batch normalisation after an activation waits here, as a scale and a shift, to be folded into the next layer.
         self.pending: tuple[Tensor, Tensor] | None = None
-        self.order: tuple[Tensor, int] | None = None  # so does a reordering of the fusion columns
+        # So does a reordering of the fusion columns, with their number.
+        self.order: tuple[Tensor, int] | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         out = func(*args, **kwargs)
-        name = getattr(func.__self__ if getattr(func, "__name__", "") == "__get__" else func, "__name__", "")
-        touched = self._among([*args, *kwargs.values()]) if self.plain and name not in _QUESTIONS else []
-        if touched:
-            alone = len(touched) == 1 and bool(args) and args[0] is self.current and isinstance(out, Tensor)
-            self.plain = alone and self._follow(name.removesuffix("_"), func, args[1:], kwargs, out)
+        is_property = getattr(func, "__name__", "") == "__get__"
+        name = getattr(func.__self__ if is_property else func, "__name__", "")
+        if not self.plain or name in _INSPECTIONS:
+            return out
+        if touched := self._on_chain([*args, *kwargs.values()]):
+            extends_chain = len(touched) == 1 and bool(args) and args[0] is self.current and isinstance(out, Tensor)
+            self.plain = extends_chain and self._follow(name.removesuffix("_"), func, args[1:], kwargs, out)
             self.current = out
             self.seen.append(out)
         return out
 
-    def _among(self, values: Any) -> list[Tensor]:
+    def _on_chain(self, values: Any) -> list[Tensor]:
+        """The chain's tensors among these nested arguments."""
         if isinstance(values, list | tuple):
-            return [tensor for value in values for tensor in self._among(value)]
+            return [tensor for value in values for tensor in self._on_chain(value)]
         return [values] if any(values is tensor for tensor in self.seen) else []
 
     def _follow(self, name: str, func: Any, args: Any, kwargs: dict[str, Any], out: Tensor) -> bool:
@@ -120,7 +138,8 @@ class _Recorder(TorchFunctionMode):
         )
         if name in _RESHAPES or only_column or (name == "dropout" and kwargs.get("training") is False):
             return True
-        if self.softmax or self.current.ndim + (name in _ELEMENTWISE) < 2:
+        fewest_axes = 1 if name in _ELEMENTWISE else 2
+        if self.softmax or self.current.ndim < fewest_axes:
             return False
         if name == "index_select" and args[:1] == (1,) and not (self.layers or self.pending or self.order):
             self.order = args[1], self.current.shape[1]
@@ -147,7 +166,9 @@ class _Recorder(TorchFunctionMode):
         bias = weight.new_zeros(len(weight)) if bias is None else bias.detach()
         if self.pending:
             scale, shift = self.pending
-            weight, bias, self.pending = weight * scale, bias + weight @ shift, None
+            bias = bias + weight @ shift
+            weight = weight * scale
+            self.pending = None
         if self.order and not self.layers:
             columns, width = self.order
             weight = weight.new_zeros(len(weight), width).index_add_(1, columns, weight)

@@ -10,100 +10,144 @@ import torch
 from torch import Tensor
 
 from fusionlens.head.dense import Layer, product
+from fusionlens.head.faults import means_no_gradient
 from fusionlens.head.network import HeadFunction, finite
 
 # Numbers in the widest array of a tile. A dense tile stays in the processor's cache; a GPU wants far more at once.
-_DENSE_TILE, _GENERAL_TILE, _GPU_TILE = 1 << 19, 1 << 19, 1 << 25
+_DENSE_TILE = 1 << 19
+_GENERAL_TILE = 1 << 19
+_GPU_TILE = 1 << 25
 
 
 class Evaluator:
     """The general path, for any head. A variant holds exactly the values that it was given, never a blend."""
 
     def __init__(self, network: HeadFunction, width: int) -> None:
-        self.network, self.tensor = network, network.tensor
-        self.tile = max(64, (_GENERAL_TILE if network.device.type == "cpu" else _GPU_TILE // 8) // max(width, 64))
+        self.network = network
+        self.tensor = network.tensor
+        numbers = _GENERAL_TILE if network.device.type == "cpu" else _GPU_TILE // 8
+        self.tile = max(64, numbers // max(width, 64))  # rows times variants
 
     def forward(self, rows: Tensor) -> Tensor:
         """One tile: (..., columns) -> (rows, outputs)."""
         return self.network(rows.flatten(0, -2))
 
     def plain(self, z: Tensor) -> Tensor:
-        """The rows as they are: (rows, outputs)."""
-        return self._tiled(z, 1, lambda r, _: self.forward(z[r]))[:, 0]
+        """The logits of the rows as they are: (rows, outputs)."""
+        return self._tiled(z, 1, lambda rows, _: self.forward(z[rows]))[:, 0]
 
     def masked(self, z: Tensor, fill: Tensor, keep: Tensor) -> Tensor:
-        """Columns outside `keep` (variants, columns) take the values of `fill` (columns,)."""
-        return self._tiled(z, len(keep), lambda r, k: self.forward(torch.where(keep[k], z[r, None], fill)))
+        """The logits when the columns outside `keep` (variants, columns) take the values of `fill` (columns,)."""
+
+        def tile(rows: slice, variants: slice) -> Tensor:
+            return self.forward(torch.where(keep[variants], z[rows, None], fill))
+
+        return self._tiled(z, len(keep), tile)
 
     def mirrored(self, z: Tensor, fill: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
-        """`masked` for `keep` and for its complement."""
+        """The logits with only the columns in `keep` (variants, columns), and the logits with only the others.
+
+        The columns that are not kept take the values of `fill` (columns,).
+        """
         return self.masked(z, fill, keep), self.masked(z, fill, ~keep)
 
     def shuffled(self, z: Tensor, donors: Tensor, owner: Tensor) -> Tensor:
-        """Variant p takes from the row's donor the columns whose `owner` is p. `owner` is sorted."""
+        """The logits when, in variant p, the columns whose `owner` is p come from `donors` (rows, columns).
+
+        `owner` (columns,) is sorted, and counts from 0.
+        """
         swap = owner == torch.arange(int(owner[-1]) + 1, device=owner.device)[:, None]
-        return self._tiled(z, len(swap), lambda r, k: self.forward(torch.where(swap[k], donors[r, None], z[r, None])))
+
+        def tile(rows: slice, variants: slice) -> Tensor:
+            return self.forward(torch.where(swap[variants], donors[rows, None], z[rows, None]))
+
+        return self._tiled(z, len(swap), tile)
 
     def nudged(self, z: Tensor, offsets: Tensor) -> Tensor:
-        """Each of `offsets` (variants, columns) is added to each row."""
-        return self._tiled(z, len(offsets), lambda r, k: self.forward(z[r, None] + offsets[k]))
+        """The logits when each of `offsets` (variants, columns) is added to each row."""
+        return self._tiled(z, len(offsets), lambda rows, variants: self.forward(z[rows, None] + offsets[variants]))
 
     def slopes(self, z: Tensor, value: Callable[[Tensor, slice], Tensor]) -> tuple[Tensor, Tensor] | None:
-        """`value(logits, rows)` (rows,) and its gradient (rows, columns); None if the head is not differentiable."""
+        """A number for each row, and its gradient.
+
+        Args:
+            value: takes the logits of a tile and the slice of `z` that it is, and gives a number a row.
+
+        Returns:
+            The values (rows,) and their gradients (rows, columns); None if the head is not differentiable.
+        """
+        if self.network.takes != "tensor":
+            return None
         values, gradients = [], []
         with torch.inference_mode(False), torch.enable_grad():
             for start in range(0, len(z), self.tile):
-                rows = z[start : start + self.tile].clone().requires_grad_()
+                tile = slice(start, start + self.tile)
+                rows = z[tile].clone().requires_grad_()
                 try:
-                    out = value(self._differentiable(rows), slice(start, start + self.tile))
-                    gradients.append(torch.autograd.grad(out.sum(), rows)[0])
-                except RuntimeError:  # the head leaves PyTorch, or detaches
+                    out = value(self._differentiable(rows), tile)
+                    gradient = torch.autograd.grad(out.sum(), rows, allow_unused=True)[0] if out.requires_grad else None
+                except RuntimeError as error:
+                    if means_no_gradient(error):
+                        return None
+                    raise
+                if gradient is None:  # the head detaches its input or its output
                     return None
                 values.append(out.detach())
+                gradients.append(gradient)
         return torch.cat(values), finite(torch.cat(gradients))
 
     def _differentiable(self, rows: Tensor) -> Tensor:
-        if self.network.takes != "tensor":
-            raise RuntimeError("not a PyTorch function")
         return self.network(rows)
 
     @torch.no_grad()
     def _tiled(self, z: Tensor, variants: int, tile: Callable[[slice, slice], Tensor], sides: int = 1) -> Tensor:
-        """Assemble `tile(rows, variants)`, which gives the logits of each side, row and variant in that order."""
+        """Assemble the logits (sides times rows, variants, outputs) from tiles.
+
+        Args:
+            tile: takes a slice of the rows and one of the variants, and gives the logits of each side, row and
+                variant in that order.
+            sides: 2 where each variant comes with its mirror image.
+        """
         out = z.new_empty(sides, len(z), variants, self.network.outputs)
-        across = max(1, min(variants, self.tile // sides))
-        down = max(1, self.tile // sides // across)
-        for first in range(0, variants, across):
-            for top in range(0, len(z), down):
-                r, k = slice(top, top + down), slice(first, first + across)
-                place = out[:, r, k]
-                place.copy_(tile(r, k).view(place.shape))
+        variants_at_once = max(1, min(variants, self.tile // sides))
+        rows_at_once = max(1, self.tile // sides // variants_at_once)
+        for first_variant in range(0, variants, variants_at_once):
+            some_variants = slice(first_variant, first_variant + variants_at_once)
+            for first_row in range(0, len(z), rows_at_once):
+                some_rows = slice(first_row, first_row + rows_at_once)
+                place = out[:, some_rows, some_variants]
+                place.copy_(tile(some_rows, some_variants).view(place.shape))
         return finite(out.flatten(0, 1))
 
 
 class DenseEvaluator(Evaluator):
-    """The first layer is linear, so it is applied to rows and to changes apart, and the results are added."""
+    """The fast path. The first layer is linear, so it is applied to rows and to changes apart, and those are added."""
 
     def __init__(self, network: HeadFunction, layers: Sequence[Layer]) -> None:
-        self.network, self.tensor = network, network.tensor
-        self.first, *self.later = self.layers = layers
+        self.network = network
+        self.tensor = network.tensor
+        self.layers = layers
+        self.first = layers[0]
         widest = max(max(layer.weight.shape) for layer in layers)
-        self.tile = max(512, (_DENSE_TILE if network.device.type == "cpu" else _GPU_TILE) // widest)
+        numbers = _DENSE_TILE if network.device.type == "cpu" else _GPU_TILE
+        self.tile = max(512, numbers // widest)
 
     def forward(self, rows: Tensor) -> Tensor:
-        return self._finish(self.first(rows.flatten(0, -2)))
+        return self._later_layers(self.first(rows.flatten(0, -2)))
 
     def mirrored(self, z: Tensor, fill: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
         # A coalition and its complement lie opposite each other around the midpoint: one product serves both.
-        signs, change, middle = keep.to(z) - 0.5, z - fill, self._enter((z + fill) / 2)
+        signs = keep.to(z) - 0.5
+        change = z - fill
+        middle = self._first_sums((z + fill) / 2)
 
-        def tile(r: slice, k: slice) -> Tensor:
-            steps = change[r, None] * signs[k]
+        def tile(rows: slice, variants: slice) -> Tensor:
+            steps = change[rows, None] * signs[variants]
             steps = product(steps.flatten(0, 1), self.first.weight).unflatten(0, steps.shape[:2])
             both = steps.new_empty(2, *steps.shape)
-            torch.add(middle[r, None], steps, out=both[0])
-            torch.sub(middle[r, None], steps, out=both[1])
-            return self._resume(both)
+            torch.add(middle[rows, None], steps, out=both[0])
+            torch.sub(middle[rows, None], steps, out=both[1])
+            return self._from_first_sums(both)
 
         both = self._tiled(z, len(keep), tile, sides=2)
         return both[: len(z)], both[len(z) :]
@@ -111,27 +155,37 @@ class DenseEvaluator(Evaluator):
     def shuffled(self, z: Tensor, donors: Tensor, owner: Tensor) -> Tensor:
         if int(owner[-1]) + 1 < len(owner):  # some variants swap several columns
             return super().shuffled(z, donors, owner)
-        start, change, weight = self._enter(z), donors - z, self.first.weight.T.contiguous()
-        return self._tiled(
-            z, len(owner), lambda r, k: self._resume(torch.addcmul(start[r, None], change[r, k, None], weight[k]))
-        )
+        sums = self._first_sums(z)
+        change = donors - z
+        weight = self.first.weight.T.contiguous()
+
+        def tile(rows: slice, columns: slice) -> Tensor:
+            return self._from_first_sums(torch.addcmul(sums[rows, None], change[rows, columns, None], weight[columns]))
+
+        return self._tiled(z, len(owner), tile)
 
     def nudged(self, z: Tensor, offsets: Tensor) -> Tensor:
-        start, steps = self._enter(z), product(offsets, self.first.weight)
-        return self._tiled(z, len(offsets), lambda r, k: self._resume(start[r, None] + steps[k]))
+        sums = self._first_sums(z)
+        steps = product(offsets, self.first.weight)
+
+        def tile(rows: slice, variants: slice) -> Tensor:
+            return self._from_first_sums(sums[rows, None] + steps[variants])
+
+        return self._tiled(z, len(offsets), tile)
 
     def _differentiable(self, rows: Tensor) -> Tensor:
         for layer in self.layers:
             rows = layer.activate(torch.addmm(layer.bias, rows, layer.weight.T))
         return rows
 
-    def _enter(self, z: Tensor) -> Tensor:
+    def _first_sums(self, z: Tensor) -> Tensor:
+        """The first layer, before its activation."""
         return torch.addmm(self.first.bias, z, self.first.weight.T)
 
-    def _resume(self, entered: Tensor) -> Tensor:
-        return self._finish(self.first.activate(entered.flatten(0, -2)))
+    def _from_first_sums(self, sums: Tensor) -> Tensor:
+        return self._later_layers(self.first.activate(sums.flatten(0, -2)))
 
-    def _finish(self, values: Tensor) -> Tensor:
-        for layer in self.later:
+    def _later_layers(self, values: Tensor) -> Tensor:
+        for layer in self.layers[1:]:
             values = layer(values)
         return values

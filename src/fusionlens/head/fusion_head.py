@@ -1,14 +1,13 @@
-"""`FusionHead`: everything that the questions know about a model."""
+"""`FusionHead`: the richest predictor, which has fusion features and gradients."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
-from numbers import Real
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit
+import torch
 
 from fusionlens.errors import InputError
 from fusionlens.head.dense import dense_layers
@@ -16,24 +15,15 @@ from fusionlens.head.evaluation import DenseEvaluator, Evaluator
 from fusionlens.head.layout import Layout
 from fusionlens.head.moments import Moments
 from fusionlens.head.network import HeadFunction, Output
-from fusionlens.head.rows import (
-    CheckedSample,
-    Sample,
-    as_array,
-    as_features,
-    as_labels,
-    as_missing,
-    as_patients,
-    in_order,
-    require_finite,
-)
-from fusionlens.stats.thresholds import balanced_cut
+from fusionlens.head.predictor import FeaturePredictor, Threshold, check_threshold, tie_empty_rows
+from fusionlens.head.rows import CheckedSample, as_array, as_features, as_missing, in_order, require_finite
 
 _PROBE_ROWS = 32
+_SWAPPED_ROWS = 16384  # on the device at once
 
 
-class FusionHead:
-    """The part of a classifier behind its fusion layer.
+class FusionHead(FeaturePredictor):
+    """The part of a classifier behind its fusion layer, which every question takes.
 
     Args:
         module: maps fusion features (rows, columns) to the model's output. A PyTorch module, which is run on its
@@ -42,9 +32,19 @@ class FusionHead:
         train: the training rows' fusion features, or their `Moments`.
         categorical: the inputs that are categories.
         output: what `module` returns.
-        threshold: the probability from which a row is called positive, or "balanced" to choose it on held-out
-            rows for each pattern of absence.
+        threshold: the probability from which a row is predicted positive, or "balanced" to choose it on the
+            validation rows for each pattern of absence.
         absent: the fusion vector that the model receives for absent inputs, if not the mean or the mode.
+
+    Raises:
+        InputError: if the widths do not match `train`, if `train` is not finite, or if `module` cannot be run on
+            it, is random, or is on an MPS device.
+
+    Example:
+        >>> train = np.array([[0.0, 1.0, 50.0], [1.0, 0.0, 70.0]])
+        >>> head = FusionHead(lambda z: z[:, 0] + z[:, 2] / 20, {"xray": 2, "age": 1}, train)
+        >>> head.logits(head.rows([[1.0, 1.0, np.nan]], missing=["age"]).z).tolist()
+        [[4.0]]
     """
 
     def __init__(
@@ -55,20 +55,21 @@ class FusionHead:
         *,
         categorical: Iterable[str] = (),
         output: Output = "logits",
-        threshold: float | Literal["balanced"] = 0.5,
+        threshold: Threshold = 0.5,
         absent: Any = None,
     ) -> None:
-        if threshold != "balanced" and not (isinstance(threshold, Real) and 0 <= float(threshold) <= 1):
-            raise InputError(f"`threshold` must be a probability or 'balanced', not {threshold!r}.")
-        if not isinstance(inputs, Mapping):
+        check_threshold(threshold)
+        if not isinstance(inputs, Mapping) or not inputs:
             raise InputError("`inputs` must map each input's name to its width, such as {'xray': 10, 'age': 1}.")
-        self.module, self.output, self.threshold = module, output, threshold
+        self.module = module
+        self.output = output
+        self.threshold = threshold
         categorical = (categorical,) if isinstance(categorical, str) else tuple(categorical)
         self.layout = Layout(tuple(inputs), tuple(inputs.values()), categorical)
         self.columns = list(train.columns) if isinstance(train, pd.DataFrame) else None
-        self.train: np.ndarray | None = None
         if isinstance(train, Moments):
             as_features(train.mean[None], self.layout)
+            self.train = None
             self.moments = train
         else:
             self.train = as_features(train, self.layout)
@@ -111,40 +112,56 @@ class FusionHead:
     def evaluator(self) -> Evaluator:
         """The quickest evaluation that is right for the module as it is now. Take a new one for each question."""
         layers = dense_layers(self.network, self.network.tensor(self._probe))
-        return Evaluator(self.network, self.layout.width) if layers is None else DenseEvaluator(self.network, layers)
+        if layers is None:
+            return Evaluator(self.network, self.layout.width)
+        return DenseEvaluator(self.network, layers)
 
     def rows(self, z: Any, y: Any = None, *, patients: Any = None, missing: Any = None) -> CheckedSample:
-        """Check a caller's rows, and give the inputs that they lack the model's value for absence."""
+        """Check a caller's fusion features, and give the inputs that they lack the model's value for absence."""
         if isinstance(z, pd.DataFrame) and self.columns:
             z = in_order(z, self.columns)
         features = as_features(z, self.layout)
-        lacking = as_missing(missing, len(features), self.layout)
-        if lacking.any():
-            features = np.where(lacking[:, self.layout.owner], self.moments.absent.astype(features.dtype), features)
+        absent = as_missing(missing, len(features), self.layout)
+        features = self.without(features, absent)
         require_finite(features, self.layout)
-        labels = None if y is None else as_labels(y, len(features), self.classes)
-        return CheckedSample(features, labels, as_patients(patients, len(features)), lacking)
+        return CheckedSample.of(features, y, patients, absent, self.classes)
 
-    def rows_of(self, sample: Sample) -> CheckedSample:
-        return self.rows(sample.z, sample.y, patients=sample.patients, missing=sample.missing)
+    def without(self, z: np.ndarray, absent: np.ndarray) -> np.ndarray:
+        """Features in which the inputs marked in `absent`, (inputs,) or (rows, inputs), hold their absent value."""
+        if not absent.any():
+            return z
+        return np.where(absent[..., self.layout.owner], self.moments.absent.astype(z.dtype), z)
 
     def logits(self, z: np.ndarray) -> np.ndarray:
-        """Log-odds (rows, 1) for two classes, logits (rows, classes) for more."""
-        evaluate = self.evaluator()
-        return evaluate.plain(evaluate.tensor(z)).cpu().numpy()
+        """The module's output for checked rows: log-odds (rows, 1) for two classes, else (rows, classes)."""
+        evaluator = self.evaluator()
+        return evaluator.plain(evaluator.tensor(z)).cpu().numpy()
 
     def logits_without(self, z: np.ndarray, patterns: np.ndarray) -> np.ndarray:
-        """`logits` with each pattern (patterns, inputs; True is absent) taken away: (patterns, rows, 1 or classes)."""
-        evaluate = self.evaluator()
-        rows, absent = evaluate.tensor(z), evaluate.tensor(self.moments.absent)
-        keep = evaluate.tensor(patterns[:, self.layout.owner]) == 0
-        logits = evaluate.masked(rows, absent, keep).transpose(0, 1).contiguous()
-        # With nothing left, all rows tie. Rounding, which depends on a row's place in its tile, must not rank them.
-        logits[~keep.any(1)] = logits[~keep.any(1), :1]
-        return logits.cpu().numpy()
+        """The output with each pattern (patterns, inputs; True is absent) taken away: (patterns, rows, outputs)."""
+        evaluator = self.evaluator()
+        keep = evaluator.tensor(patterns[:, self.layout.owner]) == 0
+        logits = evaluator.masked(evaluator.tensor(z), evaluator.tensor(self.moments.absent), keep)
+        return tie_empty_rows(logits.transpose(0, 1).contiguous().cpu().numpy(), patterns)
 
-    def cut_for(self, logits: np.ndarray, y: np.ndarray) -> float:
-        """The fixed threshold, or the balanced one for these held-out logits, as log-odds, which do not saturate."""
-        if not isinstance(self.threshold, str):
-            return float(logit(self.threshold))
-        return balanced_cut(logits[:, 0], y) if self.classes == 2 else 0.0
+    def logits_swapped(self, z: np.ndarray, shuffles: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """For each shuffle of row positions, the output with each input in turn shuffled: (inputs, rows, outputs)."""
+        return self._swapped(z, shuffles, self.layout.owner)
+
+    def logits_swapped_by_column(self, z: np.ndarray, shuffles: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """For each shuffle of row positions, the output with each column in turn shuffled: (columns, rows, outputs)."""
+        return self._swapped(z, shuffles, np.arange(self.layout.width))
+
+    def _swapped(self, z: np.ndarray, shuffles: Iterable[np.ndarray], owner: np.ndarray) -> Iterator[np.ndarray]:
+        """Columns with the same `owner` are swapped together. Every shuffle fills the same array."""
+        evaluator = self.evaluator()
+        owner_on_device = torch.as_tensor(owner, device=self.network.device)
+        logits = torch.empty(int(owner[-1]) + 1, len(z), self.network.outputs, dtype=self.network.dtype).numpy()
+        for donors in shuffles:
+            for start in range(0, len(z), _SWAPPED_ROWS):
+                block = slice(start, start + _SWAPPED_ROWS)
+                own_rows = evaluator.tensor(z[block])
+                donor_rows = evaluator.tensor(z[donors[block]])
+                swapped = evaluator.shuffled(own_rows, donor_rows, owner_on_device)
+                logits[:, block] = swapped.transpose(0, 1).cpu().numpy()
+            yield logits

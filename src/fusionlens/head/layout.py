@@ -13,12 +13,29 @@ MAX_COLUMNS = 8192
 
 @dataclass(frozen=True)
 class Layout:
+    """A model's inputs in order, and how many fusion columns each has.
+
+    A predictor with no fusion features gives each input a width of 1.
+
+    Attributes:
+        names: the inputs.
+        widths: the number of columns of each.
+        categorical: the inputs that are categories.
+
+    Raises:
+        InputError: if a name is not text, a width is not a whole number from 1, or there are too many columns.
+
+    Example:
+        >>> Layout(("xray", "age"), (2, 1)).columns
+        ['xray[0]', 'xray[1]', 'age']
+    """
+
     names: tuple[str, ...]
     widths: tuple[int, ...]
     categorical: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if not self.names or not all(isinstance(width, Integral) and width >= 1 for width in self.widths):
+        if not all(isinstance(width, Integral) and width >= 1 for width in self.widths):
             raise InputError("`inputs` must map each input's name to a whole width of at least 1.")
         if not all(isinstance(name, str) for name in self.names):
             raise InputError("The names of `inputs` must be text.")
@@ -30,6 +47,7 @@ class Layout:
 
     @property
     def width(self) -> int:
+        """The number of fusion columns."""
         return sum(self.widths)
 
     @property
@@ -39,6 +57,7 @@ class Layout:
 
     @property
     def slices(self) -> dict[str, slice]:
+        """Each input's columns."""
         ends = np.cumsum(self.widths).tolist()
         return {name: slice(end - width, end) for name, width, end in zip(self.names, self.widths, ends, strict=True)}
 
@@ -49,12 +68,13 @@ class Layout:
         return [f"{name}[{j}]" if width > 1 else name for name, width in pairs for j in range(width)]
 
     def mask(self, names: Iterable[str]) -> np.ndarray:
-        """True for each named input: (inputs,)."""
+        """True for each named input: (inputs,). An unknown name raises an `InputError`."""
         chosen = {names} if isinstance(names, str) else set(names)
         if unknown := chosen - set(self.names):
-            raise InputError(f"Unknown input {min(map(str, unknown))!r}. The inputs are: {', '.join(self.names)}.")
-        return np.array([name in chosen for name in self.names])
+            known = f"The inputs are: {', '.join(self.names)}." if self.names else "This model has no inputs."
+            raise InputError(f"Unknown input {min(map(str, unknown))!r}. {known}")
+        return np.array([name in chosen for name in self.names], bool)
 
     def named(self, mask: np.ndarray) -> tuple[str, ...]:
-        """The inverse of `mask`."""
+        """The names of the inputs that are True in `mask` (inputs,)."""
         return tuple(name for name, chosen in zip(self.names, mask, strict=True) if chosen)

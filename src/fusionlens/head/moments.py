@@ -6,33 +6,43 @@ import numpy as np
 
 from fusionlens.head.layout import Layout
 
+_ROWS_AT_ONCE = 8192
+
 
 @dataclass(frozen=True)
 class Moments:
+    """The mean and covariance of the training rows' fusion features, and what stands for an absent input.
+
+    Example:
+        >>> moments = Moments.of(np.array([[50.0], [70.0]]), Layout(("age",), (1,)))
+        >>> moments.mean, moments.covariance
+        (array([60.]), array([[200.]]))
+    """
+
     mean: np.ndarray  # (columns,)
     covariance: np.ndarray  # (columns, columns)
     absent: np.ndarray  # (columns,), what the model receives for an absent input
-    count: int
+    count: int  # of the training rows
     codes: tuple[int, ...] = ()  # columns of integer category codes, which mean nothing in between
 
     @classmethod
     def of(cls, z: np.ndarray, layout: Layout, absent: np.ndarray | None = None) -> "Moments":
-        """Unless `absent` is given, an absent input takes its mean, or its most frequent category."""
+        """The moments of training rows `z` (rows, columns).
+
+        Unless `absent` is given, an absent input takes its mean, or its most frequent category.
+        """
         mean = z.mean(0, dtype=np.float64)
-        covariance = np.zeros((len(mean), len(mean)))
-        for start in range(0, len(z), 8192):
-            centred = z[start : start + 8192] - mean
-            covariance += centred.T @ centred
+        products = np.zeros((len(mean), len(mean)))
+        for start in range(0, len(z), _ROWS_AT_ONCE):
+            centred = z[start : start + _ROWS_AT_ONCE] - mean
+            products += centred.T @ centred
+        covariance = products / max(len(z) - 1, 1)
         if absent is None:
             absent = mean.copy()
             for name in layout.categorical:
                 levels, counts = np.unique(z[:, layout.slices[name]], axis=0, return_counts=True)
                 absent[layout.slices[name]] = levels[counts.argmax()]
-        single = [
-            at.start for name, at in layout.slices.items() if name in layout.categorical and at.stop - at.start == 1
-        ]
-        codes = tuple(j for j in single if (z[:, j] % 1 == 0).all() and not np.isin(z[:, j], (0, 1)).all())
-        return cls(mean, covariance / max(len(z) - 1, 1), np.asarray(absent, dtype=np.float64), len(z), codes)
+        return cls(mean, covariance, np.asarray(absent, dtype=np.float64), len(z), _code_columns(z, layout))
 
     @property
     def baseline(self) -> np.ndarray:
@@ -51,3 +61,14 @@ class Moments:
     def examples(self, count: int) -> np.ndarray:
         """Made-up rows close to the baseline, to try a head on."""
         return self.baseline + self.spread / 100 * np.random.default_rng(0).standard_normal((count, len(self.mean)))
+
+
+def _code_columns(z: np.ndarray, layout: Layout) -> tuple[int, ...]:
+    """The columns that are a whole categorical input, and hold whole numbers other than 0 and 1."""
+    codes = []
+    for name, columns in layout.slices.items():
+        values = z[:, columns]
+        is_one_column = name in layout.categorical and values.shape[1] == 1
+        if is_one_column and (values % 1 == 0).all() and not np.isin(values, (0, 1)).all():
+            codes.append(columns.start)
+    return tuple(codes)

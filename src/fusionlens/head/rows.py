@@ -13,29 +13,52 @@ from fusionlens.head.layout import Layout
 
 @dataclass(frozen=True)
 class Sample:
-    """Fusion features with what is known of their rows. Arrays may be tensors, NumPy arrays or data frames."""
+    """A set of rows for `fl.audit`, with what is known of them. Arrays may be tensors, NumPy arrays or data frames.
+
+    Nothing is checked until a model reads it.
+
+    Attributes:
+        z: what the model takes. For a `FusionHead`, fusion features (rows, columns).
+        y: each row's class, from 0.
+        patients: each row's patient, if patients have several rows.
+        missing: the inputs that the rows lack: names for all rows, names for each row, or a boolean array or frame
+            of rows by inputs.
+        groups: a column for each kind of subgroup to report on.
+
+    Example:
+        >>> rows = Sample([[0.3, 61.0], [1.2, np.nan]], y=[0, 1], patients=["A", "B"], missing=[[], ["age"]])
+        >>> rows.missing[1]
+        ['age']
+    """
 
     z: Any
     y: Any = None
     patients: Any = None
     missing: Any = None
-    groups: pd.DataFrame | None = None  # a column for each subgroup to report on
+    groups: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True)
 class CheckedSample:
-    """Checked rows. Inputs that a row lacks already hold the model's value for absence."""
+    """Rows that a predictor has checked. Inputs that a row lacks already hold the model's value for absence."""
 
-    z: np.ndarray  # (rows, columns)
+    z: np.ndarray  # (rows, ...), in the predictor's own form
     y: np.ndarray | None  # (rows,), classes from 0
     patients: np.ndarray  # (rows,), codes from 0
     missing: np.ndarray  # (rows, inputs), bool
+
+    @classmethod
+    def of(cls, z: np.ndarray, y: Any, patients: Any, missing: np.ndarray, classes: int) -> "CheckedSample":
+        """Check a caller's labels and patients, and join them to `z` and `missing`, which are checked already."""
+        labels = None if y is None else as_labels(y, len(z), classes)
+        return cls(z, labels, as_patients(patients, len(z)), missing)
 
     def __len__(self) -> int:
         return len(self.z)
 
     @property
     def labels(self) -> np.ndarray:
+        """`y`, or an `InputError` if the caller gave none."""
         if self.y is None:
             raise InputError("This needs the rows' labels: pass `y`.")
         return self.y
@@ -50,14 +73,23 @@ class CheckedSample:
 
 
 def as_array(values: Any) -> np.ndarray:
+    """A tensor on any device, a data frame or a list, as a NumPy array."""
     if isinstance(values, torch.Tensor):
         values = values.detach().cpu()
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
     return np.asarray(values)
 
 
+def row_index(z: Any, count: int) -> pd.Index:
+    """The index for a table of results on a caller's rows: their own, if they came as a data frame."""
+    return z.index if isinstance(z, pd.DataFrame) else pd.RangeIndex(count)
+
+
 def in_order(z: pd.DataFrame, columns: list[Any]) -> pd.DataFrame:
-    """By name where `z` has the training rows' `columns`; else by position, unless a name speaks against that."""
+    """`z` with its columns in the order of the training rows' `columns`.
+
+    They are matched by name where `z` has those names; else by position, unless a name speaks against that.
+    """
     if z.columns.is_unique and set(z.columns) == set(columns):
         return z[columns]
     moved = (name for name, own in zip(z.columns, columns, strict=False) if name != own)
@@ -68,6 +100,7 @@ def in_order(z: pd.DataFrame, columns: list[Any]) -> pd.DataFrame:
 
 
 def as_features(z: Any, layout: Layout) -> np.ndarray:
+    """Fusion features as floats (rows, columns), or an `InputError`."""
     features = as_array(z)
     if features.ndim != 2 or features.shape[1] != layout.width or not len(features):
         raise InputError(
@@ -91,6 +124,7 @@ def require_finite(z: np.ndarray, layout: Layout) -> None:
 
 
 def as_labels(y: Any, count: int, classes: int) -> np.ndarray:
+    """The classes of `count` rows as integers, or an `InputError`."""
     labels = _one_a_row(y, count, "labels")
     if not np.isin(labels, np.arange(classes)).all():
         raise InputError(f"Labels must be whole numbers from 0 to {classes - 1}, as the head has {classes} classes.")
@@ -98,6 +132,7 @@ def as_labels(y: Any, count: int, classes: int) -> np.ndarray:
 
 
 def as_patients(patients: Any, count: int) -> np.ndarray:
+    """The patients of `count` rows as codes from 0. Without ids, each row is a patient of its own."""
     if patients is None:
         return np.arange(count)
     codes = pd.factorize(_one_a_row(patients, count, "patient ids"))[0]
@@ -107,7 +142,7 @@ def as_patients(patients: Any, count: int) -> np.ndarray:
 
 
 def as_missing(missing: Any, count: int, layout: Layout) -> np.ndarray:
-    """Accept names for all rows, names for each row, or a boolean array or frame of rows by inputs."""
+    """A mask (rows, inputs), from names for all rows, names for each row, or a boolean array or frame."""
     shape = (count, len(layout.names))
     if missing is None:
         return np.zeros(shape, bool)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fusionlens.errors import InputError
-from fusionlens.head import CheckedSample, FusionHead, Layout
+from fusionlens.head import CheckedSample, InputPredictor, Layout
 from fusionlens.missing.patterns import MAX_PAIRED, named
 from fusionlens.stats.estimates import area_under_roc
 
@@ -22,19 +22,21 @@ def prices(layout: Layout, costs: Mapping[str, float]) -> np.ndarray:
     return values
 
 
-def greedy_path(head: FusionHead, rows: CheckedSample, price: np.ndarray) -> np.ndarray:
+def greedy_path(predictor: InputPredictor, rows: CheckedSample, price: np.ndarray) -> np.ndarray:
     """Patterns to try where there are too many to try all: drop the input that loses least per cost, and repeat."""
     pattern = np.zeros(len(price), bool)
     path: list[np.ndarray] = []
-    score, loss_per_cost = _areas(head, rows, pattern[None])[0], np.zeros(len(price))
+    auroc = _aurocs(predictor, rows, pattern[None])[0]
+    loss_per_cost = np.zeros(len(price))
     while len(left := np.flatnonzero(~pattern & (price > 0))):
         if path:  # with very many inputs, look again only at those that last looked cheapest to lose
             left = left[np.argsort(loss_per_cost[left], kind="stable")[:MAX_PAIRED]]
         candidates = pattern | np.eye(len(price), dtype=bool)[left]
-        scores = _areas(head, rows, candidates)
-        loss_per_cost[left] = (score - scores) / price[left]
+        aurocs = _aurocs(predictor, rows, candidates)
+        loss_per_cost[left] = (auroc - aurocs) / price[left]
         best = loss_per_cost[left].argmin()
-        pattern, score = candidates[best], scores[best]
+        pattern = candidates[best]
+        auroc = aurocs[best]
         path.append(pattern)
     return np.array(path, bool).reshape(-1, len(price))
 
@@ -53,7 +55,6 @@ def frontier(table: pd.DataFrame, layout: Layout, price: np.ndarray, tolerance: 
     return sets[columns].assign(keeps=sets["loss"] <= tolerance, surely=sets["loss_high"] <= tolerance)
 
 
-def _areas(head: FusionHead, rows: CheckedSample, patterns: np.ndarray) -> np.ndarray:
-    return np.array(
-        [area_under_roc(out, rows.labels, rows.patients).value for out in head.logits_without(rows.z, patterns)]
-    )
+def _aurocs(predictor: InputPredictor, rows: CheckedSample, patterns: np.ndarray) -> np.ndarray:
+    by_pattern = predictor.logits_without(rows.z, patterns)
+    return np.array([area_under_roc(logits, rows.labels, rows.patients).value for logits in by_pattern])

@@ -6,7 +6,8 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from fusionlens.head import Layout
+from fusionlens import privacy
+from fusionlens.head import CheckedSample, Layout
 
 MAX_EXHAUSTIVE = 12  # inputs up to which every subset is measured
 MAX_PAIRED = 32  # past this many inputs, only the most important ones are paired
@@ -14,7 +15,7 @@ MAX_OBSERVED = 200
 
 
 def subsets(inputs: int, sizes: Iterable[int], among: Iterable[int] | None = None) -> np.ndarray:
-    """Every pattern in which a number of inputs in `sizes` is absent."""
+    """Every pattern that lacks a number of inputs in `sizes`, all of them from the positions `among`."""
     pool = range(inputs) if among is None else sorted(among)
     chosen = [subset for size in sizes for subset in combinations(pool, size)]
     patterns = np.zeros((len(chosen), inputs), bool)
@@ -27,17 +28,40 @@ def by_pattern(missing: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each pattern that occurs, with the positions of its rows. The commonest comes first."""
     if (missing == missing[0]).all():
         return [(missing[0], np.arange(len(missing)))]
-    groups = pd.DataFrame(packed := np.packbits(missing, axis=1)).groupby(list(range(packed.shape[1]))).indices
+    packed = pd.DataFrame(np.packbits(missing, axis=1))
+    groups = packed.groupby(list(packed.columns)).indices
     return [(missing[rows[0]], rows) for rows in sorted(groups.values(), key=len, reverse=True)]
 
 
-def observed(missing: np.ndarray, limit: int = MAX_OBSERVED) -> np.ndarray:
-    """The commonest patterns among these rows."""
-    return np.array([pattern for pattern, _ in by_pattern(missing)[:limit]])
+def observed(missing: np.ndarray, patients: np.ndarray, limit: int = MAX_OBSERVED) -> np.ndarray:
+    """The commonest patterns among these rows. One that only a small group has is never among them."""
+    common = [pattern for pattern, rows in by_pattern(missing) if not privacy.is_small(len(np.unique(patients[rows])))]
+    return np.array(common[:limit], bool).reshape(len(common[:limit]), missing.shape[1])
+
+
+def countable(missing: np.ndarray, patients: np.ndarray) -> list[tuple[np.ndarray, int]]:
+    """The patterns whose rows may be counted, with those counts.
+
+    A small group's pattern is withheld. So are the next rarest, until no small group can be found by subtraction:
+    from the number of all rows, or of the rows that lack or have any one input.
+    """
+    groups = by_pattern(missing)
+    hidden = privacy.hidden_groups([len(np.unique(patients[rows])) for _, rows in groups])
+    group_of_row = np.empty(len(missing), int)
+    for group, (_, rows) in enumerate(groups):
+        group_of_row[rows] = group
+
+    for total in [np.ones(len(missing), bool), *missing.T, *~missing.T]:
+        shown = total & ~hidden[group_of_row]
+        if shown.any() and privacy.is_small(privacy.group_size(total & ~shown, patients)):
+            hidden[group_of_row[shown].max()] = True  # the rarest comes last
+    return [(pattern, len(rows)) for group, (pattern, rows) in enumerate(groups) if not hidden[group]]
 
 
 def named(layout: Layout, patterns: Iterable[Iterable[str]]) -> np.ndarray:
-    return np.array([layout.mask(names) for names in patterns], bool).reshape(-1, len(layout.names))
+    """Patterns from the names of their absent inputs."""
+    masks = [layout.mask(names) for names in patterns]
+    return np.array(masks, bool).reshape(len(masks), len(layout.names))
 
 
 def distinct(*patterns: np.ndarray) -> np.ndarray:
@@ -46,13 +70,13 @@ def distinct(*patterns: np.ndarray) -> np.ndarray:
     return unique[np.argsort(unique.sum(1), kind="stable")]
 
 
-def to_measure(missing: np.ndarray, shares: np.ndarray, requested: np.ndarray) -> np.ndarray:
-    """Every subset; or, past a dozen inputs, singles, pairs, those that occur and those requested.
+def to_measure(rows: CheckedSample, shares: np.ndarray, requested: np.ndarray) -> np.ndarray:
+    """Every subset; or, past a dozen inputs, singles, pairs, those that occur in `rows` and those `requested`.
 
     Nothing absent always comes first, and everything absent last.
     """
-    inputs = missing.shape[1]
+    inputs = rows.missing.shape[1]
     if inputs <= MAX_EXHAUSTIVE:
         return subsets(inputs, range(inputs + 1))
     pairs = subsets(inputs, [2], np.argsort(-shares, kind="stable")[:MAX_PAIRED])
-    return distinct(subsets(inputs, [0, 1, inputs]), pairs, observed(missing), requested)
+    return distinct(subsets(inputs, [0, 1, inputs]), pairs, observed(rows.missing, rows.patients), requested)

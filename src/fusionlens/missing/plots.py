@@ -1,12 +1,13 @@
 """Figures about missing inputs."""
 
+from math import ceil
 from textwrap import shorten
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from fusionlens.missing.judging import MissingEvaluation, linear_rule
+from fusionlens.missing.linear_rule import linear_rule
 from fusionlens.plotting import BLUE, GREEN, GREY, ORANGE, figure
 from fusionlens.stats.metrics import metric_label
 
@@ -15,13 +16,17 @@ MAX_POINTS = 256
 
 
 def plot_expected(table: pd.DataFrame, metric: str, test: pd.DataFrame | None = None) -> Figure:
-    """Every subset if they fit; else nothing missing, the worst single losses, and everything missing."""
+    """The metric to expect without each subset, from the tables of `MissingInputs` and of its evaluation.
+
+    Every subset is drawn if they fit; else nothing missing, the worst single losses, and everything missing.
+    """
     shown = table
     if len(table) > MAX_LINES:
         singles = table[table["missing"].map(len) == 1].nlargest(MAX_LINES - 2, "loss")
         shown = pd.concat([table.iloc[:1], singles, table.iloc[-1:]])
     shown = shown.iloc[[0, *(1 + np.argsort(shown["loss"].to_numpy()[1:], kind="stable"))]]
-    labels = [_label(line.missing, len(table["missing"].iloc[-1]), line.one_class) for line in shown.itertuples()]
+    inputs = len(table["missing"].iloc[-1])
+    labels = [_label(line.missing, inputs, line.one_class) for line in shown.itertuples()]
     at = np.arange(len(shown))
     with figure(size=(7.6, 1.2 + 0.24 * len(shown))) as (fig, ax):
         ax.axvline(table["expected"].iloc[0], color=GREY, linewidth=0.6, linestyle=":")
@@ -35,9 +40,10 @@ def plot_expected(table: pd.DataFrame, metric: str, test: pd.DataFrame | None = 
     return fig
 
 
-def plot_forecasts(evaluation: MissingEvaluation) -> Figure:
-    """Both forecasts against what the test rows show."""
-    table, label = _thinned(evaluation.table), metric_label(evaluation.metric)
+def plot_forecasts(test: pd.DataFrame, metric: str) -> Figure:
+    """Both forecasts against what the test rows show, from the table of a `MissingEvaluation`."""
+    table = _thinned(test)
+    label = metric_label(metric)
     with figure(size=(4.4, 3.8)) as (fig, ax):
         ax.axline((table["observed"].mean(),) * 2, slope=1, color=GREY, linewidth=0.8)
         ax.vlines(table["expected"], table["low"], table["high"], color=BLUE, linewidth=0.6, alpha=0.5)
@@ -48,14 +54,21 @@ def plot_forecasts(evaluation: MissingEvaluation) -> Figure:
     return fig
 
 
-def plot_rules(evaluation: MissingEvaluation) -> Figure:
-    """For each importance method, the metric against the share that is missing (the dissertation's figure 5.5)."""
-    table, methods, ends = _thinned(evaluation.table), list(evaluation.shares), np.array([0.0, 1.0])
-    expected, columns = evaluation.table["expected"], min(len(methods), 3)
-    rows = -(-len(methods) // columns)
+def plot_rules(test: pd.DataFrame, metric: str, shares: pd.DataFrame, errors: pd.DataFrame) -> Figure:
+    """For each importance method, the metric against the share that is missing (the dissertation's figure 5.5).
+
+    The arguments are those of a `MissingEvaluation`, whose `table` is `test`.
+    """
+    table = _thinned(test)
+    methods = list(shares)
+    expected = test["expected"]
+    ends = np.array([0.0, 1.0])
+    columns = min(len(methods), 3)
+    rows = ceil(len(methods) / columns)
     with figure(rows, columns, size=(8.4, 0.4 + 2.2 * rows), sharey=True, squeeze=False) as (fig, axes):
         for ax, method in zip(axes.flat, methods, strict=False):
-            share, line = evaluation.shares.loc[table.index, method], evaluation.errors.loc[method]
+            share = shares.loc[table.index, method]
+            line = errors.loc[method]
             ax.vlines(share, table["low"], table["high"], color=BLUE, linewidth=0.6, alpha=0.5)
             ax.plot(share, table["observed"], "o", color=BLUE, markersize=3, label="test rows")
             ax.plot(ends, linear_rule(ends, expected.iloc[0], expected.iloc[-1]), color=ORANGE, label="linear rule")
@@ -64,7 +77,7 @@ def plot_rules(evaluation: MissingEvaluation) -> Figure:
         for ax in axes.flat[len(methods) :]:
             ax.remove()
         for ax in axes[:, 0]:
-            ax.set_ylabel(metric_label(evaluation.metric))
+            ax.set_ylabel(metric_label(metric))
         axes[0, 0].legend(fontsize=8)
     return fig
 

@@ -3,40 +3,39 @@
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from fusionlens.head import CheckedSample, FusionHead, Sample
-from fusionlens.missing.patterns import by_pattern
-from fusionlens.reliability.curves import Curves, position
-from fusionlens.reliability.embedding import NEIGHBOURS
+from fusionlens.head import CheckedSample, FeaturePredictor, InputPredictor, Predictor, Sample
+from fusionlens.missing.validation_rows import ValidationRows
+from fusionlens.reliability.absence import compare_with_rule
 from fusionlens.reliability.estimator import Reliability
 from fusionlens.reliability.evaluation import ReliabilityEvaluation, merits
-from fusionlens.reliability.held_out import HeldOut, ModelOutputs
-from fusionlens.reliability.scores import DEFAULT, SCORES, ScoreFitter, check_score
+from fusionlens.reliability.pattern_fitting import PatternFitter
+from fusionlens.reliability.scores import DEFAULT, SCORES, ModelOutputs, ScoreFitter, check_score
+from fusionlens.reliability.state import Curves
 from fusionlens.reliability.tracing import dots, trace
 from fusionlens.stats.calibration import calibration
 from fusionlens.stats.metrics import predictions_at
 from fusionlens.stats.threads import one_blas_thread
 
-MAX_COMPARED = 8  # inputs for which equation 6.11 is put to the test
-_STEPS, _FEWEST = 30, 3  # steps of the log-odds, and the rows that one needs to be drawn
-_WAYS: tuple[Literal["refit", "linear"], ...] = ("refit", "linear")
-
 
 @dataclass(frozen=True)
 class ReliabilityAssessment:
-    """Aggregates only.
+    """An audit's answer on reliability, as `.results.reliability`. It holds aggregates only.
 
     Attributes:
-        curves: the state to store. `test`: the chosen score, judged on the test rows.
-        scores: a row a score, with its `merits` on the test rows. `lines` and `dots` draw them (see `tracing`).
+        curves: the fitted state, for `Reliability.restore`.
+        test: the chosen score, judged on the test rows.
+        scores: a row a score, with its figures of merit on the test rows.
+        lines, dots: each score's curves and binned test rows, for drawing.
         absence: a row for each important input taken away: its `share`, and the calibration error of the `refit`
-            curve and of the `linear` equation 6.11, with intervals.
+            curve and of the `linear` rule, with intervals. Empty for a predictor that has no inputs to take away.
         absence_bins: the calibration bins behind those errors, by `input` and `way`.
         absence_lines: by `input`, both curves over the model's `log_odds`, and the `share` of test rows there.
+        notes: what a reader must know about the validation rows.
+        score_notes: what a reader must know about the scores.
     """
 
     curves: Curves
@@ -47,97 +46,103 @@ class ReliabilityAssessment:
     absence: pd.DataFrame
     absence_bins: pd.DataFrame
     absence_lines: pd.DataFrame
-    notes: tuple[str, ...]  # about the held-out rows
+    notes: tuple[str, ...]
     score_notes: tuple[str, ...]
 
 
 @one_blas_thread
 def assess_reliability(
-    head: FusionHead,
+    head: Predictor,
     validation: Sample,
     test: Sample,
-    shares: pd.DataFrame,
+    shares: pd.DataFrame | None = None,
     *,
     score: str | None = None,
     compare: Iterable[str] | None = None,
     patterns: Iterable[Iterable[str]] = (),
     seed: int = 0,
 ) -> ReliabilityAssessment:
-    """Fit curves on `validation` and judge them on `test`.
+    """Fit reliability curves on validation rows, and judge them on test rows.
 
-    `compare` names the scores to judge beside `score`; all by default. `patterns` get a stored curve besides the
-    likely ones.
+    Args:
+        head: the model.
+        validation, test: labelled rows of different patients, on which it was not trained.
+        shares, score, seed: as for `Reliability`.
+        compare: the scores to judge beside `score`; by default all that the model allows.
+        patterns: patterns of absence that get a stored curve besides the likely ones.
+
+    Returns:
+        The curves, and how well they hold.
+
+    Raises:
+        InputError: if the rows do not suit the model, or a score is unknown or needs features that it lacks.
+
+    Example:
+        >>> from fusionlens.head import PredictionColumn
+        >>> risk = np.linspace(0.01, 0.99, 200)
+        >>> rows = Sample(risk, y=risk > 0.5)
+        >>> assess_reliability(PredictionColumn(), rows, rows).test.calls["accuracy"].tolist()
+        [1.0, 1.0]
     """
-    wanted = {check_score(name) for name in (score, *(SCORES if compare is None else compare))}
-    names = [name for name in SCORES if name in wanted]
-    held, judged = head.rows_of(validation), head.rows_of(test)
-    fitted = Reliability(head, score, shares=shares, seed=seed)
+    if compare is None:
+        compare = SCORES if isinstance(head, FeaturePredictor) else ()
+    wanted = {check_score(name, head) for name in (score, *compare)}
+    score_names = [name for name in SCORES if name in wanted]
+    validation_rows = head.rows_of(validation)
+    test_rows = head.rows_of(test)
+
+    reliability = Reliability(head, score, shares=shares, seed=seed)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # the report shows them as notes
-        fitted.fit(held.z, held.y, patients=held.patients, missing=held.missing)
-    curves, scores = fitted.to_curves(patterns), ScoreFitter(HeldOut(head, held, seed=seed), seed)
-    table, lines, points = _compare_scores(names, scores, curves, judged, seed)
-    absence, absence_bins, absence_lines = _compare_with_rule(head, curves, held, judged, seed)
+        reliability.fit(
+            validation_rows.z, validation_rows.y, patients=validation_rows.patients, missing=validation_rows.missing
+        )
+    curves = reliability.to_curves(patterns)
+    evaluation = reliability.evaluate(
+        test_rows.z, test_rows.y, patients=test_rows.patients, missing=test_rows.missing, groups=test.groups, seed=seed
+    )
+
+    fitter = ScoreFitter(PatternFitter(ValidationRows(head, validation_rows), seed=seed), seed)
+    scores, lines, binned_rows = _compare_scores(score_names, fitter, curves.patterns[0].cut, test_rows, seed)
+    absence = absence_bins = absence_lines = pd.DataFrame()
+    if isinstance(head, InputPredictor):
+        absence, absence_bins, absence_lines = compare_with_rule(
+            head, replace(curves, score=DEFAULT), validation_rows, test_rows, seed
+        )
     return ReliabilityAssessment(
         curves=curves,
-        test=fitted.evaluate(
-            judged.z, judged.y, patients=judged.patients, missing=judged.missing, groups=test.groups, seed=seed
-        ),
-        scores=table,
+        test=evaluation,
+        scores=scores,
         lines=lines,
-        dots=points,
+        dots=binned_rows,
         absence=absence,
         absence_bins=absence_bins,
         absence_lines=absence_lines,
-        notes=fitted.notes,
-        score_notes=tuple(note for name in names for note in scores.notes(name)),
+        notes=reliability.notes,
+        score_notes=tuple(note for name in score_names for note in fitter.notes(name)),
     )
 
 
 def _compare_scores(
-    names: list[str], scores: ScoreFitter, curves: Curves, test: CheckedSample, seed: int
-) -> tuple[pd.DataFrame, ...]:
-    """As published: one curve a score for all rows as they come, and one threshold."""
-    head, held, cut = scores.head, scores.held_out.rows, curves.patterns[0].cut
-    fitted_on, judged_on = (
-        ModelOutputs(rows.z, out := head.logits(rows.z), predictions_at(out, cut)) for rows in (held, test)
-    )
-    right, table, lines, points = judged_on.calls == test.labels, {}, [], []
-    for name in names:
-        if name == "umap" and len(held.z if head.train is None else head.train) <= NEIGHBOURS:
-            continue
-        fitted = scores.fit(name, fitted_on, np.arange(len(held)))
-        values = fitted.measure(judged_on)
-        stated = fitted.band_at(values, judged_on.calls)[0]
-        table[name] = merits(stated, right, test.patients, calibration(stated, right, test.patients, seed=seed), seed)
-        lines.append(trace(name, fitted.curves, cut))
-        points.append(dots(name, values, judged_on.calls, right, test.patients))
-    return pd.DataFrame.from_dict(table, "index"), *(pd.concat(parts, ignore_index=True) for parts in (lines, points))
+    names: list[str], fitter: ScoreFitter, cut: float, test: CheckedSample, seed: int
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """Each score's merits, curves and binned test rows. As published, one curve and one threshold serve all rows."""
 
+    def outputs_for(rows: CheckedSample) -> ModelOutputs:
+        logits = fitter.predictor.logits(rows.z)
+        return ModelOutputs(rows.z, logits, predictions_at(logits, cut))
 
-def _compare_with_rule(
-    head: FusionHead, curves: Curves, held: CheckedSample, test: CheckedSample, seed: int
-) -> tuple[pd.DataFrame, ...]:
-    """Take each important input from the test rows, and judge both ways to allow for it."""
-    reference = Sample(held.z, held.y, held.patients, held.missing)
-    default = replace(curves, score=DEFAULT)
-    ways = {way: Reliability.restore(head, default, reference, absence=way) for way in _WAYS}
-    usual = head.layout.mask(curves.usual_gaps)
-    # Each further pattern costs a fit for each input.
-    at = np.sort(np.concatenate([rows for _, rows in by_pattern(test.missing & ~usual)[:5]]))
-    z, y, patients, table, bins, lines = test.z[at], test.labels[at], test.patients[at], {}, [], []
-    # A usual gap has no curve to compare, so those inputs come last.
-    for absent in np.lexsort((-np.array(curves.importance), usual))[:MAX_COMPARED]:
-        name = head.layout.names[absent]
-        missing = test.missing[at] | head.layout.mask(name)
-        table[name] = {"share": curves.importance[absent]}
-        line = pd.DataFrame({"log_odds": position(head.logits(head.rows(z, missing=missing).z))})
-        for way, reliability in ways.items():
-            predicted = reliability.predict(z, missing=missing)
-            stated, right = predicted["reliability"].to_numpy(), predicted["prediction"].to_numpy() == y
-            found = calibration(stated, right, patients, seed=seed)
-            table[name] |= {way: found.error, f"{way}_low": found.low, f"{way}_high": found.high}
-            bins.append(found.bins.assign(input=name, way=way))
-            line[way] = stated
-        by_step = line.groupby(pd.cut(line["log_odds"], _STEPS, labels=False).to_numpy())
-        lines.append(by_step.mean().assign(input=name, share=by_step.size() / len(line))[by_step.size() >= _FEWEST])
-    return pd.DataFrame.from_dict(table, "index"), *(pd.concat(parts, ignore_index=True) for parts in (bins, lines))
+    validation_outputs = outputs_for(fitter.validation.rows)
+    test_outputs = outputs_for(test)
+    right = test_outputs.predictions == test.labels
+    merits_by_score = {}
+    lines, binned_rows = [], []
+    for name in filter(fitter.has_rows_for, names):
+        score = fitter.fit(name, validation_outputs, np.arange(len(validation_outputs.z)))
+        values = score.measure(test_outputs)
+        stated = score.band_at(values, test_outputs.predictions)[0]
+        calibrated = calibration(stated, right, test.patients, seed=seed)
+        merits_by_score[name] = merits(stated, right, test.patients, calibrated, seed)
+        lines.append(trace(name, score.curves, cut))
+        binned_rows.append(dots(name, values, test_outputs.predictions, right, test.patients))
+    table = pd.DataFrame.from_dict(merits_by_score, "index")
+    return table, pd.concat(lines, ignore_index=True), pd.concat(binned_rows, ignore_index=True)

@@ -49,6 +49,7 @@ class Embedding:
             ).fit_transform(sample)
 
     def distance(self, z: np.ndarray) -> np.ndarray:
+        """How far each row's place on the map is from the centre of the training rows' places."""
         distances, neighbours = self._search.kneighbors(z.astype(np.float64))
         beyond = distances - distances[:, :1]
         weights = np.exp(-2 * beyond / np.maximum(beyond.mean(1, keepdims=True), 1e-300))

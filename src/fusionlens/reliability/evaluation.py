@@ -1,4 +1,4 @@
-"""Calls and their stated reliability, judged on labelled rows."""
+"""Predictions and their stated reliability, judged on labelled rows."""
 
 from __future__ import annotations
 
@@ -8,28 +8,41 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from fusionlens import privacy
 from fusionlens.head import CheckedSample
-from fusionlens.reliability.breakdowns import by_call, by_coverage, by_subgroup
+from fusionlens.reliability.breakdowns import by_coverage, by_prediction, by_subgroup
 from fusionlens.stats.calibration import Calibration, calibration, equal_count_bins
 from fusionlens.stats.estimates import mean, measure
+from fusionlens.stats.metrics import confusion_counts
 from fusionlens.stats.resampling import Bootstrap
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FEW_PATIENTS, FEW_OF_A_CLASS = 100, 20
+FEW_PATIENTS = 100
+FEW_OF_A_CLASS = 20
 _TEST_BIN_COUNTS = (5, 10, 20, 40)
 
 
 @dataclass(frozen=True)
 class ReliabilityEvaluation:
-    """Aggregates only. Each row was called at the threshold of its own pattern of absence.
+    """How well predictions and their reliability hold on test rows. `Reliability.evaluate` has an example.
+
+    It holds aggregates only. Each row was predicted at the threshold of its own pattern of absence.
 
     Attributes:
-        table: the curve's figures of merit, as from `merits`.
-        calibration: stated reliability against accuracy. `risk`: calibrated risk against outcome, for two classes.
-        performance: a row a metric: `value`, `low`, `high`. `confusion`: counts, true classes by calls.
-        calls, coverage, subgroups: as from `by_call`, `by_coverage` and `by_subgroup`.
+        rows, patients: of the test set.
+        out_of_range: the rows that were given no reliability.
+        table: one row of figures of merit: granularity (`lowest`, `highest`), convergence (`stated` against
+            `accuracy`), generalisation (`rmse`), the calibration `error` and the `brier` score.
+        calibration: stated reliability against accuracy.
+        risk: calibrated risk against outcome, for two classes.
+        performance: a row a metric: `value`, `low`, `high`.
+        confusion: counts, true classes by predicted classes.
+        calls: a row a predicted class: its `rows`, their mean `stated` reliability and their `accuracy`.
+        coverage: performance on the rest, for each share of the least reliable rows that is `deferred`.
+        subgroups: a row for each `level` of each `column` of `groups`. None has fewer than 11 patients.
+        notes: what a reader must know, such as that there were too few rows.
     """
 
     rows: int
@@ -46,6 +59,11 @@ class ReliabilityEvaluation:
     notes: tuple[str, ...]
 
     def plot(self) -> Figure:
+        """Draw the stated reliability against how often predictions were right.
+
+        Returns:
+            A Matplotlib figure.
+        """
         from fusionlens.reliability.plots import plot_calibration
 
         return plot_calibration({"test rows": self.calibration}, "Stated reliability", "Calls that were right")
@@ -57,24 +75,30 @@ class ReliabilityEvaluation:
 def evaluate(
     rows: CheckedSample, logits: np.ndarray, predicted: pd.DataFrame, groups: pd.DataFrame | None, seed: int
 ) -> ReliabilityEvaluation:
-    """`predicted` is what `Reliability.predict` gave for `rows`."""
-    y, patients, classes = rows.labels, rows.patients, max(logits.shape[1], 2)
-    calls, reliability = predicted["prediction"].to_numpy(), predicted["reliability"].to_numpy()
-    metrics = {name: estimate.triple for name, estimate in measure(logits, y, patients, calls).items()}
-    confusion = np.bincount(y * classes + calls, minlength=classes**2).reshape(classes, classes)
-    calibrated = calibration(reliability, calls == y, patients, seed=seed)
+    """Judge `predicted`, the table that `Reliability.predict` gave for `rows`, against their labels."""
+    y = rows.labels
+    patients = rows.patients
+    classes = max(logits.shape[1], 2)
+    predictions = predicted["prediction"].to_numpy()
+    reliability = predicted["reliability"].to_numpy()
+    right = predictions == y
+    metrics = {name: estimate.triple for name, estimate in measure(logits, y, patients, predictions).items()}
+    calibrated = calibration(reliability, right, patients, seed=seed)
+    subgroups = None
+    if groups is not None and not groups.empty:
+        subgroups = by_subgroup(rows, logits, predictions, reliability, groups)
     return ReliabilityEvaluation(
         rows=len(rows),
         patients=rows.patient_count,
         out_of_range=int(predicted["out_of_range"].sum()),
-        table=pd.DataFrame([merits(reliability, calls == y, patients, calibrated, seed)]),
+        table=pd.DataFrame([merits(reliability, right, patients, calibrated, seed)]),
         calibration=calibrated,
         risk=calibration(predicted["risk"].to_numpy(), y == 1, patients, seed=seed) if classes == 2 else None,
         performance=pd.DataFrame.from_dict(metrics, "index", columns=["value", "low", "high"]),
-        confusion=tuple(map(tuple, confusion.tolist())),
-        calls=by_call(rows, calls, reliability, classes),
-        coverage=by_coverage(rows, calls, reliability, classes, seed),
-        subgroups=None if groups is None or groups.empty else by_subgroup(rows, logits, calls, reliability, groups),
+        confusion=tuple(map(tuple, confusion_counts(y, predictions, classes).tolist())),
+        calls=by_prediction(rows, predictions, reliability, classes),
+        coverage=by_coverage(rows, predictions, reliability, classes, seed),
+        subgroups=subgroups,
         notes=too_little(rows, classes, "test"),
     )
 
@@ -92,10 +116,12 @@ def merits(
     if not known.any():
         return {"error": np.nan}
     reliability, right, patients = reliability[known], right[known], patients[known]
-    bootstrap, errors = Bootstrap(patients, seed=seed), []
+    bootstrap = Bootstrap(patients, seed=seed)
+    errors = []
     for count in _TEST_BIN_COUNTS:
         bins = equal_count_bins(reliability, count)
-        sizes, gaps = (bootstrap.sums(values, bins)[1:] for values in (np.ones(len(bins)), right - reliability))
+        sizes = bootstrap.sums(np.ones(len(bins)), bins)[1:]
+        gaps = bootstrap.sums(right - reliability, bins)[1:]
         errors.append((gaps**2 / np.maximum(sizes, 1)).sum() / sizes.sum())
     return {
         "lowest": reliability.min(),
@@ -112,13 +138,13 @@ def merits(
 
 
 def too_little(rows: CheckedSample, classes: int, which: str) -> tuple[str, ...]:
-    """A sentence if these rows are too few to tell much."""
-    patients, rarest = rows.patient_count, min(rows.patients_by_class(classes))
+    """A sentence if these rows are too few to tell much. `which` is what the sentence calls them."""
+    rarest = min(rows.patients_by_class(classes))
     if rows.labels.min() == rows.labels.max():
         return (f"The {which} rows hold only one class: too little to tell how reliable the model is.",)
-    if patients < FEW_PATIENTS or rarest < FEW_OF_A_CLASS:
+    if rows.patient_count < FEW_PATIENTS or rarest < FEW_OF_A_CLASS:
         return (
-            f"The {which} rows hold {patients:,} patients, {rarest:,} of the rarest class: too few to tell "
-            "reliability closely. Read the bands, not the numbers.",
+            f"The {which} rows hold {rows.patient_count:,} patients, {privacy.count_text(rarest)} of the rarest class: "
+            "too few to tell reliability closely. Read the bands, not the numbers.",
         )
     return ()

@@ -23,19 +23,22 @@ def fit_logistic(
     Arguments that all fits share may have a first axis of 1. Firth's correction removes the small-sample bias, and
     keeps a fit finite when every prediction was right.
     """
-    count, terms = max(len(design), len(precision)), design.shape[-1]
-    prior, transposed = precision[:, :, None] * np.eye(terms), design.transpose(0, 2, 1)
+    count = max(len(design), len(precision))
+    terms = design.shape[-1]
+    prior = precision[:, :, None] * np.eye(terms)
+    transposed = design.transpose(0, 2, 1)
     coefficients = np.zeros((count, terms)) + (0 if start is None else start)
-    extra = np.zeros_like(sizes, float)
+    pseudo_rows = np.zeros_like(sizes, float)
     for _ in range(_MAX_STEPS):
         log_odds = (design @ coefficients[:, :, None])[..., 0]
         p = expit(log_odds)
         spread = p * (1 - p)
         # Firth's pseudo-rows count in the curvature too; steps overshoot without them where rows are few.
-        covariance = np.linalg.inv((transposed * ((sizes + extra) * spread)[:, None]) @ design + prior)
+        covariance = np.linalg.inv((transposed * ((sizes + pseudo_rows) * spread)[:, None]) @ design + prior)
         variance = np.einsum("fbt,fbt->fb", design @ covariance, design)
-        extra = (sizes + extra) * spread * variance
-        gradient = (transposed @ (hits - sizes * p + extra * (0.5 - p))[:, :, None])[..., 0] - precision * coefficients
+        pseudo_rows = (sizes + pseudo_rows) * spread * variance
+        residuals = hits - sizes * p + pseudo_rows * (0.5 - p)
+        gradient = (transposed @ residuals[:, :, None])[..., 0] - precision * coefficients
         step = (covariance @ gradient[:, :, None])[..., 0]
         # A step that moves a bin across the whole transition is cut short, or Newton's method can diverge.
         reach = (np.abs(design @ step[:, :, None])[..., 0] / (2 + np.abs(log_odds))).max(1)
@@ -43,5 +46,7 @@ def fit_logistic(
         if (step * gradient).sum(1).max() < 1e-4:
             break
     log_odds = (design @ coefficients[:, :, None])[..., 0]
-    fit = (hits * log_odds - sizes * np.logaddexp(0, log_odds)).sum(1) - (precision * coefficients**2).sum(1) / 2
-    return Fits(coefficients, covariance, fit + (np.linalg.slogdet(covariance)[1] + np.log(precision).sum(1)) / 2)
+    log_likelihood = (hits * log_odds - sizes * np.logaddexp(0, log_odds)).sum(1)
+    log_prior = -(precision * coefficients**2).sum(1) / 2
+    log_volume = (np.linalg.slogdet(covariance)[1] + np.log(precision).sum(1)) / 2
+    return Fits(coefficients, covariance, log_likelihood + log_prior + log_volume)

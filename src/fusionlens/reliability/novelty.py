@@ -7,7 +7,9 @@ from fusionlens.head import Moments
 
 _CHUNK = 8192
 _MAX_ROWS = 20_000  # plenty for the quantile that sets the limits
-_QUANTILE, _MARGIN = 0.995, 1.2
+_QUANTILE = 0.995
+_MARGIN = 1.2
+_LEAST_STANDARD_SCORE = 6.0  # that can put a row out of range
 
 
 class Whitener:
@@ -19,8 +21,10 @@ class Whitener:
 
     def __init__(self, moments: Moments, columns: np.ndarray | None = None) -> None:
         self.columns = np.arange(len(moments.mean)) if columns is None else np.flatnonzero(columns)
-        self.mean, covariance = moments.mean[self.columns], moments.covariance[np.ix_(self.columns, self.columns)]
-        spread, width = np.sqrt(np.diag(covariance)), len(self.columns)
+        self.mean = moments.mean[self.columns]
+        covariance = moments.covariance[np.ix_(self.columns, self.columns)]
+        spread = np.sqrt(np.diag(covariance))
+        width = len(self.columns)
         self.scale = np.where(spread > 1e-10 * np.abs(self.mean), spread, np.maximum(np.abs(self.mean), 1))
         shrinkage = max(width / (width + moments.count), 0.01)
         correlation = (1 - shrinkage) * covariance / np.outer(self.scale, self.scale)
@@ -38,14 +42,16 @@ class Whitener:
 
         One wild value hardly moves a distance over many columns, hence the second.
         """
-        parts = (z[start : start + _CHUNK] for start in range(0, len(z), _CHUNK))
-        return np.concatenate(
-            [np.c_[np.linalg.norm(self(p), axis=1), np.abs(self.standardised(p)).max(1, initial=0)] for p in parts]
-        )
+        distances = np.empty((len(z), 2))
+        for start in range(0, len(z), _CHUNK):
+            rows = slice(start, start + _CHUNK)
+            distances[rows, 0] = np.linalg.norm(self(z[rows]), axis=1)
+            distances[rows, 1] = np.abs(self.standardised(z[rows])).max(1, initial=0)
+        return distances
 
     def limits(self, z: np.ndarray) -> tuple[float, float]:
-        """The `distances` past which a row is unlike these held-out rows: well beyond all but their oddest few."""
+        """The `distances` past which a row is unlike these validation rows: well beyond all but their oddest few."""
         distances = self.distances(z[:: 1 + len(z) // _MAX_ROWS])
         # The farthest of a few rows is not yet the edge of their kind.
         joint, single = np.quantile(distances, _QUANTILE, axis=0, method="higher") * (_MARGIN + 10 / len(z))
-        return float(joint), max(float(single), 6.0)
+        return float(joint), max(float(single), _LEAST_STANDARD_SCORE)

@@ -1,6 +1,7 @@
 """Figures about reliability."""
 
 from collections.abc import Mapping
+from math import ceil
 from textwrap import shorten
 from typing import Any
 
@@ -13,25 +14,27 @@ from fusionlens.plotting import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, figure
 from fusionlens.reliability.scores import SCORES
 from fusionlens.stats.calibration import Calibration
 
-MAX_CALLS = 4  # more curves in one panel cannot be read
+MAX_CLASSES = 4  # more curves in one panel cannot be read
 _UNIT = (-0.03, 1.03)
 
 
 def plot_curves(lines: pd.DataFrame, dots: pd.DataFrame | None, classes: tuple[str, ...]) -> Figure:
-    """A panel a score: each call's curve with its band, and binned test rows (Azmat's figures 6.1 to 6.4)."""
+    """A panel a score: each predicted class's curve and band, and binned test rows (Azmat's figures 6.1 to 6.4)."""
     scores = list(lines["score"].unique())
     counts = lines["call"].value_counts() if dots is None else dots.groupby("call")["rows"].sum()
-    calls, columns = sorted(counts.nlargest(MAX_CALLS).index), min(len(scores), 3)
-    rows = -(-len(scores) // columns)
+    labels = sorted(counts.nlargest(MAX_CLASSES).index)
+    columns = min(len(scores), 3)
+    rows = ceil(len(scores) / columns)
     size = (4.6, 3.6) if len(scores) == 1 else (8.6, 0.4 + 2.5 * rows)
     with figure(rows, columns, size=size, sharey=True, squeeze=False) as (fig, axes):
         for ax, score in zip(axes.flat, scores, strict=False):
-            for call, colour in zip(calls, COLOURS, strict=False):
-                line = lines[(lines["score"] == score) & (lines["call"] == call)]
+            for label, colour in zip(labels, COLOURS, strict=False):
+                line = lines[(lines["score"] == score) & (lines["call"] == label)]
                 ax.fill_between(line["value"], line["low"], line["high"], color=colour, alpha=0.2, linewidth=0)
-                ax.plot(line["value"], line["reliability"], color=colour, label=f"called {shorten(classes[call], 24)}")
+                name = shorten(classes[label], 24)
+                ax.plot(line["value"], line["reliability"], color=colour, label=f"called {name}")
                 if dots is not None:
-                    _dots(ax, dots[(dots["score"] == score) & (dots["call"] == call)], "value", colour)
+                    _dots(ax, dots[(dots["score"] == score) & (dots["call"] == label)], "value", colour)
             ax.set(title=score if len(scores) > 1 else "", xlabel=SCORES[score], ylim=_UNIT)
             ax.xaxis.set_major_locator(MaxNLocator(4))
         for ax in axes.flat[len(scores) :]:
@@ -45,8 +48,8 @@ def plot_curves(lines: pd.DataFrame, dots: pd.DataFrame | None, classes: tuple[s
 def plot_calibration(calibrations: Mapping[str, Calibration], stated: str, observed: str) -> Figure:
     """Forecast against outcome, for one or more sets of rows."""
     with figure(size=(4.4, 3.8)) as (fig, ax):
-        for (name, found), colour in zip(calibrations.items(), COLOURS, strict=False):
-            _dots(ax, found.bins, "forecast", colour, name)
+        for (name, calibrated), colour in zip(calibrations.items(), COLOURS, strict=False):
+            _dots(ax, calibrated.bins, "forecast", colour, name)
         ends = (min(ax.get_xlim()[0], ax.get_ylim()[0]), max(ax.get_xlim()[1], ax.get_ylim()[1]))
         ax.plot(ends, ends, color=GREY, linewidth=0.8, zorder=0)
         ax.set(xlabel=stated, ylabel=observed, xlim=ends, ylim=ends)
@@ -58,10 +61,8 @@ def plot_calibration(calibrations: Mapping[str, Calibration], stated: str, obser
 def plot_absence(lines: pd.DataFrame, bins: pd.DataFrame, inputs: list[str]) -> Figure:
     """A column an absent input: both curves over the model's output (figure 6.5), and their calibration."""
     ways = {"refit": (BLUE, "refitted curve"), "linear": (RED, "equation 6.11")}
-    with figure(2, len(inputs), size=(2.2 + 1.6 * len(inputs), 4.6), sharey=True, squeeze=False) as (
-        fig,
-        axes,
-    ):
+    size = (2.2 + 1.6 * len(inputs), 4.6)
+    with figure(2, len(inputs), size=size, sharey=True, squeeze=False) as (fig, axes):
         for (top, bottom), name in zip(axes.T, inputs, strict=True):
             line = lines[lines["input"] == name]
             top.vlines(line["log_odds"], 0, line["share"], color=GREY, alpha=0.35, linewidth=3)
@@ -83,7 +84,8 @@ def plot_coverage(coverage: pd.DataFrame) -> Figure:
     with figure(size=(4.6, 3.6)) as (fig, ax):
         for (metric, label), colour in zip(errors.items(), (BLUE, ORANGE, GREEN), strict=True):
             if metric in coverage:
-                low, high = 1 - coverage[f"{metric}_high"], 1 - coverage[f"{metric}_low"]
+                low = 1 - coverage[f"{metric}_high"]
+                high = 1 - coverage[f"{metric}_low"]
                 ax.fill_between(1 - coverage["deferred"], low, high, color=colour, alpha=0.15, linewidth=0)
                 ax.plot(1 - coverage["deferred"], 1 - coverage[metric], color=colour, label=label)
         ax.set(xlabel="Coverage: the share of calls kept", ylabel="Wrong calls among those kept", ylim=(0, None))

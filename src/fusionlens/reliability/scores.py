@@ -1,4 +1,4 @@
-"""The properties of a row on which its reliability can be read."""
+"""The scores: properties of a row on which its reliability can be read."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,14 +9,16 @@ from scipy.spatial.distance import cdist
 from scipy.special import logit
 
 from fusionlens.errors import InputError
-from fusionlens.reliability.curve import Curve
-from fusionlens.reliability.curves import band_by_call, of_call, position
-from fusionlens.reliability.embedding import Embedding
-from fusionlens.reliability.held_out import HeldOut, ModelOutputs
+from fusionlens.head import FeaturePredictor, Predictor
+from fusionlens.head.predictor import require_features
+from fusionlens.reliability.curve_fitting import Curve
+from fusionlens.reliability.embedding import NEIGHBOURS, Embedding
 from fusionlens.reliability.logistic import fit_logistic
 from fusionlens.reliability.novelty import Whitener
+from fusionlens.reliability.pattern_fitting import PatternFitter
+from fusionlens.reliability.state import band_by_prediction, curve_position, of_prediction
 
-DEFAULT = "probability"
+DEFAULT = "probability"  # the only score that needs no fusion features
 SCORES = {
     "probability": "Model's log-odds",
     "mahalanobis": "Mahalanobis distance",
@@ -26,106 +28,152 @@ SCORES = {
     "combined": "Combined score",
 }
 _FOLDS = 5
+_COMBINED_PRECISION = [1e-2, 1e-2, 10, 10, 10]  # of the prior on the constant, the probability and three distances
+
+
+def check_score(name: str | None, predictor: Predictor | None = None) -> str:
+    """The score's name, or the default for None. One that is unknown, or beyond `predictor`, raises an `InputError`."""
+    if name is None:
+        return DEFAULT
+    if name not in SCORES:
+        raise InputError(f"Unknown reliability score {name!r}. Choose one of: {', '.join(SCORES)}.")
+    if predictor is not None and name != DEFAULT:
+        require_features(predictor, f"The reliability score {name!r}")
+    return name
+
+
+@dataclass(frozen=True)
+class ModelOutputs:
+    """Rows as the model saw them, and what it made of them."""
+
+    z: np.ndarray
+    logits: np.ndarray
+    predictions: np.ndarray
+
 
 Property = Callable[[ModelOutputs], np.ndarray]
 
 
-def check_score(name: str | None) -> str:
-    if name is not None and name not in SCORES:
-        raise InputError(f"Unknown reliability score {name!r}. Choose one of: {', '.join(SCORES)}.")
-    return name or DEFAULT
-
-
 @dataclass(frozen=True)
 class ScoreCurves:
+    """One score: how to measure it for rows, and the reliability that each value stands for."""
+
     measure: Property
-    curves: tuple[Curve, ...]  # one a call; or, for the probability of two classes, one of the risk
+    curves: tuple[Curve, ...]  # one a predicted class; or, for the probability of two classes, one of the risk
 
-    def band_at(self, values: np.ndarray, calls: np.ndarray) -> np.ndarray:
-        """The chance that each call is right, and its band: (3, rows)."""
+    def band_at(self, values: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """The chance that each prediction is right at these values of the score, and its band: (3, rows)."""
         if len(self.curves) == 1:
-            return of_call(self.curves[0].band(values), calls)
-        return band_by_call(self.curves, values, calls)
+            return of_prediction(self.curves[0].band(values), predictions)
+        return band_by_prediction(self.curves, values, predictions)
 
-    def band(self, cases: ModelOutputs) -> np.ndarray:
-        return self.band_at(self.measure(cases), cases.calls)
+    def band(self, outputs: ModelOutputs) -> np.ndarray:
+        """The chance that each prediction is right, and its band: (3, rows)."""
+        return self.band_at(self.measure(outputs), outputs.predictions)
 
 
 class ScoreFitter:
-    """Fits any score's curves on held-out rows. What depends on the training rows alone is worked out once."""
+    """Fits any score's curves on validation rows. What depends on the training rows alone is worked out once."""
 
-    def __init__(self, held_out: HeldOut, seed: int = 0) -> None:
-        self.held_out, self.head, self.seed = held_out, held_out.head, seed
+    def __init__(self, patterns: PatternFitter, seed: int = 0) -> None:
+        self.patterns = patterns
+        self.validation = patterns.validation
+        self.predictor = patterns.predictor
+        self.seed = seed
 
-    def fit(self, name: str, cases: ModelOutputs, chosen: np.ndarray) -> ScoreCurves:
-        """`cases` are the held-out rows at the positions `chosen`."""
-        if name == "probability" and self.head.classes == 2:
-            risk = self.held_out.curve(position(cases.logits), self.held_out.y[chosen] == 1, chosen)
+    def fit(self, name: str, outputs: ModelOutputs, positions: np.ndarray) -> ScoreCurves:
+        """The curves of the score `name`, from the `outputs` for the validation rows at `positions`."""
+        if name == "probability" and self.predictor.classes == 2:
+            risk = self.patterns.curve(self._probability(outputs), self.validation.y[positions] == 1, positions)
             return ScoreCurves(self._probability, (risk,))
-        measure, values = self._property(name, cases, chosen)
-        return ScoreCurves(measure, self.held_out.curves_by_call(values, cases.calls, chosen))
+        measure, values = self._property(name, outputs, positions)
+        return ScoreCurves(measure, self.patterns.curves_by_prediction(values, outputs.predictions, positions))
+
+    def has_rows_for(self, name: str) -> bool:
+        """Whether there are enough rows to measure the score at all."""
+        return name != "umap" or len(self._embedded_rows) > NEIGHBOURS
 
     def notes(self, name: str) -> list[str]:
-        moments = self.head.moments
-        if name == "cosine" and np.linalg.norm(moments.mean) < 0.1 * np.sqrt(np.trace(moments.covariance)):
-            return [
-                "The features are centred: their training mean is near zero, so cosine similarity to it says little."
-            ]
-        return []
+        """What a reader must know about the score for this model."""
+        if name != "cosine":
+            return []
+        moments = self._features.moments
+        if np.linalg.norm(moments.mean) >= 0.1 * np.sqrt(np.trace(moments.covariance)):
+            return []
+        return ["The features are centred: their training mean is near zero, so cosine similarity to it says little."]
 
-    def _property(self, name: str, cases: ModelOutputs, chosen: np.ndarray) -> tuple[Property, np.ndarray]:
-        """The property, and its values for the held-out rows as if each were new."""
+    def _property(self, name: str, outputs: ModelOutputs, positions: np.ndarray) -> tuple[Property, np.ndarray]:
+        """How to measure the score, and its values for the validation rows as if each were new."""
         if name == "class_distance":
-            return self._fit_centres(cases, self.held_out.y[chosen])
+            return self._fit_centres(outputs, self.validation.y[positions])
         if name == "combined":
-            return self._fit_combination(cases, chosen)
-        plain = {"probability": self._probability, "mahalanobis": self._mahalanobis, "cosine": self._cosine}
-        measure = plain.get(name, self._umap)
-        return measure, measure(cases)
+            return self._fit_combination(outputs, positions)
+        measures: dict[str, Property] = {
+            "probability": self._probability,
+            "mahalanobis": self._mahalanobis,
+            "cosine": self._cosine,
+            "umap": self._umap,
+        }
+        return measures[name], measures[name](outputs)
+
+    @property
+    def _features(self) -> FeaturePredictor:
+        return require_features(self.predictor, "A score of distance")
+
+    @property
+    def _embedded_rows(self) -> np.ndarray:
+        train = self._features.train
+        return self.validation.rows.z if train is None else train
 
     @cached_property
-    def _whiten(self) -> Whitener:
-        return Whitener(self.head.moments)
+    def _whitener(self) -> Whitener:
+        return Whitener(self._features.moments)
 
     @cached_property
     def _embedding(self) -> Embedding:
-        return Embedding(self.held_out.rows.z if self.head.train is None else self.head.train, self.seed)
+        return Embedding(self._embedded_rows, self.seed)
 
-    def _probability(self, cases: ModelOutputs) -> np.ndarray:
-        return position(cases.logits)
+    def _probability(self, outputs: ModelOutputs) -> np.ndarray:
+        return curve_position(outputs.logits)
 
-    def _mahalanobis(self, cases: ModelOutputs) -> np.ndarray:
-        return self._whiten.distances(cases.z)[:, 0]
+    def _mahalanobis(self, outputs: ModelOutputs) -> np.ndarray:
+        return self._whitener.distances(outputs.z)[:, 0]
 
-    def _cosine(self, cases: ModelOutputs) -> np.ndarray:
-        z, centre = cases.z.astype(np.float64), self.head.moments.mean
+    def _cosine(self, outputs: ModelOutputs) -> np.ndarray:
+        z = outputs.z.astype(np.float64)
+        centre = self._features.moments.mean
         return z @ centre / np.maximum(np.linalg.norm(z, axis=1) * np.linalg.norm(centre), 1e-300)
 
-    def _umap(self, cases: ModelOutputs) -> np.ndarray:
-        return self._embedding.distance(cases.z)
+    def _umap(self, outputs: ModelOutputs) -> np.ndarray:
+        return self._embedding.distance(outputs.z)
 
-    def _fit_centres(self, cases: ModelOutputs, y: np.ndarray) -> tuple[Property, np.ndarray]:
-        """Class-wise distance (Lee and others 2018): how much nearer the called class's centre is than any other."""
-        white, member = self._whiten(cases.z), y == np.c_[: self.head.classes]
-        sizes = member.sum(1)
-        centres = member @ white / np.maximum(sizes, 1)[:, None]
-        # A row pulls its own centre towards itself; this is its distance from the centre of the others.
-        squares = cdist(white, centres, "sqeuclidean") * np.where(member.T, sizes / np.maximum(sizes - 1, 1), 1) ** 2
-        return partial(self._class_distance, centres), _lead(squares, cases.calls)
+    def _fit_centres(self, outputs: ModelOutputs, y: np.ndarray) -> tuple[Property, np.ndarray]:
+        """Class-wise distance (Lee and others 2018): how much nearer the predicted class's centre is than any other."""
+        whitened = self._whitener(outputs.z)
+        is_member = y == np.arange(self.predictor.classes)[:, None]  # (classes, rows)
+        sizes = is_member.sum(1)
+        centres = is_member @ whitened / np.maximum(sizes, 1)[:, None]
+        # A row pulls its own centre towards itself. This stretch gives its distance from the centre of the others.
+        stretch = np.where(is_member.T, sizes / np.maximum(sizes - 1, 1), 1)
+        squares = cdist(whitened, centres, "sqeuclidean") * stretch**2
+        return partial(self._class_distance, centres), _lead(squares, outputs.predictions)
 
-    def _class_distance(self, centres: np.ndarray, cases: ModelOutputs) -> np.ndarray:
-        return _lead(cdist(self._whiten(cases.z), centres, "sqeuclidean"), cases.calls)
+    def _class_distance(self, centres: np.ndarray, outputs: ModelOutputs) -> np.ndarray:
+        return _lead(cdist(self._whitener(outputs.z), centres, "sqeuclidean"), outputs.predictions)
 
-    def _fit_combination(self, cases: ModelOutputs, chosen: np.ndarray) -> tuple[Property, np.ndarray]:
+    def _fit_combination(self, outputs: ModelOutputs, positions: np.ndarray) -> tuple[Property, np.ndarray]:
         """A logistic regression of being right on the probability curve and the three distances that need no map."""
-        y, probability = self.held_out.y[chosen], self.fit("probability", cases, chosen)
-        class_distance, lead = self._fit_centres(cases, y)
-        terms = self._terms(probability, cases, lead)
-        centre, scale = np.r_[0, terms[:, 1:].mean(0)], np.r_[1, terms[:, 1:].std(0) + 1e-12]
-        design, fold = (terms - centre) / scale, self.held_out.bootstrap.units[chosen] % _FOLDS
-        used = (fold != np.c_[: _FOLDS + 1]).astype(float)  # the last fit uses every row
-        precision = np.tile([1e-2, 1e-2, 10, 10, 10], (len(used), 1))
-        weights = fit_logistic(design[None], used * (cases.calls == y), used, precision).coefficients
+        y = self.validation.y[positions]
+        probability = self.fit("probability", outputs, positions)
+        class_distance, lead = self._fit_centres(outputs, y)
+        terms = self._terms(probability, outputs, lead)
+        centre = np.append(0, terms[:, 1:].mean(0))
+        scale = np.append(1, terms[:, 1:].std(0) + 1e-12)
+        design = (terms - centre) / scale
+        fold = self.patterns.bootstrap.units[positions] % _FOLDS
+        is_used = (fold != np.arange(_FOLDS + 1)[:, None]).astype(float)  # the last fit uses every row
+        precision = np.tile(_COMBINED_PRECISION, (len(is_used), 1))
+        weights = fit_logistic(design[None], is_used * (outputs.predictions == y), is_used, precision).coefficients
         measure = partial(self._combined, probability, class_distance, centre, weights[-1] / scale)
         return measure, (design * weights[fold]).sum(1)
 
@@ -135,15 +183,18 @@ class ScoreFitter:
         class_distance: Property,
         centre: np.ndarray,
         weights: np.ndarray,
-        cases: ModelOutputs,
+        outputs: ModelOutputs,
     ) -> np.ndarray:
-        return (self._terms(probability, cases, class_distance(cases)) - centre) @ weights
+        return (self._terms(probability, outputs, class_distance(outputs)) - centre) @ weights
 
-    def _terms(self, probability: ScoreCurves, cases: ModelOutputs, lead: np.ndarray) -> np.ndarray:
-        odds = logit(probability.band(cases)[0].clip(1e-6, 1 - 1e-6))
-        return np.c_[np.ones(len(odds)), odds, np.log1p(self._mahalanobis(cases)), self._cosine(cases), lead]
+    def _terms(self, probability: ScoreCurves, outputs: ModelOutputs, lead: np.ndarray) -> np.ndarray:
+        """The combined score's regressors: (rows, 5)."""
+        log_odds = logit(probability.band(outputs)[0].clip(1e-6, 1 - 1e-6))
+        log_distance = np.log1p(self._mahalanobis(outputs))
+        return np.column_stack([np.ones(len(lead)), log_odds, log_distance, self._cosine(outputs), lead])
 
 
-def _lead(squares: np.ndarray, calls: np.ndarray) -> np.ndarray:
-    called = calls[:, None] == np.arange(squares.shape[1])
-    return (np.where(called, np.inf, squares).min(1) - squares[called]) / 2
+def _lead(squares: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+    """Half of what the nearest other class's squared distance exceeds the predicted class's by."""
+    is_predicted = predictions[:, None] == np.arange(squares.shape[1])
+    return (np.where(is_predicted, np.inf, squares).min(1) - squares[is_predicted]) / 2

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Text:
+    """A paragraph."""
+
     text: str
 
 
@@ -28,7 +30,7 @@ class Note:
 
 @dataclass(frozen=True)
 class Table:
-    """The index is not shown. Floats get three decimals; format other cells as text beforehand."""
+    """A data frame without its index. Floats get three decimals; other formats are made as text beforehand."""
 
     frame: pd.DataFrame
     caption: str = ""
@@ -36,12 +38,15 @@ class Table:
 
 @dataclass(frozen=True)
 class Picture:
+    """An image that is held in the page itself, as a data URI."""
+
     uri: str
     caption: str  # what it shows and how to read it
     narrow: bool = False  # two narrow pictures stand side by side
 
     @classmethod
     def of(cls, figure: Figure, caption: str) -> Picture:
+        """A Matplotlib figure, as SVG."""
         from fusionlens.plotting import svg
 
         uri = "data:image/svg+xml;base64," + b64encode(svg(figure).encode()).decode()
@@ -52,8 +57,9 @@ class Picture:
         """A patient's image (channels, height, width), for patient-level pages only."""
         from PIL import Image
 
-        grey = (pixels * (255 / np.iinfo(pixels.dtype).max)).astype(np.uint8)
-        Image.fromarray(np.moveaxis(grey, 0, -1).squeeze()).save(file := BytesIO(), "PNG")
+        eight_bit = (pixels * (255 / np.iinfo(pixels.dtype).max)).astype(np.uint8)
+        file = BytesIO()
+        Image.fromarray(np.moveaxis(eight_bit, 0, -1).squeeze()).save(file, "PNG")
         return cls("data:image/png;base64," + b64encode(file.getvalue()).decode(), caption, narrow=True)
 
 

@@ -19,14 +19,27 @@ from fusionlens.storage.atomic import write_text
 
 @dataclass(frozen=True)
 class Report:
+    """A self-contained page: the chapters' findings first, and then the chapters. It shows in a notebook.
+
+    Attributes:
+        simulated: whether the page says that its data are simulated.
+        patient_level: whether it holds patient data. Such a page says so, and never goes to MLflow.
+
+    Example:
+        >>> chapter = Chapter("Cohort", [], [Finding("Size", "120 patients.")], summary={"patients": 120})
+        >>> Report("Audit", [chapter]).summary
+        {'title': 'Audit', 'simulated': False, 'findings': ['Size: 120 patients.'], 'patients': 120}
+    """
+
     title: str
     chapters: list[Chapter]
     subtitle: str = ""
     simulated: bool = False
-    patient_level: bool = False  # such a page says so, and never goes to MLflow
+    patient_level: bool = False
 
     @property
     def findings(self) -> list[Finding]:
+        """The first screen: every chapter's findings, in order."""
         return [finding for chapter in self.chapters for finding in chapter.findings]
 
     @property
@@ -37,14 +50,29 @@ class Report:
         return _plain({"title": self.title, "simulated": self.simulated, "findings": findings, **merged})
 
     def html(self) -> str:
+        """The whole page as text."""
         return _template().render(report=self, version=__version__)
 
     def save(self, path: str | Path) -> Path:
-        """Write the page as one file that opens offline."""
+        """Write the page as one file that opens offline.
+
+        Returns:
+            The file's path.
+
+        Raises:
+            OSError: if it cannot be written. An older file is then left as it was.
+
+        Example:
+            >>> from tempfile import TemporaryDirectory
+            >>> with TemporaryDirectory() as folder:
+            ...     Report("Audit", []).save(f"{folder}/report.html").name
+            'report.html'
+        """
         write_text(Path(path), self.html())
         return Path(path)
 
     def save_summary(self, path: str | Path) -> None:
+        """Write `summary` as a JSON file."""
         write_text(Path(path), json.dumps(self.summary, indent=2) + "\n")
 
     def _repr_html_(self) -> str:
@@ -71,6 +99,7 @@ def _cell(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
+    """`value` with only the types that JSON has."""
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | np.ndarray):

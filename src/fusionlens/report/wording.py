@@ -8,7 +8,11 @@ import pandas as pd
 
 
 def estimate(value: float, low: float, high: float, digits: int = 2) -> str:
-    """0.81 (0.76 to 0.85)"""
+    """A value with its interval.
+
+    >>> estimate(0.812, 0.76, 0.85)
+    '0.81 (0.76 to 0.85)'
+    """
     return "too few rows" if isnan(value) else f"{value:z.{digits}f} ({low:z.{digits}f} to {high:z.{digits}f})"
 
 
@@ -18,12 +22,16 @@ def triple(line: Any, name: str, scale: float = 1) -> tuple[float, float, float]
 
 
 def measurement(value: float) -> str:
-    """0.0412, 37.2 or 1,250"""
+    """A measured value, to three digits or as a whole number.
+
+    >>> measurement(0.04123), measurement(1250.4)
+    ('0.0412', '1,250')
+    """
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def cells(table: pd.DataFrame, name: str, digits: int = 2) -> list[str]:
-    """An `estimate` for each row, from the columns `name`, `name_low` and `name_high`."""
+    """Each row's value with its interval, as text, from the columns `name`, `name_low` and `name_high`."""
     return [
         estimate(value, low, high, digits)
         for value, low, high in table[[name, f"{name}_low", f"{name}_high"]].to_numpy()
@@ -31,12 +39,20 @@ def cells(table: pd.DataFrame, name: str, digits: int = 2) -> list[str]:
 
 
 def percent(value: float, low: float, high: float) -> str:
-    """81% (76 to 85%)"""
-    digits = int(0 < high - low < 0.01)  # or a narrow interval would read as none
+    """A share with its interval.
+
+    >>> percent(0.812, 0.76, 0.85)
+    '81% (76 to 85%)'
+    """
+    digits = 1 if 0 < high - low < 0.01 else 0  # or a narrow interval would read as none
     return "too few rows" if isnan(value) else f"{value:.{digits}%} ({100 * low:.{digits}f} to {high:.{digits}%})"
 
 
 def listed(names: Iterable[str], nothing: str = "nothing", joint: str = "and") -> str:
-    """age, sex and view"""
+    """Names as a sentence lists them.
+
+    >>> listed(["age", "sex", "view"])
+    'age, sex and view'
+    """
     *first, last = list(names) or [nothing]
     return f"{', '.join(first)} {joint} {last}" if first else last

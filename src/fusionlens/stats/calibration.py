@@ -62,21 +62,29 @@ def calibration(forecast: np.ndarray, events: np.ndarray, patients: np.ndarray, 
     forecast, events, patients = forecast[known], events[known], patients[known]
     bins = equal_count_bins(forecast, int(np.clip(len(forecast) // ROWS_A_BIN, 1, BINS)))
     table = binned_rates(forecast, events, patients, bins).rename(columns={"value": "forecast"})
-    sizes, gaps = table["rows"].to_numpy(), (table["observed"] - table["forecast"]).to_numpy()
+    sizes = table["rows"].to_numpy()
+    gaps = (table["observed"] - table["forecast"]).to_numpy()
+    errors = events - forecast
+    seen_variance = [np.sum(mean(errors[bins == b], patients[bins == b]).influence ** 2) for b in range(len(sizes))]
     # A bin in which nothing went wrong shows no spread, so its forecasts say how much there should be.
-    seen = [np.sum(mean((events - forecast)[bins == b], patients[bins == b]).influence ** 2) for b in range(len(sizes))]
-    variance = np.maximum(seen, np.bincount(bins, forecast * (1 - forecast)) / sizes**2)
+    expected_variance = np.bincount(bins, forecast * (1 - forecast)) / sizes**2
+    variance = np.maximum(seen_variance, expected_variance)
     scale = np.sqrt(sizes / sizes.sum())
     low, high = _true_error(scale * gaps, scale * np.sqrt(variance), seed)
-    return Calibration(table, float(np.linalg.norm(scale * gaps)), low, high, float(np.sqrt(scale**2 @ variance)))
+    error = float(np.linalg.norm(scale * gaps))
+    noise = float(np.sqrt(scale**2 @ variance))
+    return Calibration(table, error, low, high, noise)
 
 
 def _true_error(gaps: np.ndarray, spread: np.ndarray, seed: int) -> tuple[float, float]:
     """The true lengths of `gaps` under which, with noise of this `spread` added, their seen length is not extreme."""
-    seen, noise = float(np.linalg.norm(gaps)), np.random.default_rng(seed).normal(size=(1000, len(gaps))) * spread
-    lengths = np.linspace(0, seen + 4 * np.linalg.norm(spread), 100)[:, None]
-    squares = lengths**2 + 2 * lengths * (noise @ gaps) / (seen or 1) + (noise**2).sum(1)
-    small, large = np.maximum.accumulate(np.quantile(squares, [0.025, 0.975], axis=1), axis=1)
-    low, high = (float(np.interp(seen**2, bound, lengths[:, 0])) for bound in (large, small))
+    seen_length = float(np.linalg.norm(gaps))
+    noise_length = float(np.linalg.norm(spread))
+    noise = np.random.default_rng(seed).normal(size=(1000, len(gaps))) * spread
+    true_lengths = np.linspace(0, seen_length + 4 * noise_length, 100)[:, None]
+    squares = true_lengths**2 + 2 * true_lengths * (noise @ gaps) / (seen_length or 1) + (noise**2).sum(1)
+    small_squares, large_squares = np.maximum.accumulate(np.quantile(squares, [0.025, 0.975], axis=1), axis=1)
+    low = float(np.interp(seen_length**2, large_squares, true_lengths[:, 0]))
+    high = float(np.interp(seen_length**2, small_squares, true_lengths[:, 0]))
     # Unusually small gaps are luck, and no proof of a perfect curve.
-    return low, min(max(high, float(np.linalg.norm(spread))), 1)
+    return low, min(max(high, noise_length), 1)

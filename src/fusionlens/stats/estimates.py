@@ -9,17 +9,21 @@ rows, and needs no seed. Rates get Wilson's interval at the sample size which th
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import hypot, isnan, nan, sqrt
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
 from fusionlens.stats.metrics import class_log_odds
+from fusionlens.stats.ranks import placements
 
-Z = 1.959964
+Z = 1.959964  # standard errors from an estimate to each end of its 95% interval
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value with its 95% interval. All three are NaN where there are no rows to measure."""
+
     value: float
     low: float
     high: float
@@ -34,20 +38,25 @@ class Estimate:
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
 
 
-def measure(logits: np.ndarray, y: np.ndarray, patients: np.ndarray, calls: np.ndarray) -> dict[str, Estimate]:
-    """Every metric of `METRICS`. `patients` holds codes from 0, and `calls` the predicted classes."""
-    return {"auroc": area_under_roc(logits, y, patients), **measure_calls(calls, y, patients, logits.shape[-1] == 1)}
+def measure(logits: np.ndarray, y: np.ndarray, patients: np.ndarray, predictions: np.ndarray) -> dict[str, Estimate]:
+    """Every metric of `METRICS`. `patients` holds codes from 0, and `predictions` the predicted classes."""
+    binary = logits.shape[-1] == 1
+    return {"auroc": area_under_roc(logits, y, patients), **measure_predictions(predictions, y, patients, binary)}
 
 
-def measure_calls(calls: np.ndarray, y: np.ndarray, patients: np.ndarray, binary: bool) -> dict[str, Estimate]:
-    """The metrics that depend on a threshold."""
-    right = calls == y
+def measure_predictions(
+    predictions: np.ndarray, y: np.ndarray, patients: np.ndarray, binary: bool
+) -> dict[str, Estimate]:
+    """The metrics that depend on a threshold. Unless `binary`, each but accuracy is a mean over the classes."""
+    right = predictions == y
     if binary:
-        specificity, sensitivity = (rate(right, patients, y == k) for k in (0, 1))
+        specificity = rate(right, patients, y == 0)
+        sensitivity = rate(right, patients, y == 1)
         balanced = _average([specificity, sensitivity])
     else:
-        sensitivity = balanced = _average([rate(right, patients, y == k) for k in np.unique(y)])
-        specificity = _average([rate(calls != k, patients, y != k) for k in np.unique(y)])
+        specificity = _average([rate(predictions != k, patients, y != k) for k in np.unique(y)])
+        sensitivity = _average([rate(right, patients, y == k) for k in np.unique(y)])
+        balanced = sensitivity
     return {
         "accuracy": rate(right, patients),
         "balanced_accuracy": balanced,
@@ -57,23 +66,29 @@ def measure_calls(calls: np.ndarray, y: np.ndarray, patients: np.ndarray, binary
 
 
 def mean(values: np.ndarray, patients: np.ndarray, among: np.ndarray | None = None) -> Estimate:
-    """The mean of `values` over the rows `among`, with Student's interval."""
-    value, influence, _, count = _mean(values, patients, among)
-    margin = float(stdtrit(count - 1, 0.975)) * sqrt(influence @ influence) if count > 1 else nan
-    return Estimate(value, value - margin, value + margin, influence)
+    """The mean of `values` over the rows in the mask `among`, with Student's interval."""
+    average = _clustered_mean(values, patients, among)
+    error = sqrt(average.influence @ average.influence)
+    margin = float(stdtrit(average.patients - 1, 0.975)) * error if average.patients > 1 else nan
+    return Estimate(average.value, average.value - margin, average.value + margin, average.influence)
 
 
 def rate(events: np.ndarray, patients: np.ndarray, among: np.ndarray | None = None) -> Estimate:
-    """The share of true `events` over the rows `among`."""
-    value, influence, rows, count = _mean(events, patients, among)
-    if not rows:
-        return Estimate(nan, nan, nan, influence)
-    variance = influence @ influence
-    size = min(value * (1 - value) / variance, rows) if variance > 1e-20 else count
-    return Estimate(value, *_wilson(value, size), influence)
+    """The share of true `events` over the rows in the mask `among`, with Wilson's interval.
+
+    >>> np.round(rate(np.arange(20) < 15, patients=np.arange(20)).triple, 2).tolist()
+    [0.75, 0.53, 0.89]
+    """
+    share = _clustered_mean(events, patients, among)
+    if not share.rows:
+        return Estimate(nan, nan, nan, share.influence)
+    variance = share.influence @ share.influence
+    size = min(share.value * (1 - share.value) / variance, share.rows) if variance > 1e-20 else share.patients
+    return Estimate(share.value, *_wilson(share.value, size), share.influence)
 
 
 def area_under_roc(logits: np.ndarray, y: np.ndarray, patients: np.ndarray) -> Estimate:
+    """AUROC. With more than two classes, the mean over the classes of each against the rest."""
     if logits.shape[-1] == 1:
         return _area(logits[:, 0], y == 1, patients)
     scores = class_log_odds(logits)
@@ -98,57 +113,73 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
 
 def independent_difference(first: Sequence[float], second: Sequence[float]) -> tuple[float, float, float]:
     """`first` minus `second`, each a value, low and high that were measured on different patients."""
-    value = first[0] - second[0]
-    return (
-        value,
-        value - hypot(first[0] - first[1], second[2] - second[0]),
-        value + hypot(first[2] - first[0], second[0] - second[1]),
-    )
+    first_value, first_low, first_high = first
+    second_value, second_low, second_high = second
+    value = first_value - second_value
+    low = value - hypot(first_value - first_low, second_high - second_value)
+    high = value + hypot(first_high - first_value, second_value - second_low)
+    return value, low, high
 
 
-def _mean(values: np.ndarray, patients: np.ndarray, among: np.ndarray | None) -> tuple[float, np.ndarray, int, int]:
-    """The mean, each patient's influence on it, and the numbers of rows and patients behind it."""
+class _ClusteredMean(NamedTuple):
+    value: float
+    influence: np.ndarray  # of each patient
+    rows: int
+    patients: int
+
+
+def _clustered_mean(values: np.ndarray, patients: np.ndarray, among: np.ndarray | None) -> _ClusteredMean:
     sizes = np.bincount(patients, among)
-    rows, count = int(sizes.sum()), int(np.count_nonzero(sizes))
+    rows = int(sizes.sum())
     if not rows:
-        return nan, np.zeros(len(sizes)), 0, 0
+        return _ClusteredMean(nan, np.zeros(len(sizes)), 0, 0)
+    patient_count = int(np.count_nonzero(sizes))
     sums = np.bincount(patients, values if among is None else np.where(among, values, 0))
     value = float(sums.sum() / rows)
-    return value, (sums - value * sizes) * (sqrt(count / max(count - 1, 1)) / rows), rows, count
+    influence = (sums - value * sizes) * (sqrt(patient_count / max(patient_count - 1, 1)) / rows)
+    return _ClusteredMean(value, influence, rows, patient_count)
 
 
 def _wilson(value: float, size: float) -> tuple[float, float]:
-    centre, margin = value + Z**2 / (2 * size), Z * sqrt(value * (1 - value) / size + (Z / (2 * size)) ** 2)
+    centre = value + Z**2 / (2 * size)
+    margin = Z * sqrt(value * (1 - value) / size + (Z / (2 * size)) ** 2)
     scale = 1 + Z**2 / size
-    return min(max((centre - margin) / scale, 0), value), max(min((centre + margin) / scale, 1), value)
+    low = max((centre - margin) / scale, 0)
+    high = min((centre + margin) / scale, 1)
+    return min(low, value), max(high, value)
 
 
 def _area(score: np.ndarray, positive: np.ndarray, patients: np.ndarray) -> Estimate:
-    values, place = np.unique(score, return_inverse=True)
-    cases, controls = np.bincount(place, positive), np.bincount(place, ~positive)
-    if not cases.any() or not controls.any():
+    cases = np.count_nonzero(positive)
+    controls = len(positive) - cases
+    if not cases or not controls:
         return Estimate(nan, nan, nan, np.zeros(patients.max() + 1))
-    outranks = ((np.cumsum(controls) - controls / 2) / controls.sum())[place]
-    outranked = 1 - ((np.cumsum(cases) - cases / 2) / cases.sum())[place]
-    value, of_cases, _, with_case = _mean(outranks, patients, positive)
-    _, of_controls, _, with_control = _mean(outranked, patients, ~positive)
-    influence, value = of_cases + of_controls, min(value, 1)
-    if len(values) == 1:  # a constant score is exactly as good as chance
-        return Estimate(0.5, 0.5, 0.5, np.zeros_like(influence))
-    variance, fewest = influence @ influence, min(with_case, with_control)
-    low, high = _wilson(value, value * (1 - value) / variance) if variance > 1e-20 and 0 < value < 1 else (value, value)
+    if score.min() == score.max():  # a constant score is exactly as good as chance
+        return Estimate(0.5, 0.5, 0.5, np.zeros(patients.max() + 1))
+    ranked_rightly = placements(score, positive)
+    cases_below = cases - ranked_rightly  # for a control
+    over_cases = _clustered_mean(ranked_rightly / controls, patients, positive)
+    over_controls = _clustered_mean(1 - cases_below / cases, patients, ~positive)
+    value = min(over_cases.value, 1)
+    influence = over_cases.influence + over_controls.influence
+    variance = influence @ influence
+    low = high = value
+    if variance > 1e-20 and 0 < value < 1:
+        low, high = _wilson(value, value * (1 - value) / variance)
     # The variance knows nothing of the badly ranked patient who happened not to be sampled.
-    unseen = Z**2 / (2 * fewest + Z**2)
+    unseen = Z**2 / (2 * min(over_cases.patients, over_controls.patients) + Z**2)
     return Estimate(value, min(low, value * (1 - unseen)), max(high, value + (1 - value) * unseen), influence)
 
 
 def _average(parts: list[Estimate], *, independent: bool = True) -> Estimate:
     """The mean of estimates, keeping the lopsidedness of their intervals."""
     count = len(parts)
-    value, influence = sum(p.value for p in parts) / count, np.sum([p.influence for p in parts], axis=0) / count
+    value = sum(part.value for part in parts) / count
+    influence = np.sum([part.influence for part in parts], axis=0) / count
     if isnan(value):
         return Estimate(nan, nan, nan, influence)
-    apart = sum(p.influence @ p.influence for p in parts)
-    scale = 1 / count if independent or not apart else sqrt(influence @ influence / apart)
-    down, up = hypot(*(p.value - p.low for p in parts)), hypot(*(p.high - p.value for p in parts))
+    sum_of_variances = sum(part.influence @ part.influence for part in parts)
+    scale = 1 / count if independent or not sum_of_variances else sqrt(influence @ influence / sum_of_variances)
+    down = hypot(*(part.value - part.low for part in parts))
+    up = hypot(*(part.high - part.value for part in parts))
     return Estimate(value, max(value - scale * down, 0), min(value + scale * up, 1), influence)

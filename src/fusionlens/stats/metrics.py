@@ -1,4 +1,4 @@
-"""The metrics' names, and the calls and losses that follow from logits. `estimates` measures the metrics.
+"""The metrics' names, and the predictions and losses that follow from logits. `estimates` measures the metrics.
 
 `logits` is (rows, 1) of log-odds for two classes and (rows, classes) for more. With more than two classes, each metric
 is the mean over the classes, one against the rest.
@@ -18,8 +18,15 @@ def predict(logits: np.ndarray, threshold: float = 0.5) -> np.ndarray:
 
 
 def predictions_at(logits: np.ndarray, cut: float) -> np.ndarray:
-    """`predict` with the threshold as log-odds, which do not saturate."""
-    return (logits[..., 0] >= np.float64(cut)).astype(np.int64) if logits.shape[-1] == 1 else logits.argmax(-1)
+    """The predicted class. `cut` is the threshold as log-odds, and applies to two classes only."""
+    if logits.shape[-1] > 1:
+        return logits.argmax(-1)
+    return (logits[..., 0] >= np.float64(cut)).astype(np.int64)
+
+
+def confusion_counts(y: np.ndarray, predictions: np.ndarray, classes: int) -> np.ndarray:
+    """How many rows there are of each true class (first axis) and each predicted class."""
+    return np.bincount(y * classes + predictions, minlength=classes**2).reshape(classes, classes)
 
 
 def class_log_odds(logits: np.ndarray) -> np.ndarray:

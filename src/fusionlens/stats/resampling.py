@@ -40,7 +40,8 @@ class Bootstrap:
     def __init__(self, patients: np.ndarray, resamples: int = RESAMPLES, *, seed: int = 0) -> None:
         count = int(patients.max()) + 1
         self.units = np.random.default_rng(seed).permutation(count)[patients] % MAX_UNITS
-        self._weights = np.ascontiguousarray(patient_weights(np.arange(min(count, MAX_UNITS)), resamples, seed=seed).T)
+        weights = patient_weights(np.arange(min(count, MAX_UNITS)), resamples, seed=seed)
+        self._weights = np.ascontiguousarray(weights.T)  # (units, 1 + resamples)
 
     def sums(self, values: np.ndarray, groups: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The sum of `values` in each group, (1 + resamples, groups). Both describe `rows`; row 0 is the sample."""

@@ -15,9 +15,18 @@ def roc_band(score: np.ndarray, y: np.ndarray, patients: np.ndarray, *, seed: in
     """
     quantiles = np.linspace(0, 1, _THRESHOLDS)
     edges = np.unique([np.quantile(-score[y == k], quantiles, method="lower") for k in (0, 1)])
-    places, bootstrap = np.searchsorted(edges, -score), Bootstrap(patients, seed=seed)
-    false, true = (np.pad(bootstrap.sums(y == k, places).cumsum(1), ((0, 0), (1, 0))) for k in (0, 1))
+    places = np.searchsorted(edges, -score)
+    bootstrap = Bootstrap(patients, seed=seed)
+
+    def flagged(label: int) -> np.ndarray:
+        """How many rows of a class are predicted positive, from none to all: (1 + resamples, thresholds)."""
+        return np.pad(bootstrap.sums(y == label, places).cumsum(1), ((0, 0), (1, 0)))
+
     grid = np.linspace(0, 1, 201)
-    curves = [np.interp(grid, f / f[-1], t / t[-1]) for f, t in zip(false, true, strict=True) if f[-1] and t[-1]]
+    curves = [
+        np.interp(grid, controls / controls[-1], cases / cases[-1])
+        for controls, cases in zip(flagged(0), flagged(1), strict=True)
+        if controls[-1] and cases[-1]
+    ]
     sensitivity, low, high = interval(np.array(curves))
     return pd.DataFrame({"false_positives": grid, "sensitivity": sensitivity, "low": low, "high": high})

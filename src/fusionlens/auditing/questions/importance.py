@@ -1,4 +1,4 @@
-"""The chapter on which inputs a model relies on."""
+"""Which inputs does the model rely on?"""
 
 import numpy as np
 import pandas as pd
@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from fusionlens.attribution import DEFAULT, ImportanceAssessment, assess_importance
-from fusionlens.auditing.question import Inquiry, Question
+from fusionlens.auditing.question import WHOLE_INPUTS, Inquiry, Question
 from fusionlens.plotting import COLOURS, figure
 from fusionlens.report.blocks import Block, Chapter, Details, Finding, Note, Picture, Table, Text
 from fusionlens.report.wording import estimate, listed, percent
@@ -23,13 +23,14 @@ METHOD_NAMES = {
 }
 
 _NEGLIGIBLE = 0.05  # a smaller share is not worth a place on the first screen
-_MOST_NAMED, _MOST_COMPARED = 3, 12
+_MOST_NAMED = 3
+_MOST_COMPARED = 12
 
 
 def importance_chapter(assessment: ImportanceAssessment, truth: dict[str, float] | None = None) -> Chapter:
-    """`truth` is each input's true share, where the data are simulated."""
-    chosen = assessment.default
-    table = chosen.table.sort_values("share", ascending=False, kind="stable")
+    """The shares, and how other methods see them. `truth` is each input's true share, where the data are simulated."""
+    reported = assessment.default
+    table = reported.table.sort_values("share", ascending=False, kind="stable")
     listing = pd.DataFrame(
         {
             "Input": table.index,
@@ -43,21 +44,25 @@ def importance_chapter(assessment: ImportanceAssessment, truth: dict[str, float]
     how = (
         "Each input in turn is swapped for another patient's. The more the model suffers, the larger its share. A "
         "loss that is within its own noise counts as none."
-        if chosen.method == DEFAULT
-        else f"The shares are those of the {METHOD_NAMES[chosen.method]} method, as the study asks."
+        if reported.method == DEFAULT
+        else f"The shares are those of the {METHOD_NAMES[reported.method]} method, as the study asks."
     )
+    caption = (
+        "A longer bar is an input that the model leans on more. Lines are 95% intervals from resampling the "
+        f"patients behind {assessment.rows:,} held-out rows."
+    )
+    if truth:
+        caption += " Diamonds are the simulated truth."
     blocks: list[Block] = [
         Text(
             f"{how} This says what the model needs, not what causes disease. An input with a small share may still "
             "be informative, if the model takes the same information from another."
-        ),
-        *([Note(chosen.note)] if chosen.note else []),
-        Picture.of(
-            chosen.plot(truth),
-            f"A longer bar is an input that the model leans on more. Lines are 95% intervals from resampling the "
-            f"patients behind {assessment.rows:,} held-out rows."
-            + (" Diamonds are the simulated truth." if truth else ""),
-        ),
+        )
+    ]
+    if reported.note:
+        blocks.append(Note(reported.note))
+    blocks += [
+        Picture.of(reported.plot(truth), caption),
         Table(
             listing,
             "Shares add up to 100%. An input that moves the average patient's probability, but costs nothing when "
@@ -66,10 +71,10 @@ def importance_chapter(assessment: ImportanceAssessment, truth: dict[str, float]
         _comparison(assessment, list(table.index)),
     ]
     summary = {
-        "importance": chosen.table["share"].to_dict(),
+        "importance": reported.table["share"].to_dict(),
         "importance_details": {
-            "method": chosen.method,
-            "intervals": {name: [row["low"], row["high"]] for name, row in chosen.table.iterrows()},
+            "method": reported.method,
+            "intervals": {name: [row["low"], row["high"]] for name, row in reported.table.iterrows()},
             "by_method": assessment.shares.to_dict(),
         },
     }
@@ -77,6 +82,8 @@ def importance_chapter(assessment: ImportanceAssessment, truth: dict[str, float]
 
 
 def agreement_tables(cosine: pd.DataFrame, rmse: pd.DataFrame) -> list[Block]:
+    """Both measures of agreement between methods, each methods by methods, as tables."""
+
     def named(frame: pd.DataFrame) -> pd.DataFrame:
         return frame.rename(index=METHOD_NAMES, columns=METHOD_NAMES).reset_index(names="Method")
 
@@ -95,11 +102,11 @@ def _finding(assessment: ImportanceAssessment, table: pd.DataFrame) -> Finding:
     if note := assessment.default.note:
         leader = f" The largest share is that of {top}." if table.at[top, "share"] else ""
         return Finding("Inputs", note + leader, warning=True)
-    runners = [name for name in rest[: _MOST_NAMED - 1] if table.at[name, "share"] >= _NEGLIGIBLE]
+    runners_up = [name for name in rest[: _MOST_NAMED - 1] if table.at[name, "share"] >= _NEGLIGIBLE]
     text = f"The model relies most on {top}, with {percent(*table.loc[top])} of the importance"
-    shares = [f"{name} ({table.at[name, 'share']:.0%})" for name in runners]
-    text += f", then on {listed(shares)}." if runners else "."
-    if runners and table.at[runners[0], "high"] >= table.at[top, "low"]:
+    shares = [f"{name} ({table.at[name, 'share']:.0%})" for name in runners_up]
+    text += f", then on {listed(shares)}." if runners_up else "."
+    if runners_up and table.at[runners_up[0], "high"] >= table.at[top, "low"]:
         text += " The order of the first two is uncertain."
     if idle := [name for name in rest if assessment.falls.at[name, "low"] <= 0]:
         names = listed(idle) if len(idle) <= _MOST_NAMED else f"{len(idle)} of the {len(table)} inputs"
@@ -108,19 +115,25 @@ def _finding(assessment: ImportanceAssessment, table: pd.DataFrame) -> Finding:
 
 
 def _comparison(assessment: ImportanceAssessment, order: list[str]) -> Details:
-    subset = f" They were run on {assessment.compared_rows:,} of the rows." * (
-        assessment.compared_rows < assessment.rows
-    )
-    scored = (
-        "score single columns of the fusion layer and add them up, so they depend on how an input is encoded"
-        if assessment.compared_by == "column"
-        else "score whole inputs here, because the fusion layer is very wide"
-    )
+    if "average" not in assessment.shares:
+        text = "Only the methods that score whole inputs were run: the others need the model's fusion features."
+    elif assessment.compared_by == "column":
+        text = (
+            "The four published methods, and their average, score single columns of the fusion layer and add them "
+            "up, so they depend on how an input is encoded."
+        )
+    else:
+        text = (
+            "The four published methods, and their average, score whole inputs here, because the fusion layer is "
+            "very wide."
+        )
+    if assessment.compared_rows < assessment.rows:
+        text += f" They were run on {assessment.compared_rows:,} of the rows."
     shares = assessment.shares.loc[order].rename(columns=METHOD_NAMES)
     return Details(
         "How other methods see it",
         [
-            Text(f"The four published methods, and their average, {scored}.{subset}"),
+            Text(text),
             Picture.of(
                 _methods_figure(assessment, order[:_MOST_COMPARED]),
                 "Each method's share for the leading inputs, with 95% intervals. Marks close together agree.",
@@ -132,17 +145,15 @@ def _comparison(assessment: ImportanceAssessment, order: list[str]) -> Details:
 
 
 def _methods_figure(assessment: ImportanceAssessment, inputs: list[str]) -> Figure:
-    methods, places = list(assessment.shares), np.arange(len(inputs))
+    methods = list(assessment.shares)
+    places = np.arange(len(inputs))
     shifts = np.linspace(-0.3, 0.3, len(methods))
     with figure(size=(6.4, 1.3 + 0.55 * len(inputs))) as (fig, ax):
         for method, shift, colour, marker in zip(methods, shifts, COLOURS, "os^vDPX", strict=False):
-            low, share, high = (
-                frame.loc[inputs, method] for frame in (assessment.low, assessment.shares, assessment.high)
-            )
-            ax.hlines(places + shift, low, high, color=colour, linewidth=1)
-            ax.plot(
-                share, places + shift, marker, color=colour, markersize=4, clip_on=False, label=METHOD_NAMES[method]
-            )
+            y = places + shift
+            ax.hlines(y, assessment.low.loc[inputs, method], assessment.high.loc[inputs, method], colour, linewidth=1)
+            share = assessment.shares.loc[inputs, method]
+            ax.plot(share, y, marker, color=colour, markersize=4, clip_on=False, label=METHOD_NAMES[method])
         for place in places[::2]:
             ax.axhspan(place - 0.5, place + 0.5, color="0.95", zorder=0)
         ax.set(yticks=places, yticklabels=inputs, ylim=(len(inputs) - 0.5, -0.5), xlim=(0, None))
@@ -166,6 +177,7 @@ QUESTION = Question(
     answer=_answer,
     chapters=lambda assessment, context: [importance_chapter(assessment, context.truth)],
     preview=lambda assessment: assessment.default.plot(),
+    needs=(WHOLE_INPUTS,),
     uses=("audit", "seed"),
     options=("method", "metric"),
     node="measure_importance",

@@ -1,13 +1,13 @@
-"""The chapter on missing inputs."""
+"""What is lost when inputs are missing, and which are worth their cost?"""
 
 from typing import Any
 
 import pandas as pd
 
-from fusionlens.auditing.question import Inquiry, Question
+from fusionlens.auditing.question import WHOLE_INPUTS, Inquiry, Question
 from fusionlens.missing import MissingAssessment, assess_missing
 from fusionlens.missing.costs import TOLERANCE
-from fusionlens.missing.judging import published_method
+from fusionlens.missing.linear_rule import published_method
 from fusionlens.missing.plots import plot_costs, plot_expected, plot_forecasts, plot_rules
 from fusionlens.report.blocks import Block, Chapter, Details, Finding, Note, Picture, Table, Text
 from fusionlens.report.wording import cells, estimate, listed, triple
@@ -18,7 +18,10 @@ _NAMED = 3  # inputs that a finding names one by one
 
 
 def missing_chapter(assessment: MissingAssessment) -> Chapter:
-    table, test, label = assessment.table, assessment.test, metric_label(assessment.test.metric)
+    """The performance to expect without each input, the cheapest sets, and how well the forecasts held."""
+    table = assessment.table
+    test = assessment.test
+    label = metric_label(test.metric)
     singles = table[table["missing"].map(len) == 1].sort_values("loss", ascending=False, kind="stable")
     blocks: list[Block] = [
         Text(
@@ -36,15 +39,15 @@ def missing_chapter(assessment: MissingAssessment) -> Chapter:
             "lost. The test rows should fall in or near the interval.",
         ),
     ]
-    if len(occurring := table[table["rows"] > 0].nlargest(10, "rows")) > 1:
+    occurring = table[table["rows"] > 0].nlargest(10, "rows")
+    if len(occurring) > 1:
         shown = _metrics(occurring).assign(**{"Held-out rows": occurring["rows"]})
         blocks.append(Table(shown, "The commonest patterns of absence in this cohort, each imposed on all rows."))
-    if assessment.cheapest is not None:
-        blocks += _costs(assessment, assessment.cheapest)
-    blocks += _forecasts(assessment)
     findings = [_finding(assessment, singles)]
     if assessment.cheapest is not None:
+        blocks += _costs(assessment, assessment.cheapest)
         findings.append(_cost_finding(assessment, assessment.cheapest))
+    blocks += _forecasts(assessment)
     return Chapter("Missing inputs", blocks, findings, {"missing": _summary(assessment, singles)})
 
 
@@ -53,9 +56,9 @@ def _auroc(line: Any) -> str:
 
 
 def _subsets(table: pd.DataFrame) -> pd.Series:
-    return table["missing"].map(lambda names: ", ".join(names) or "nothing") + table["one_class"].map(
-        {True: " *", False: ""}
-    )
+    """Each subset's name. A * marks one prediction for every patient."""
+    names = table["missing"].map(lambda absent: ", ".join(absent) or "nothing")
+    return names.mask(table["one_class"], names + " *")
 
 
 def _metrics(table: pd.DataFrame) -> pd.DataFrame:
@@ -65,7 +68,7 @@ def _metrics(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _warnings(assessment: MissingAssessment) -> list[Block]:
-    table, counts = assessment.table, assessment.class_counts
+    counts = assessment.class_counts
     notes: list[Block] = []
     if max(counts) > 0.65 * sum(counts):
         notes.append(
@@ -74,7 +77,7 @@ def _warnings(assessment: MissingAssessment) -> list[Block]:
                 "accuracy can rise while the model gets worse. Read it beside sensitivity and specificity."
             )
         )
-    if flagged := int(table["one_class"].iloc[:-1].sum()):
+    if flagged := int(assessment.table["one_class"].iloc[:-1].sum()):
         notes.append(
             Note(
                 f"With {flagged:,} of the subsets missing (marked *), the model gives every patient the same call. "
@@ -85,7 +88,8 @@ def _warnings(assessment: MissingAssessment) -> list[Block]:
 
 
 def _finding(assessment: MissingAssessment, singles: pd.DataFrame) -> Finding:
-    full, lines = assessment.table.iloc[0], singles.to_dict("records")
+    full = assessment.table.iloc[0]
+    lines = singles.to_dict("records")
     needed = [line for line in lines if line["loss_low"] > 0 and line["loss"] >= 0.005]
     spare = [line["missing"][0] for line in lines if line not in needed and line["loss_high"] <= TOLERANCE]
     unclear = [line for line in lines if line not in needed and line["loss_high"] > TOLERANCE]
@@ -95,13 +99,15 @@ def _finding(assessment: MissingAssessment, singles: pd.DataFrame) -> Finding:
         fall = (
             f"Without {first['missing'][0]}, AUROC on held-out rows falls from {full['auroc']:.2f} to {_auroc(first)}"
         )
-        fall += ", no better than chance" if first["auroc_low"] <= 0.5 else ""
-        fall += ", and everyone gets the same call" if first["one_class"] else ""
-        sentences.append(
-            fall + "".join(f"; without {line['missing'][0]} to {line['auroc']:.2f}" for line in others) + "."
-        )
+        if first["auroc_low"] <= 0.5:
+            fall += ", no better than chance"
+        if first["one_class"]:
+            fall += ", and everyone gets the same call"
+        for line in others:
+            fall += f"; without {line['missing'][0]} to {line['auroc']:.2f}"
+        sentences.append(f"{fall}.")
         if rest := needed[_NAMED:]:
-            sentences.append(f"Losing {_some([line['missing'][0] for line in rest])} also costs, but less.")
+            sentences.append(f"Losing {_one_of([line['missing'][0] for line in rest])} also costs, but less.")
     if unclear and not needed:
         worst = unclear.pop(0)
         sentences.append(
@@ -110,32 +116,32 @@ def _finding(assessment: MissingAssessment, singles: pd.DataFrame) -> Finding:
         )
     if unclear:
         bound = max(line["loss_high"] for line in unclear)
-        sentences.append(f"Losing only {_some([line['missing'][0] for line in unclear])} costs at most {bound:.2f}.")
+        sentences.append(f"Losing only {_one_of([line['missing'][0] for line in unclear])} costs at most {bound:.2f}.")
     if spare:
-        sentences.append(f"Losing only {_some(spare)} costs next to nothing (at most {TOLERANCE}).")
+        sentences.append(f"Losing only {_one_of(spare)} costs next to nothing (at most {TOLERANCE}).")
     return Finding("If an input is missing", " ".join(sentences), warning=any(line["one_class"] for line in lines))
 
 
-def _some(names: list[str]) -> str:
+def _one_of(names: list[str]) -> str:
     if len(names) > _NAMED + 1:
         return f"one of {len(names)} other inputs"
     return listed(names, joint="or")
 
 
 def _cost_finding(assessment: MissingAssessment, cheapest: pd.DataFrame) -> Finding:
-    best, everything = cheapest[cheapest["keeps"]].iloc[0], cheapest["cost"].max()
+    best = cheapest[cheapest["keeps"]].iloc[0]
+    full_cost = cheapest["cost"].max()
     if not best["missing"]:
         return Finding("Cost", f"Every cheaper set of inputs loses more than {TOLERANCE} in AUROC.")
     dropped = listed(best["missing"]) if len(best["missing"]) <= 6 else f"{len(best['missing'])} inputs"
-    judged = assessment.test.table.loc[best.name]
+    on_test_rows = assessment.test.table.loc[best.name]
     text = (
-        f"Leaving out {dropped} cuts the cost from {everything:g} to {best['cost']:g}, and AUROC on test rows is then "
-        f"{_auroc(judged)} against {assessment.test.table['auroc'].iloc[0]:.2f}."
+        f"Leaving out {dropped} cuts the cost from {full_cost:g} to {best['cost']:g}, and AUROC on test rows is then "
+        f"{_auroc(on_test_rows)} against {assessment.test.table['auroc'].iloc[0]:.2f}."
     )
-    sure = judged["loss_high"] <= TOLERANCE
-    return Finding(
-        "Cost", text if sure else f"{text} The test rows cannot rule out a loss of {judged['loss_high']:.2f}."
-    )
+    if on_test_rows["loss_high"] > TOLERANCE:
+        text += f" The test rows cannot rule out a loss of {on_test_rows['loss_high']:.2f}."
+    return Finding("Cost", text)
 
 
 def _costs(assessment: MissingAssessment, cheapest: pd.DataFrame) -> list[Block]:
@@ -160,13 +166,16 @@ def _costs(assessment: MissingAssessment, cheapest: pd.DataFrame) -> list[Block]
 
 
 def _forecasts(assessment: MissingAssessment) -> list[Block]:
-    table, test, label = assessment.table, assessment.test, metric_label(assessment.test.metric)
-    errors, rule = test.errors, published_method(test.shares)
-    judged = errors.rename(
+    table = assessment.table
+    test = assessment.test
+    label = metric_label(test.metric)
+    errors = test.errors
+    rule = published_method(test.shares)
+    error_table = errors.rename(
         columns={"worst": "Worst error", "rmse": "RMSE", "r": "Pearson's r", "slope": "Slope", "intercept": "Intercept"}
     )
-    judged.insert(0, "Forecast", ["expected", *(f"linear rule, {method}" for method in test.shares)])
-    every = pd.DataFrame(
+    error_table.insert(0, "Forecast", ["expected", *(f"linear rule, {method}" for method in test.shares)])
+    by_subset = pd.DataFrame(
         {
             "Missing": _subsets(table),
             "Importance missing": test.shares[rule],
@@ -178,7 +187,7 @@ def _forecasts(assessment: MissingAssessment) -> list[Block]:
     shown = f"{len(table):,} subsets" if len(table) <= MAX_ROWS else f"the first {MAX_ROWS} of {len(table):,} subsets"
     return [
         Picture.of(
-            plot_forecasts(test),
+            plot_forecasts(test.table, test.metric),
             f"Each subset's forecast against the test rows; a good one lies on the line. The worst error is "
             f"{errors.loc['expected', 'worst']:.3f} for the measurement and {errors.loc[rule, 'worst']:.3f} for the "
             "published linear rule. Both include the noise of the test rows.",
@@ -190,22 +199,23 @@ def _forecasts(assessment: MissingAssessment) -> list[Block]:
                     "The rule (Azmat 2023) has performance fall in step with the share of importance that is missing."
                 ),
                 Picture.of(
-                    plot_rules(test),
+                    plot_rules(test.table, test.metric, test.shares, errors),
                     f"{label} on test rows against the share missing. If the rule holds, dots lie on the solid line.",
                 ),
-                Table(judged, f"Errors in {label} over all subsets on test rows, and the best line through them."),
+                Table(error_table, f"Errors in {label} over all subsets on test rows, and the best line through them."),
             ],
         ),
         Details(
             f"Forecast and outcome for {shown}",
-            [Table(every.head(MAX_ROWS), f"{label}. A * marks one call for every patient.")],
+            [Table(by_subset.head(MAX_ROWS), f"{label}. A * marks one call for every patient.")],
         ),
         Details(f"Every metric for {shown}", [Table(_metrics(table.head(MAX_ROWS)), "On held-out rows.")]),
     ]
 
 
 def _summary(assessment: MissingAssessment, singles: pd.DataFrame) -> dict[str, Any]:
-    errors, kept = assessment.test.errors["worst"], [*METRICS, "loss", "loss_low", "loss_high", "one_class"]
+    errors = assessment.test.errors["worst"]
+    kept = [*METRICS, "loss", "loss_low", "loss_high", "one_class"]
     summary = {
         "metric": assessment.test.metric,
         "subsets": len(assessment.table),
@@ -239,6 +249,7 @@ QUESTION = Question(
     answer=_answer,
     chapters=lambda assessment, _: [missing_chapter(assessment)],
     preview=lambda assessment: plot_expected(assessment.table, assessment.test.metric, assessment.test.table),
+    needs=(WHOLE_INPUTS,),
     takes=("importance",),
     uses=("audit", "seed"),
     options=("costs",),

@@ -1,10 +1,11 @@
-"""The chapter on how well the model tells the classes apart on test rows."""
+"""How well does the model tell the classes apart on test rows?"""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from fusionlens import privacy
 from fusionlens.auditing.question import Inquiry, Question
 from fusionlens.performance.discrimination import Performance, measure_performance
 from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Table
@@ -27,11 +28,17 @@ _NAMES = {
 
 
 def performance_chapter(performance: Performance, classes: tuple[str, ...]) -> Chapter:
+    """The ROC curve, the confusion matrix and the metrics. `classes` are the classes' names."""
     metrics = {name: performance.metrics[name] for name in _NAMES if name in performance.metrics}
     table = pd.DataFrame(
-        {"Measure": map(_NAMES.get, metrics), "On test rows": [estimate(*m) for m in metrics.values()]}
+        {
+            "Measure": [_NAMES[name] for name in metrics],
+            "On test rows": [estimate(value, low, high) for value, low, high in metrics.values()],
+        }
     )
-    threshold = f" A row with every input is called {classes[1]} from an output of {performance.threshold:.3g}."
+    caption = f"{performance.rows:,} test rows of {performance.patients:,} patients."
+    if len(classes) == 2:
+        caption += f" A row with every input is called {classes[1]} from an output of {performance.threshold:.3g}."
     blocks: list[Block] = [
         Picture.of(
             roc_figure(performance, classes),
@@ -41,21 +48,17 @@ def performance_chapter(performance: Performance, classes: tuple[str, ...]) -> C
             _confusion_figure(performance.confusion, classes),
             "Test rows by truth and call, with each line's percentages. Right calls lie on the diagonal.",
         ),
-        Table(
-            table,
-            f"{performance.rows:,} test rows of {performance.patients:,} patients." + threshold * (len(classes) == 2),
-        ),
+        Table(table, caption),
     ]
-    summary = {
-        f"{name}{end}": value
-        for name, m in metrics.items()
-        for end, value in zip(("", "_low", "_high"), m, strict=True)
-    }
+    summary: dict[str, float] = {}
+    for name, (value, low, high) in metrics.items():
+        summary |= {name: value, f"{name}_low": low, f"{name}_high": high}
     summary |= {"threshold": performance.threshold, "test_rows": performance.rows}
     return Chapter("Performance", blocks, _findings(performance, classes), {"model": summary})
 
 
 def roc_figure(performance: Performance, classes: tuple[str, ...] = ()) -> "Figure":
+    """The ROC curve with its band; with more than two classes, a curve for each."""
     from fusionlens.plotting import GREY, RED, figure
 
     metrics = performance.metrics
@@ -75,13 +78,17 @@ def roc_figure(performance: Performance, classes: tuple[str, ...] = ()) -> "Figu
 def _confusion_figure(confusion: np.ndarray, classes: tuple[str, ...]) -> "Figure":
     from fusionlens.plotting import figure
 
-    shares, few = confusion / confusion.sum(1, keepdims=True), len(classes) <= 5
+    shares = confusion / confusion.sum(1, keepdims=True)
+    has_room = len(classes) <= 5
     with figure(size=(4.4, 3.8)) as (fig, ax):
         ax.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1)
-        for (true, called), share in np.ndenumerate(shares):
-            text = f"{confusion[true, called]:,}" + f"\n{share:.0%}" * few
+        for (true, predicted), share in np.ndenumerate(shares):
+            text = f"{confusion[true, predicted]:,}"
+            if has_room:
+                text += f"\n{share:.0%}"
             colour = "white" if share > 0.55 else "black"
-            ax.text(called + 0.5, true + 0.5, text, ha="center", va="center", color=colour, size=10 if few else 6)
+            size = 10 if has_room else 6
+            ax.text(predicted + 0.5, true + 0.5, text, ha="center", va="center", color=colour, size=size)
         ticks = np.arange(len(classes)) + 0.5
         ax.set_xticks(ticks, classes, rotation=0 if len(classes) == 2 else 60)
         ax.set_yticks(ticks, classes)
@@ -95,16 +102,17 @@ def _findings(performance: Performance, classes: tuple[str, ...]) -> list[Findin
         f"On {performance.patients:,} test patients its AUROC is {estimate(*metrics['auroc'])}, where 0.5 is chance. "
     )
     if len(classes) == 2:
-        text += (
-            f"It finds {percent(*metrics['sensitivity'])} of the “{classes[1]}” cases, "
-            f"which are {performance.confusion[1].sum() / performance.rows:.0%} of all, "
-            f"and clears {percent(*metrics['specificity'])} of the others."
-        )
+        text += f"It finds {percent(*metrics['sensitivity'])} of the “{classes[1]}” cases, "
+        if not privacy.is_small(performance.rarest_patients):
+            text += f"which are {performance.confusion[1].sum() / performance.rows:.0%} of all, "
+        text += f"and clears {percent(*metrics['specificity'])} of the others."
     else:
         text += f"Averaged over the classes, it calls {percent(*metrics['balanced_accuracy'])} of rows right."
     findings = [Finding("How good it is", text)]
     if performance.rarest_patients < FEW_PATIENTS:
-        few = f"Only {performance.rarest_patients} test patients are in the rarest class: too few to conclude anything."
+        count = privacy.count_text(performance.rarest_patients)
+        opening = count.capitalize() if privacy.is_small(performance.rarest_patients) else f"Only {count}"
+        few = f"{opening} test patients are in the rarest class: too few to conclude anything."
         findings.insert(0, Finding("Too little data", few, warning=True))
     elif metrics["auroc"][1] <= 0.5:
         chance = "The model cannot be told from chance on these patients, so nothing below shows that it is useful."

@@ -1,5 +1,6 @@
-"""The chapters on reliability: the curves, deferral and subgroups."""
+"""How far can one patient's prediction be trusted?"""
 
+from math import isfinite
 from typing import Any
 
 import pandas as pd
@@ -9,54 +10,72 @@ from fusionlens.auditing.question import Inquiry, Question
 from fusionlens.reliability import ReliabilityAssessment, ReliabilityEvaluation, assess_reliability
 from fusionlens.reliability.plots import plot_absence, plot_calibration, plot_curves
 from fusionlens.report.blocks import Block, Chapter, Details, Finding, Note, Picture, Table, Text
-from fusionlens.report.wording import cells, percent
+from fusionlens.report.wording import cells, percent, triple
 from fusionlens.stats.calibration import Calibration
 
 _DRAWN_INPUTS = 4
 
 
 def reliability_chapters(assessment: ReliabilityAssessment, classes: tuple[str, ...]) -> list[Chapter]:
+    """The chapters on the curves, on deferral and, where any were named, on subgroups."""
     test = assessment.test
     return [_curves_chapter(assessment, classes), coverage_chapter(test, classes), *subgroup_chapters(test)]
 
 
-def calibration_sentence(found: Calibration, what: str) -> str:
+def calibration_sentence(calibrated: Calibration, what: str) -> str:
     """Whether stated probabilities hold, in percentage points."""
-    if found.bins.empty:
+    if calibrated.bins.empty:
         return f"No row was in range, so {what} cannot be judged."
-    low, high = round(100 * found.low), max(round(100 * found.high), 1)
-    if found.holds:
+    low = round(100 * calibrated.low)
+    high = max(round(100 * calibrated.high), 1)
+    if calibrated.holds:
         return f"{what.capitalize()} holds: it is typically off by at most {high} in 100."
-    if found.holds is None:
+    if calibrated.holds is None:
         return f"There are too few patients to confirm {what}: it could be off by up to {high} in 100."
     return f"{what.capitalize()} does not hold: it is typically off by {low} to {high} in 100."
 
 
-def calibration_caption(found: Calibration) -> str:
+def calibration_caption(calibrated: Calibration) -> str:
+    """The calibration error beside its noise and its interval, as a sentence."""
     return (
-        f"Calibration error {found.error:.3f}; perfect forecasts would show about {found.noise:.3f} on so many "
-        f"patients, and the true error is {found.low:.3f} to {found.high:.3f}."
+        f"Calibration error {calibrated.error:.3f}; perfect forecasts would show about {calibrated.noise:.3f} on so "
+        f"many patients, and the true error is {calibrated.low:.3f} to {calibrated.high:.3f}."
     )
 
 
-def calibration_summary(found: Calibration) -> dict[str, Any]:
-    return {"error": found.error, "low": found.low, "high": found.high, "noise": found.noise, "holds": found.holds}
+def calibration_summary(calibrated: Calibration) -> dict[str, Any]:
+    """The calibration error as `summary.json` has it."""
+    return {name: getattr(calibrated, name) for name in ("error", "low", "high", "noise", "holds")}
 
 
 def calls_table(test: ReliabilityEvaluation, classes: tuple[str, ...], caption: str) -> Table:
+    """For each predicted class, the reliability that was stated and how often it was right."""
     shown = {"Call": classes, "Rows": test.calls["rows"], "Mean stated reliability": test.calls["stated"]}
     return Table(pd.DataFrame(shown | {"Right": cells(test.calls, "accuracy", 3)}), caption)
 
 
 def _curves_chapter(assessment: ReliabilityAssessment, classes: tuple[str, ...]) -> Chapter:
-    test, score = assessment.test, assessment.curves.score
-    lines, dots = (table[table["score"] == score] for table in (assessment.lines, assessment.dots))
-    blocks: list[Block] = [
-        Text(
-            "A call's reliability is how often the model was right about held-out patients like this one, with the "
-            f"same inputs missing. It is read from the {score} curve. {test.out_of_range:,} of the {test.rows:,} test "
-            "rows are out of range: unlike the held-out rows, and so given no number."
-        ),
+    test = assessment.test
+    score = assessment.curves.score
+    lines = assessment.lines[assessment.lines["score"] == score]
+    dots = assessment.dots[assessment.dots["score"] == score]
+    checks_range = isfinite(assessment.curves.patterns[0].limits[0])
+    text = (
+        "A call's reliability is how often the model was right about held-out patients like this one, with the "
+        f"same inputs missing. It is read from the {score} curve. "
+    )
+    if checks_range:
+        text += (
+            f"{test.out_of_range:,} of the {test.rows:,} test rows are out of range: unlike the held-out rows, and so "
+            "given no number."
+        )
+    else:
+        text += "The check for rows that are out of range was left out, as it needs the model's fusion features."
+    blocks: list[Block] = [Text(text)]
+    if usual := assessment.curves.usual_gaps:
+        text = f"Gaps in {len(usual)} inputs are usual in this cohort, so one curve serves rows with or without those."
+        blocks.append(Text(text))
+    blocks += [
         *map(Note, (*assessment.notes, *test.notes)),
         Picture.of(
             plot_curves(lines, dots, classes),
@@ -70,17 +89,16 @@ def _curves_chapter(assessment: ReliabilityAssessment, classes: tuple[str, ...])
         calls_table(test, classes, "How often each kind of call was right on the test rows."),
     ]
     if test.risk is not None:
-        drawn = plot_calibration({"test rows": test.risk}, "Calibrated risk", f"Rows that were {classes[1]}")
-        blocks.append(Picture.of(drawn, f"Calibrated risk against the test rows. {calibration_caption(test.risk)}"))
-    if usual := assessment.curves.usual_gaps:
-        text = f"Gaps in {len(usual)} inputs are usual in this cohort, so one curve serves rows with or without those."
-        blocks.insert(1, Text(text))
-    blocks += [_scores(assessment, classes), _absence(assessment)]
+        risks = plot_calibration({"test rows": test.risk}, "Calibrated risk", f"Rows that were {classes[1]}")
+        blocks.append(Picture.of(risks, f"Calibrated risk against the test rows. {calibration_caption(test.risk)}"))
+    blocks.append(_scores(assessment, classes))
+    if not assessment.absence.empty:
+        blocks.append(_absence(assessment))
     summary = {
         "score": score,
         "calibration": calibration_summary(test.calibration),
         "risk_calibration": None if test.risk is None else calibration_summary(test.risk),
-        "out_of_range": test.out_of_range,
+        "out_of_range": test.out_of_range if checks_range else None,
         "right_by_call": dict(zip(classes, test.calls["accuracy"], strict=True)),
         "scores": assessment.scores[["lowest", "highest", "rmse", "error", "brier"]].to_dict("index"),
     }
@@ -88,14 +106,16 @@ def _curves_chapter(assessment: ReliabilityAssessment, classes: tuple[str, ...])
 
 
 def _finding(test: ReliabilityEvaluation, classes: tuple[str, ...], notes: tuple[str, ...]) -> Finding:
-    made = test.calls[test.calls["rows"] > 0].sort_values("accuracy", kind="stable")
-    worst, best = (
-        (classes[made.index[i]], percent(*made[["accuracy", "accuracy_low", "accuracy_high"]].iloc[i])) for i in (0, -1)
-    )
-    text = f"A call of “{worst[0]}” is right in {worst[1]} of cases"
-    text += f", and one of “{best[0]}” in {best[1]}." if len(made) > 1 else ", and no other call was made."
+    predicted = test.calls[test.calls["rows"] > 0].sort_values("accuracy", kind="stable")
+    worst = predicted.iloc[0]
+    best = predicted.iloc[-1]
+    text = f"A call of “{classes[predicted.index[0]]}” is right in {percent(*triple(worst, 'accuracy'))} of cases"
+    if len(predicted) > 1:
+        text += f", and one of “{classes[predicted.index[-1]]}” in {percent(*triple(best, 'accuracy'))}."
+    else:
+        text += ", and no other call was made."
     text += " " + calibration_sentence(test.calibration, "the reliability stated for a patient")
-    doubtful = made["accuracy"].iloc[0] < 0.5 or test.calibration.holds is False or bool(notes)
+    doubtful = worst["accuracy"] < 0.5 or test.calibration.holds is False or bool(notes)
     return Finding("Trust in a call", text, warning=doubtful)
 
 
@@ -132,7 +152,7 @@ def _absence(assessment: ReliabilityAssessment) -> Details:
     for way, label in (("refit", "Refitted curve"), ("linear", "Equation 6.11")):
         table[label] = absence[way]
         table[f"{label}, true error"] = [
-            f"{a:.3f} to {b:.3f}" for a, b in absence[[f"{way}_low", f"{way}_high"]].to_numpy()
+            f"{low:.3f} to {high:.3f}" for low, high in absence[[f"{way}_low", f"{way}_high"]].to_numpy()
         ]
     picture = Picture.of(
         plot_absence(assessment.absence_lines, assessment.absence_bins, list(absence.index[:_DRAWN_INPUTS])),
@@ -149,11 +169,12 @@ def _absence(assessment: ReliabilityAssessment) -> Details:
 
 def _answer(inquiry: Inquiry) -> ReliabilityAssessment:
     settings = inquiry.settings
+    importance = inquiry.earlier.get("importance")
     return assess_reliability(
         inquiry.predictor,
         inquiry.validation,
         inquiry.test,
-        inquiry.earlier["importance"].shares,
+        importance.shares if importance else None,
         score=settings.score,
         compare=settings.compare,
         patterns=settings.patterns,

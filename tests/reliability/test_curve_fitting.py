@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from fusionlens.reliability.curve import fit_curve
+from fusionlens.reliability.curve_fitting import fit_curve
 from fusionlens.reliability.logistic import fit_logistic
 from fusionlens.stats.resampling import Bootstrap
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, softmax
 
-from fusionlens.reliability.logistic import fit_logistic
+from fusionlens.reliability.logistic import Fits, fit_logistic
 from fusionlens.stats.calibration import equal_count_bins
 from fusionlens.stats.estimates import Z
 from fusionlens.stats.resampling import Bootstrap
@@ -47,11 +47,17 @@ def fit_curve(
     rows: np.ndarray | slice = slice(None),
     bin_counts: tuple[int, ...] = BIN_COUNTS,
 ) -> Curve:
-    """The curve of `events` on `values`, which describe the `rows` of those that `bootstrap` resamples."""
+    """The curve of boolean `events` on `values`.
+
+    Args:
+        rows: which of the rows that `bootstrap` resamples these are.
+        bin_counts: of the binnings whose fits are averaged.
+    """
     if not len(values):
         return Curve((0.0,), (0.0,), (10.0,))
     cell = equal_count_bins(values, _CELLS)
-    sizes, hits = np.bincount(cell).astype(float), np.bincount(cell, events)
+    sizes = np.bincount(cell).astype(float)
+    hits = np.bincount(cell, events)
     x = np.bincount(cell, values) / sizes
 
     line = _line(x, hits, sizes)
@@ -64,24 +70,38 @@ def fit_curve(
     precision, start = _weigh_bends(design, weight * hits, weight * sizes)
 
     bins = (place * np.array(bin_counts)[:, None]).astype(int)  # (bin counts, cells)
-    bin_sizes, bin_hits = _by_bin(bins, sizes), _by_bin(bins, hits)
+    bin_sizes = _by_bin(bins, sizes)
+    bin_hits = _by_bin(bins, hits)
     bin_design = np.stack([_by_bin(bins, sizes * term) for term in design.T], -1) / np.maximum(bin_sizes, 1)[..., None]
     fits = fit_logistic(bin_design, weight * bin_hits, weight * bin_sizes, precision[None], start)
 
-    # A resample's fit is one Newton step from the sample's, which is as accurate as a bootstrap needs.
-    resampled = bootstrap.sums(np.ones(len(cell)), 2 * cell + events, rows)
-    change = np.zeros((len(resampled) - 1, 2 * len(sizes)))
-    change[:, : resampled.shape[1]] = weight * (resampled[1:] - resampled[0])
-    each = np.arange(len(bins))[:, None]
-    fitted = expit(bin_design @ fits.coefficients[:, :, None])[each, bins]  # (bin counts, cells, 1)
-    lever = (bin_design @ fits.covariance)[each, bins]  # (bin counts, cells, terms)
-    pull = np.stack([-(lever * fitted).mean(0), (lever * (1 - fitted)).mean(0)], 1).reshape(2 * len(sizes), -1)
+    # Counts of each cell's rows without the event and with it, side by side.
+    counts = bootstrap.sums(np.ones(len(cell)), 2 * cell + events, rows)
+    count_changes = np.zeros((len(counts) - 1, 2 * len(sizes)))
+    count_changes[:, : counts.shape[1]] = weight * (counts[1:] - counts[0])
+    coefficient_changes = count_changes @ _pull_of_a_row(fits, bin_design, bins)
 
     points = np.unique([values.min(), *basis.knots, *np.interp(np.linspace(0, 1, _GRID), place, x), values.max()])
     grid = basis.at(points)
+    log_odds = grid @ fits.coefficients.mean(0)
+    resampled_variance = (coefficient_changes @ grid.T).var(0)
+    posterior_variance = ((grid @ fits.covariance.mean(0)) * grid).sum(1)
     # Resamples all agree when nothing went wrong, and cannot see a bend that smoothing hid: the posterior covers both.
-    variance = np.maximum((change @ pull @ grid.T).var(0), ((grid @ fits.covariance.mean(0)) * grid).sum(1))
-    return Curve(*(tuple(part.tolist()) for part in (points, grid @ fits.coefficients.mean(0), np.sqrt(variance))))
+    error = np.sqrt(np.maximum(resampled_variance, posterior_variance))
+    return Curve(tuple(points.tolist()), tuple(log_odds.tolist()), tuple(error.tolist()))
+
+
+def _pull_of_a_row(fits: Fits, bin_design: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    """How one more row in each cell, without the event and with it, moves the coefficients: (2 * cells, terms).
+
+    This is one Newton step from the sample's fit, which is as accurate as a bootstrap needs.
+    """
+    binning = np.arange(len(bins))[:, None]
+    probability = expit(bin_design @ fits.coefficients[:, :, None])[binning, bins]  # (bin counts, cells, 1)
+    lever = (bin_design @ fits.covariance)[binning, bins]  # (bin counts, cells, terms)
+    without_event = -(lever * probability).mean(0)
+    with_event = (lever * (1 - probability)).mean(0)
+    return np.stack([without_event, with_event], 1).reshape(2 * bins.shape[1], -1)
 
 
 class _Basis:

@@ -1,0 +1,149 @@
+"""`BlackBox`: a model that can only be run whole."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from fusionlens.errors import InputError
+from fusionlens.head.layout import Layout
+from fusionlens.head.network import Output, check_classes, check_output, finite, logits_from
+from fusionlens.head.predictor import InputPredictor, Threshold, check_threshold
+from fusionlens.head.rows import CheckedSample, as_array, as_missing
+
+
+class BlackBox(InputPredictor):
+    """A function of whole inputs of any shape or type, with no fusion features.
+
+    Its rows `z` are a dictionary or data frame with an array for each input, whose first axis is the rows.
+
+    Args:
+        function: takes such a dictionary for a batch of rows, and returns (rows,) or (rows, classes). It is called
+            as it is: switch off any randomness first.
+        absent: for each input, the value that the model receives when a row lacks it.
+        classes: the number of classes.
+        output: what `function` returns.
+        threshold: the probability from which a row is predicted positive, or "balanced" to choose it on the
+            validation rows for each pattern of absence.
+        batch_size: the most rows in one call.
+
+    Raises:
+        InputError: if an argument is none of the above.
+
+    Example:
+        >>> def model(rows):
+        ...     return rows["scan"].mean((1, 2)) + (rows["ward"] == "icu")
+        >>> box = BlackBox(model, absent={"scan": 0, "ward": "unknown"})
+        >>> rows = box.rows({"scan": np.ones((2, 8, 8)), "ward": ["icu", "icu"]}, missing=[[], ["ward"]])
+        >>> box.logits(rows.z).tolist()
+        [[2.0], [1.0]]
+    """
+
+    def __init__(
+        self,
+        function: Callable[[dict[str, np.ndarray]], Any],
+        absent: Mapping[str, Any],
+        *,
+        classes: int = 2,
+        output: Output = "logits",
+        threshold: Threshold = 0.5,
+        batch_size: int = 256,
+    ) -> None:
+        if not callable(function):
+            raise InputError("A black box must be a function of a dictionary of inputs.")
+        if not isinstance(absent, Mapping) or not absent:
+            raise InputError("`absent` must map each input's name to its value when absent, such as {'age': 60}.")
+        if batch_size < 1:
+            raise InputError(f"`batch_size` must be at least 1, not {batch_size!r}.")
+        check_classes(classes)
+        check_output(output)
+        check_threshold(threshold)
+        self.function = function
+        self.absent = {name: as_array(value) for name, value in absent.items()}
+        self.classes = classes
+        self.output = output
+        self.threshold = threshold
+        self.batch_size = batch_size
+        self.layout = Layout(tuple(absent), (1,) * len(absent))
+
+    def __repr__(self) -> str:
+        return f"BlackBox(inputs={list(self.absent)}, classes={self.classes}, threshold={self.threshold!r})"
+
+    def rows(self, z: Any, y: Any = None, *, patients: Any = None, missing: Any = None) -> CheckedSample:
+        """Check a caller's rows, and hold them as a structured array with a field for each input."""
+        records = self._as_records(z)
+        absent = as_missing(missing, len(records), self.layout)
+        return CheckedSample.of(self.without(records, absent), y, patients, absent, self.classes)
+
+    def logits(self, z: np.ndarray) -> np.ndarray:
+        """The function's output for checked rows: log-odds (rows, 1) for two classes, else (rows, classes)."""
+        starts = range(0, len(z), self.batch_size)
+        return np.concatenate([self._run(z[start : start + self.batch_size]) for start in starts])
+
+    def without(self, z: np.ndarray, absent: np.ndarray) -> np.ndarray:
+        """Checked rows in which the inputs marked in `absent`, (inputs,) or (rows, inputs), hold their absent value."""
+        if not absent.any():
+            return z
+        absent = np.broadcast_to(absent, (len(z), len(self.absent)))
+        filled = z.copy()
+        for position, (name, value) in enumerate(self.absent.items()):
+            filled[name][absent[:, position]] = value
+        return filled
+
+    def logits_swapped(self, z: np.ndarray, shuffles: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """For each shuffle of row positions, the output with each input in turn shuffled: (inputs, rows, outputs)."""
+        swapped = z.copy()
+        for donors in shuffles:
+            logits = []
+            for name in self.layout.names:
+                swapped[name] = z[name][donors]
+                logits.append(self.logits(swapped))
+                swapped[name] = z[name]
+            yield np.stack(logits)
+
+    def _run(self, batch: np.ndarray) -> np.ndarray:
+        # Copies, because the function may work in place.
+        inputs = {name: batch[name].copy() for name in self.layout.names}
+        with torch.no_grad():
+            output = as_array(self.function(inputs))
+        if output.dtype.kind not in "biuf":
+            raise InputError("The black box must return one array of numbers.")
+        shapes: list[tuple[int, ...]] = [(len(batch), self.classes)]
+        if self.classes == 2:
+            shapes += [(len(batch),), (len(batch), 1)]
+        if output.shape not in shapes:
+            raise InputError(
+                f"For {len(batch)} rows and {self.classes} classes the black box returned shape {output.shape}. "
+                "Check `classes`."
+            )
+        values = torch.from_numpy(output.astype(np.float64)).reshape(len(batch), -1)
+        return logits_from(finite(values), self.output).numpy()
+
+    def _as_records(self, z: Any) -> np.ndarray:
+        if isinstance(z, np.ndarray) and z.dtype.names == self.layout.names:
+            return z
+        if not isinstance(z, Mapping | pd.DataFrame):
+            raise InputError("A black box's rows are a dictionary or a data frame, with an array for each input.")
+        if lacking := [name for name in self.layout.names if name not in z]:
+            raise InputError(f"The rows have no input {lacking[0]!r}.")
+        inputs = {name: np.atleast_1d(as_array(z[name])) for name in self.layout.names}
+        lengths = {name: len(values) for name, values in inputs.items()}
+        count = max(lengths.values())
+        if not count or min(lengths.values()) < count:
+            raise InputError(f"The inputs must have the same number of rows, and at least one, but have {lengths}.")
+        records = np.empty(count, [self._field(name, values) for name, values in inputs.items()])
+        for name, values in inputs.items():
+            records[name] = values
+        return records
+
+    def _field(self, name: str, values: np.ndarray) -> tuple[str, np.dtype, tuple[int, ...]]:
+        """The name, type and shape of a field that can hold an input's values and its absent value."""
+        absent, shape = self.absent[name], values.shape[1:]
+        if absent.shape not in ((), shape):
+            raise InputError(f"A row of {name!r} has shape {shape}, but its absent value has shape {absent.shape}.")
+        if values.dtype.kind not in "biuf" or absent.dtype.kind not in "biuf":
+            return name, np.dtype(object), shape
+        fits = values.dtype.kind == "f" or (np.isfinite(absent).all() and (absent.astype(values.dtype) == absent).all())
+        return name, values.dtype if fits else np.result_type(values, absent), shape

@@ -1,0 +1,77 @@
+"""The validation rows that stand for each pattern of absence, and the threshold that they choose for it."""
+
+import numpy as np
+
+from fusionlens import privacy
+from fusionlens.head import CheckedSample, Predictor
+from fusionlens.head.predictor import require_inputs
+from fusionlens.missing.patterns import by_pattern
+
+FEWEST_ROWS = 50  # that may stand for a pattern
+_USUAL_SHARE = 0.05  # of the rows
+
+
+def usual_gaps(missing: np.ndarray, patients: np.ndarray) -> np.ndarray:
+    """The inputs whose absence makes no pattern, (inputs,): those that are often absent, where gaps are everywhere.
+
+    With lab values in intensive care, hardly any row is complete and most patterns occur a few times. The rows that
+    could be masked to one are then few, and sicker than the rest, so a curve on the rows as they come is better.
+    """
+    in_common_patterns = sum(len(rows) for _, rows in by_pattern(missing) if len(rows) >= 2 * FEWEST_ROWS)
+    gaps_are_everywhere = missing.any(1).mean() > 0.9 and in_common_patterns < len(missing) / 2
+    if not gaps_are_everywhere:
+        return np.zeros(missing.shape[1], bool)
+    patients_lacking = np.array([privacy.group_size(lacking, patients) for lacking in missing.T])
+    return (missing.mean(0) >= _USUAL_SHARE) & (patients_lacking >= privacy.SMALLEST_GROUP)
+
+
+class ValidationRows:
+    """Labelled rows that can be masked to any pattern of absence, (inputs,), which holds no usual gap.
+
+    Args:
+        usual: the usual gaps (inputs,), if they were settled before. See `usual_gaps`.
+
+    Attributes:
+        missing: what each row lacks besides the usual gaps, (rows, inputs).
+    """
+
+    def __init__(self, predictor: Predictor, rows: CheckedSample, usual: np.ndarray | None = None) -> None:
+        self.predictor = predictor
+        self.rows = rows
+        self.y = rows.labels
+        self.usual = usual_gaps(rows.missing, rows.patients) if usual is None else usual
+        self.missing = rows.missing & ~self.usual
+
+    def positions_for(self, pattern: np.ndarray) -> np.ndarray:
+        """The rows that have every input which `pattern` has; where those are few, also the nearest to that."""
+        if not self.missing.any():
+            return np.arange(len(self.y))
+        further_gaps = self.missing[:, ~pattern].sum(1)
+        enough = min(max(FEWEST_ROWS, len(further_gaps) // 10), len(further_gaps))
+        allowed = np.partition(further_gaps, enough - 1)[enough - 1]
+        while allowed < further_gaps.max() and self.is_small_group(further_gaps <= allowed):
+            allowed += 1
+        return np.flatnonzero(further_gaps <= allowed)
+
+    def is_small_group(self, rows: np.ndarray) -> bool:
+        """Whether these rows, a mask or positions, belong to so few patients that nothing may be fitted on them."""
+        return privacy.is_small(int(np.count_nonzero(np.bincount(self.rows.patients[rows]))))
+
+    def masked(self, pattern: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """The rows at `positions`, without the inputs in `pattern`."""
+        z = self.rows.z if len(positions) == len(self.rows) else self.rows.z[positions]
+        if not pattern.any():
+            return z
+        return require_inputs(self.predictor, "A pattern of absence").without(z, pattern)
+
+    def logits(self, pattern: np.ndarray, masked: np.ndarray) -> np.ndarray:
+        """The output for rows that were `masked` to `pattern`."""
+        if pattern.any() and pattern.all():  # with nothing left, all rows tie, and rounding must not rank them
+            return self.predictor.logits(masked[:1]).repeat(len(masked), 0)
+        return self.predictor.logits(masked)
+
+    def cut(self, pattern: np.ndarray) -> float:
+        """The threshold for rows with this pattern, as log-odds."""
+        positions = self.positions_for(pattern)
+        logits = self.logits(pattern, self.masked(pattern, positions))
+        return self.predictor.cut_for(logits, self.y[positions])
