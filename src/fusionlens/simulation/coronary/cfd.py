@@ -36,9 +36,28 @@ class SolvedCase:
 
 
 def simulate(case: Case, physiology: Physiology, resolution: float = 1, cache: Path | None = None) -> SolvedCase:
-    artery, reynolds = _scaled(case, physiology)
+    """Solve the flow through one stenosis, and take its true FFR from the pressure.
+
+    Args:
+        case: the stenosis and its flow.
+        physiology: the blood and the aortic pressure.
+        resolution: of the mesh. 2 halves the sides of its cells, and takes about ten times as long.
+        cache: a folder in which solutions are kept, so that none is solved twice.
+
+    Returns:
+        The `ffr`, with the velocities and pressures behind it.
+
+    Raises:
+        InputError: if the flow would not be laminar, does not converge, or needs more pressure than the aorta has.
+
+    Example:
+        >>> mild = Case(flow_m_s=0.04, stenosis_diameter_mm=2.3, artery_diameter_mm=4.6, stenosis_length_mm=10)
+        >>> round(simulate(mild, Physiology(), resolution=0.5).ffr, 3)
+        0.997
+    """
+    artery, reynolds = _dimensionless(case, physiology)
     file = None if cache is None else cache / _file_name(artery, reynolds, resolution)
-    solution = None if file is None else _stored(file)
+    solution = None if file is None else _read_solution(file)
     if solution is None:
         try:
             solution = solve_flow(artery, reynolds, resolution)
@@ -51,8 +70,8 @@ def simulate(case: Case, physiology: Physiology, resolution: float = 1, cache: P
 
 
 def simulate_all(cases: Sequence[Case], physiology: Physiology, resolution: float, cache: Path) -> list[SolvedCase]:
-    """Solve in parallel those that `cache` lacks."""
-    names = {case: _file_name(*_scaled(case, physiology), resolution) for case in cases}
+    """`simulate` for each of `cases`. Those that `cache` lacks are solved in parallel."""
+    names = {case: _file_name(*_dimensionless(case, physiology), resolution) for case in cases}
     # The hardest first: they fail soonest, and no worker is left alone with one at the end.
     unsolved = sorted(
         (case for case, name in names.items() if not (cache / name).exists()),
@@ -66,7 +85,7 @@ def simulate_all(cases: Sequence[Case], physiology: Physiology, resolution: floa
     return [flows.get(case) or simulate(case, physiology, resolution, cache) for case in cases]
 
 
-def _scaled(case: Case, physiology: Physiology) -> tuple[Artery, float]:
+def _dimensionless(case: Case, physiology: Physiology) -> tuple[Artery, float]:
     """The artery in its own diameters, and its Reynolds number."""
     diameter = case.artery_diameter_mm
     ratio = case.stenosis_diameter_mm / diameter
@@ -76,17 +95,23 @@ def _scaled(case: Case, physiology: Physiology) -> tuple[Artery, float]:
             f"The flow is not laminar for {case}: the Reynolds number in the stenosis is {reynolds / ratio:,.0f}, "
             f"and the solver's limit is {MAX_THROAT_REYNOLDS:,}. Lower the flow or widen the stenosis."
         )
-    lengths = case.stenosis_length_mm / diameter, physiology.upstream_length_mm / diameter
-    return Artery(ratio / 2, *lengths, downstream=5 + _RECOVERY * reynolds / ratio), reynolds
+    artery = Artery(
+        throat=ratio / 2,
+        plug=case.stenosis_length_mm / diameter,
+        upstream=physiology.upstream_length_mm / diameter,
+        downstream=5 + _RECOVERY * reynolds / ratio,
+    )
+    return artery, reynolds
 
 
 def _file_name(artery: Artery, reynolds: float, resolution: float) -> str:
+    """A digest of all that a solution depends on, the solver's code included."""
     solver = [(files(__package__) / name).read_bytes() for name in ("mesh.py", "navier_stokes.py")]
     numbers = [float(number) for number in (*vars(artery).values(), reynolds, resolution)]
     return sha256(repr((numbers, solver)).encode()).hexdigest()[:24] + ".npz"
 
 
-def _stored(file: Path) -> Solution | None:
+def _read_solution(file: Path) -> Solution | None:
     try:
         with file.open("rb") as stream:
             arrays = np.lib.npyio.NpzFile(stream)
@@ -96,17 +121,26 @@ def _stored(file: Path) -> Solution | None:
 
 
 def _in_units(solution: Solution, case: Case, physiology: Physiology) -> SolvedCase:
-    speed, diameter = case.flow_m_s, case.artery_diameter_mm
+    """A dimensionless solution in millimetres, metres a second and pascals, with its FFR."""
+    speed = case.flow_m_s
+    diameter = case.artery_diameter_mm
     z_mm = solution.z * diameter
-    fall = (solution.mean_pressure[0] - solution.mean_pressure) * physiology.density_kg_m3 * speed**2
+    pressure_drop = (solution.mean_pressure[0] - solution.mean_pressure) * physiology.density_kg_m3 * speed**2
     # The friction of the open stretches is no part of the stenosis, and would tie FFR to the length of the mesh.
     open_mm = float(np.ptp(z_mm)) - case.stenosis_length_mm
-    loss = float(fall[-1]) - poiseuille_loss_pa(speed, diameter, open_mm, physiology)
+    loss = float(pressure_drop[-1]) - poiseuille_loss_pa(speed, diameter, open_mm, physiology)
     ffr = 1 - loss / proximal_pressure_pa(speed, diameter, physiology)
     if not 0 < ffr <= 1:
         raise InputError(
             f"{physiology.aortic_pressure_mmhg:g} mmHg cannot drive the flow for {case} (FFR would be {ffr:.2f}). "
             "Lower the flow or widen the stenosis."
         )
-    pressure, mass_error = physiology.aortic_pressure_pa - fall, float(np.abs(solution.flux - 1).max())
-    return SolvedCase(case, z_mm, solution.r * diameter, solution.axial * speed, pressure, ffr, mass_error)
+    return SolvedCase(
+        case=case,
+        z_mm=z_mm,
+        r_mm=solution.r * diameter,
+        axial_m_s=solution.axial * speed,
+        pressure_pa=physiology.aortic_pressure_pa - pressure_drop,
+        ffr=ffr,
+        mass_error=float(np.abs(solution.flux - 1).max()),
+    )

@@ -27,7 +27,7 @@ _GRAD_DIV = 50
 
 
 class NotConverged(ArithmeticError):
-    pass
+    """Newton's method did not reach the wanted Reynolds number."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ class Solution:
 def solve_flow(artery: Artery, reynolds: float, resolution: float = 1) -> Solution:
     """Raise the Reynolds number in stages, each solved by Newton's method. A failure shortens the stages."""
     equations = _Equations(artery, resolution)
-    reached, factor = min(reynolds, _FIRST_REYNOLDS * 2 * artery.throat), 2.5
+    reached = min(reynolds, _FIRST_REYNOLDS * 2 * artery.throat)
+    factor = 2.5  # from one stage's Reynolds number to the next
     state = equations.newton(equations.creeping(reached), reached, _STAGE_TOLERANCE)
     for _ in range(_MAX_STAGES):
         if state is None or factor < 1.02:
@@ -68,7 +69,7 @@ class _Equations:
     def __init__(self, artery: Artery, resolution: float) -> None:
         mesh = artery.mesh(resolution)
         self.basis = basis = Basis(mesh, ElementQuad2(), intorder=5)
-        linear = basis.with_element(ElementQuad1())
+        linear = basis.with_element(ElementQuad1())  # for the pressure
 
         def form(integrand: Any, test: Basis = basis) -> sparse.csr_matrix:
             return BilinearForm(lambda u, v, w: integrand(u, v, w.x[1])).assemble(basis, test)
@@ -80,52 +81,77 @@ class _Equations:
         )
         self.no_pressure = sparse.csr_matrix((linear.N, linear.N))
         self.viscous = sparse.block_diag([laplace, laplace + hoop, self.no_pressure], "csr")
-        parts = (lambda u, r: u.grad[0], lambda u, r: u.grad[1] + u / r)
-        grad_div = sparse.bmat([[form(lambda u, v, r, a=a, b=b: a(u, r) * b(v, r) * r) for a in parts] for b in parts])
+
+        def divergence_product(of_trial: Any, of_test: Any) -> sparse.csr_matrix:
+            return form(lambda u, v, r: of_trial(u, r) * of_test(v, r) * r)
+
+        # What the axial and the radial velocity each add to div u
+        terms = (lambda u, r: u.grad[0], lambda u, r: u.grad[1] + u / r)
+        grad_div = sparse.bmat([[divergence_product(trial, test) for trial in terms] for test in terms])
         self.coupling = sparse.bmat([[_GRAD_DIV * grad_div, -divergence.T], [-divergence, None]], "csr")
 
         inlet = basis.get_dofs(lambda x: np.isclose(x[0], -artery.upstream)).all()
         axis = basis.get_dofs(lambda x: np.isclose(x[1], 0)).all()
-        open_sides = mesh.facets_satisfying(lambda x: np.isclose(x[1], 0) | np.isclose(x[0], mesh.p[0].max()))
-        given = basis.get_dofs(np.setdiff1d(mesh.boundary_facets(), open_sides)).all()
-        self.start = np.zeros(2 * basis.N + linear.N)
-        self.start[inlet] = 2 * (1 - (basis.doflocs[1, inlet] / RADIUS) ** 2)
-        free = np.setdiff1d(np.arange(len(self.start)), np.r_[given, basis.N + given, basis.N + axis])
+        axis_and_outlet = mesh.facets_satisfying(lambda x: np.isclose(x[1], 0) | np.isclose(x[0], mesh.p[0].max()))
+        inlet_and_wall = basis.get_dofs(np.setdiff1d(mesh.boundary_facets(), axis_and_outlet)).all()
+        self.boundary_state = np.zeros(2 * basis.N + linear.N)
+        self.boundary_state[inlet] = 2 * (1 - (basis.doflocs[1, inlet] / RADIUS) ** 2)
+        fixed = np.concatenate([inlet_and_wall, basis.N + inlet_and_wall, basis.N + axis])
+        free = np.setdiff1d(np.arange(len(self.boundary_state)), fixed)
         # In order along the artery the matrix is a narrow band, which LAPACK factors faster than a sparse solver.
         z, r = np.hstack([basis.doflocs, basis.doflocs, linear.doflocs]).round(9)[:, free]
         self.free = free[np.lexsort((r, z))]
 
     def creeping(self, reynolds: float) -> np.ndarray:
+        """The state of the flow without convection, from which Newton's method starts."""
         stokes = self.viscous / reynolds + self.coupling
-        return self.start - self._solve(stokes, stokes @ self.start)
+        return self.boundary_state - self._solve(stokes, stokes @ self.boundary_state)
 
     def newton(self, state: np.ndarray, reynolds: float, tolerance: float) -> np.ndarray | None:
-        """None if the steps stop shrinking."""
-        stokes, velocities, last = self.viscous / reynolds + self.coupling, slice(2 * self.basis.N), np.inf
+        """The solution that Newton's method reaches from `state`, or None if its steps stop shrinking."""
+        stokes = self.viscous / reynolds + self.coupling
+        velocities = slice(2 * self.basis.N)
+        last_size = np.inf
         for _ in range(_MAX_NEWTON_STEPS):
             convection = self._convection(state)
-            try:  # convection is quadratic in the velocity, so it is half its own Jacobian times the state
-                step = self._solve(stokes + convection, stokes @ state + convection @ state / 2)
+            # Convection is quadratic in the velocity, so it is half its own Jacobian times the state.
+            residual = stokes @ state + convection @ state / 2
+            try:
+                step = self._solve(stokes + convection, residual)
             except LinAlgError:
                 return None
             size = np.abs(step[velocities]).max() / np.abs(state[velocities]).max()
-            if not size < last:
+            if not size < last_size:  # also if it is NaN
                 return None
-            state, last = state - step, size
+            state = state - step
+            last_size = size
             if size < tolerance:
                 return state
         return None
 
     def _convection(self, state: np.ndarray) -> sparse.csr_matrix:
-        basis, r = self.basis, self.basis.global_coordinates()[1]
-        velocity = [basis.interpolate(part) for part in state[: 2 * basis.N].reshape(2, -1)]
-        along, across = (part * r for part in velocity)
-        carried = BilinearForm(lambda u, v, _: (along * u.grad[0] + across * u.grad[1]) * v).assemble(basis)
-        weighted = BilinearForm(lambda u, v, w: w.slope * u * v)
-        (zz, zr), (rz, rr) = ([weighted.assemble(basis, slope=slope * r) for slope in part.grad] for part in velocity)
-        return sparse.bmat([[carried + zz, zr, None], [rz, carried + rr, None], [None, None, self.no_pressure]], "csr")
+        """The Jacobian of (u . grad) u at `state`."""
+        basis = self.basis
+        r = basis.global_coordinates()[1]
+        axial = basis.interpolate(state[: basis.N])
+        radial = basis.interpolate(state[basis.N : 2 * basis.N])
+        along = axial * r
+        across = radial * r
+        transport = BilinearForm(lambda u, v, _: (along * u.grad[0] + across * u.grad[1]) * v).assemble(basis)
+        weighted_mass = BilinearForm(lambda u, v, w: w.slope * u * v)
+
+        def shear(slope: np.ndarray) -> sparse.csr_matrix:
+            return weighted_mass.assemble(basis, slope=slope * r)
+
+        blocks = [
+            [transport + shear(axial.grad[0]), shear(axial.grad[1]), None],
+            [shear(radial.grad[0]), transport + shear(radial.grad[1]), None],
+            [None, None, self.no_pressure],
+        ]
+        return sparse.bmat(blocks, "csr")
 
     def _solve(self, matrix: sparse.csr_matrix, residual: np.ndarray) -> np.ndarray:
+        """The step, zero in the fixed unknowns, for which `matrix @ step` is `residual` in the free ones."""
         entries = matrix[self.free][:, self.free].tocoo()
         offsets = entries.row - entries.col
         below, above = offsets.max(), -offsets.min()
@@ -136,8 +162,9 @@ class _Equations:
         return step
 
     def on_grid(self, state: np.ndarray) -> Solution:
-        """Velocities are known at the cells' corners and midpoints, and pressures at the corners."""
-        (z, along), (r, across) = (np.unique(x.round(9), return_inverse=True) for x in self.basis.doflocs)
+        """`state` on a grid. Velocities are known at the cells' corners and midpoints, and pressures at the corners."""
+        z, along = np.unique(self.basis.doflocs[0].round(9), return_inverse=True)
+        r, across = np.unique(self.basis.doflocs[1].round(9), return_inverse=True)
         axial, radial, pressure = np.full((3, len(z), len(r)), np.nan)
         axial[along, across], radial[along, across] = state[: 2 * self.basis.N].reshape(2, -1)
         corners = self.basis.nodal_dofs[0]
@@ -150,5 +177,6 @@ class _Equations:
             rings = values * r
             return np.nansum(np.diff(r[::2]) * (rings[:, :-1:2] + 4 * rings[:, 1::2] + rings[:, 2::2]) / 6, axis=1)
 
-        mean_pressure = integral(pressure) / integral(0 * pressure + 1)
-        return Solution(z[::2], r, axial, radial, pressure, integral(axial) / (RADIUS**2 / 2), mean_pressure)
+        open_area = integral(np.where(np.isnan(pressure), np.nan, 1.0))
+        flux = integral(axial) / (RADIUS**2 / 2)
+        return Solution(z[::2], r, axial, radial, pressure, flux, mean_pressure=integral(pressure) / open_area)

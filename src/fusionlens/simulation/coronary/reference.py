@@ -28,6 +28,7 @@ _HIGHEST_FFR = 1.1  # a pressure wire that drifts can read a little over 1
 
 
 def solved_references(flows: Sequence[SolvedCase]) -> pd.DataFrame:
+    """The simulated reference patients: a row for each solved case."""
     table = pd.DataFrame([astuple(flow.case) for flow in flows], columns=list(MEASURES))
     # Named by what they are, so that a case keeps its split when others are added.
     names = ["U{:g}-D{:g}-of-{:g}-L{:g}".format(*astuple(flow.case)) for flow in flows]
@@ -35,13 +36,19 @@ def solved_references(flows: Sequence[SolvedCase]) -> pd.DataFrame:
 
 
 def read_references(file: Path, study: Study, settings: Settings) -> tuple[pd.DataFrame, tuple[FlowStep, ...]]:
-    """A row a lesion. Without a patient column, each row is a patient."""
+    """A user's results, a row a lesion, and the steps that left rows out.
+
+    Without a patient column, each row is a patient.
+
+    Raises:
+        InputError: if a column is missing, or holds values that no coronary artery has.
+    """
     columns = {name: getattr(study.inputs.get(name), "column", None) or name for name in MEASURES}
     # A patient column that was named and is not there would let one patient's lesions into two splits.
-    named = [settings.patient] if "patient" in settings.model_fields_set else []
+    required_patient = [settings.patient] if "patient" in settings.model_fields_set else []
     table = read_table(
         file,
-        [*columns.values(), settings.ffr, *named],
+        [*columns.values(), settings.ffr, *required_patient],
         optional=[settings.patient],
         sheet=settings.sheet,
         decimal=settings.decimal,
@@ -54,9 +61,9 @@ def read_references(file: Path, study: Study, settings: Settings) -> tuple[pd.Da
     table.reject(lesions["stenosis_diameter"] > lesions["artery_diameter"], "a stenosis wider than its artery")
     impossible = (lesions["ffr"] <= 0) | (lesions["ffr"] > _HIGHEST_FFR)
     table.reject(impossible, f"a value in {settings.ffr!r} that is not a fraction between 0 and 1")
-    kept = Flow("Lesions in the table", lesions.assign(patient=_patients(table, settings.patient)))
-    kept.keep(lesions.notna().all(axis=1), "A measurement or the FFR is empty")
-    return kept.rows.reset_index(drop=True), tuple(kept.steps)
+    cohort_flow = Flow("Lesions in the table", lesions.assign(patient=_patients(table, settings.patient)))
+    cohort_flow.keep(lesions.notna().all(axis=1), "A measurement or the FFR is empty")
+    return cohort_flow.rows.reset_index(drop=True), tuple(cohort_flow.steps)
 
 
 def _patients(table: CellTable, column: str) -> pd.Series:

@@ -41,6 +41,7 @@ class Settings(Section):
         return self
 
     def cases(self) -> list[Case]:
-        wide = self.artery_diameter_mm
+        """Every distinct combination of the flows, diameter ratios and lengths."""
+        diameter = self.artery_diameter_mm
         grid = dict.fromkeys(product(self.flows_m_s, self.diameter_ratios, self.stenosis_lengths_mm))
-        return [Case(flow, ratio * wide, wide, float(length)) for flow, ratio, length in grid]
+        return [Case(flow, ratio * diameter, diameter, float(length)) for flow, ratio, length in grid]

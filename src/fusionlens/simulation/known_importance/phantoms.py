@@ -32,7 +32,11 @@ ORGANS = {
     "spleen": _Organ(0.45, 0.92, -0.6, 0.72, 0.24, 0.20, -0.60, 0.55),
 }
 
-_Y, _X = (axis.ravel().astype(np.float32) for axis in np.mgrid[-1 : 1 : SIZE * 1j, -1 : 1 : SIZE * 1j])
+# Each pixel's position in a flattened image, from -1 to 1
+_AXIS = np.linspace(-1, 1, SIZE).astype(np.float32)
+_X = np.tile(_AXIS, SIZE)
+_Y = np.repeat(_AXIS, SIZE)
+# An ellipse is a quadratic in x and y, so one product with these draws one in every image.
 _MONOMIALS = np.stack([_X * _X, _X * _Y, _Y * _Y, _X, _Y, np.ones_like(_X)])
 
 
@@ -45,11 +49,14 @@ def draw_phantoms(count: int, rng: np.random.Generator, *, coronal: bool = False
     def between(low: float, high: float) -> np.ndarray:
         return rng.uniform(low, high, count)
 
-    kinds = rng.integers(len(ORGANS), size=count)
-    width, height, tilt, grey, surround, core_size, core_shift, core_grey = np.array([*ORGANS.values()])[kinds].T
+    organs = rng.integers(len(ORGANS), size=count)
+    width, height, tilt, grey, surround, core_size, core_shift, core_grey = np.array([*ORGANS.values()])[organs].T
     stretch = 1.2 if coronal else 1.0
-    width, height = width * between(0.75, 1.15) / stretch, height * between(0.75, 1.15) * stretch
-    x, y, tilt = around(0, 0.12), around(0, 0.12), around(tilt, 0.3)
+    width = width * between(0.75, 1.15) / stretch
+    height = height * between(0.75, 1.15) * stretch
+    x = around(0, 0.12)
+    y = around(0, 0.12)
+    tilt = around(tilt, 0.3)
 
     shading = np.column_stack([around(0, 0.05), around(0, 0.05), around(surround, 0.07)])
     canvas = shading.astype(np.float32) @ _MONOMIALS[3:]
@@ -57,10 +64,12 @@ def draw_phantoms(count: int, rng: np.random.Generator, *, coronal: bool = False
         side = between(0, 2 * np.pi)
         _paint(canvas, np.cos(side), np.sin(side), between(0.15, 0.4), between(0.2, 0.8), side, between(0.1, 0.9))
     _paint(canvas, x, y, width, height, tilt, around(grey, 0.08))
-    x, y = x + core_shift * width * np.cos(tilt), y + core_shift * width * np.sin(tilt)
-    _paint(canvas, x, y, core_size * width, core_size * height, tilt, around(core_grey, 0.08))
-    canvas += between(0.01, 0.04).astype(np.float32)[:, None] * rng.standard_normal(canvas.shape, np.float32)
-    return np.rint(255 * canvas.clip(0, 1)).astype(np.uint8).reshape(count, SIZE, SIZE), kinds
+    core_x = x + core_shift * width * np.cos(tilt)
+    core_y = y + core_shift * width * np.sin(tilt)
+    _paint(canvas, core_x, core_y, core_size * width, core_size * height, tilt, around(core_grey, 0.08))
+    noise_level = between(0.01, 0.04).astype(np.float32)
+    canvas += noise_level[:, None] * rng.standard_normal(canvas.shape, np.float32)
+    return np.rint(255 * canvas.clip(0, 1)).astype(np.uint8).reshape(count, SIZE, SIZE), organs
 
 
 def _paint(
@@ -74,8 +83,10 @@ def _paint(
 ) -> None:
     """Lay one ellipse over each flattened image, with an edge about a pixel wide."""
     cos, sin = np.cos(tilt), np.sin(tilt)
-    xx, yy = (cos / width) ** 2 + (sin / height) ** 2, (sin / width) ** 2 + (cos / height) ** 2
+    xx = (cos / width) ** 2 + (sin / height) ** 2
+    yy = (sin / width) ** 2 + (cos / height) ** 2
     xy = 2 * cos * sin * (width**-2 - height**-2)
+    # The coefficients, for `_MONOMIALS`, of a quadratic that is positive inside the ellipse
     inside = [-xx, -xy, -yy, 2 * xx * x + xy * y, 2 * yy * y + xy * x, 1 - xx * x * x - xy * x * y - yy * y * y]
     sharpness = np.sqrt(width * height) * SIZE / 6
     cover = ((np.stack(inside) * sharpness).T.astype(np.float32) @ _MONOMIALS + 0.5).clip(0, 1)

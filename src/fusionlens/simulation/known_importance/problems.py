@@ -11,6 +11,8 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Problem:
+    """A decision function: its `value` (rows,) and its `gradient`, which has the shape of `z`."""
+
     formula: str
     value: Callable[[np.ndarray], np.ndarray]
     gradient: Callable[[np.ndarray], np.ndarray]
@@ -22,13 +24,14 @@ class Problem:
 
 
 def _norms(z: np.ndarray) -> np.ndarray:
+    """The L1 norm of each input's features: (rows, inputs)."""
     return np.abs(z).sum(2)
 
 
 def _weighted_norms(*weights: float) -> Problem:
     terms = [f"{weight:g} |Z{i}|".removeprefix("1 ") for i, weight in enumerate(weights, 1) if weight]
-    column = np.array(weights, float)
-    return Problem(" + ".join(terms), lambda z: _norms(z) @ column, lambda z: np.sign(z) * column[:, None])
+    factors = np.array(weights, float)
+    return Problem(" + ".join(terms), lambda z: _norms(z) @ factors, lambda z: np.sign(z) * factors[:, None])
 
 
 def _exp_log(z: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 from scipy.linalg import cholesky, toeplitz
@@ -16,50 +17,77 @@ MEAN = 4.0  # of every teacher feature, whose spread is 1
 CORRELATION = 0.5  # of neighbouring columns of the correlated input; k columns apart, its kth power
 NOISE = 0.05  # of the label, relative to the spread of the decision function
 TEACHER_IMAGES = 3_000
-SCALE_ROWS = 4_000  # the first rows fix the features' scale and the cuts, however many are asked for
-_BLOCK = 500
+SCALE_ROWS = 4_000  # the first rows fix the features' scale and the thresholds, however many are asked for
+_BLOCK = 500  # rows
+_VIEWS = (0, 1)  # the axial and the coronal image
+_IQR_PER_DEVIATION = 1.349  # of a normal distribution
 
 Organs = tuple[np.ndarray, np.ndarray]  # images (count, 28, 28) and their organ classes
 
 
 @dataclass(frozen=True)
 class SimulatedRows:
+    """Consecutive rows of the sequence, before any problem gives them labels."""
+
     numbers: np.ndarray  # each row's place in the sequence
     images: np.ndarray  # (2 inputs, rows, 28, 28)
     z: np.ndarray  # the teacher features: (rows, 4 inputs, 10)
     noise: np.ndarray  # standard normal: (rows, problems)
 
 
+@dataclass(frozen=True)
+class _Block:
+    """`_BLOCK` rows that are drawn together. Each array has an entry a row."""
+
+    images: np.ndarray
+    organs: np.ndarray
+    z: np.ndarray
+    noise: np.ndarray
+
+
 class Simulation:
-    """Two pre-trained teachers and ten cuts, on phantoms or on two sets of `scans` that share no image."""
+    """Two pre-trained teachers and ten thresholds, on phantoms or on two sets of `scans` that share no image."""
 
     def __init__(self, scans: Sequence[Organs] = (), *, seed: int = 0) -> None:
         self._seed = seed
-        lessons, self._scans = [], []
-        for view, (images, organs) in enumerate(scans):
-            order = self._rng(0, view).permutation(len(images))
-            taught, left = np.split(order, [min(TEACHER_IMAGES, len(order) // 5)])
-            lessons.append((images[taught], organs[taught]))
-            self._scans.append((images[left], organs[left]))
-        if not scans:
-            lessons = [draw_phantoms(TEACHER_IMAGES, self._rng(0, view), coronal=view == 1) for view in (0, 1)]
-        self._teachers = [Teacher(*lesson, seed=seed + view) for view, lesson in enumerate(lessons)]
+        self._teachers: list[Teacher] = []
+        self._scans: list[Organs] = []  # those that no teacher learns from
+        for view in _VIEWS:
+            rng = self._rng(0, view)
+            if scans:
+                images, organs = scans[view]
+                teacher_count = min(TEACHER_IMAGES, len(images) // 5)
+                for_teacher, for_rows = np.split(rng.permutation(len(images)), [teacher_count])
+                self._scans.append((images[for_rows], organs[for_rows]))
+                images, organs = images[for_teacher], organs[for_teacher]
+            else:
+                images, organs = draw_phantoms(TEACHER_IMAGES, rng, coronal=view == 1)
+            self._teachers.append(Teacher(images, organs, seed=seed + view))
         self._capacity = min((len(images) for images, _ in self._scans), default=np.inf)
 
         rows, organs = self._unscaled(0, int(min(SCALE_ROWS, self._capacity)))
-        self.teacher_accuracy = [self._teachers[view].accuracy(rows.images[view], organs[view]) for view in (0, 1)]
-        self._centre, self._spread = np.zeros((4, FEATURES)), np.ones((4, FEATURES))
-        self._centre[:2], self._spread[:2] = rows.z[:, :2].mean(0), rows.z[:, :2].std(0)
+        self.teacher_accuracy = [self._teachers[view].accuracy(rows.images[view], organs[view]) for view in _VIEWS]
+        # The two inputs of numbers are standard already.
+        self._centre = np.zeros((4, FEATURES))
+        self._spread = np.ones((4, FEATURES))
+        self._centre[:2] = rows.z[:, :2].mean(0)
+        self._spread[:2] = rows.z[:, :2].std(0)
         self._scale(rows.z)
-        self._noise, self._cut = {}, {}
+
+        self._noise: dict[int, float] = {}
+        self._threshold: dict[int, float] = {}
         for number, problem in PROBLEMS.items():
             value = problem.value(rows.z)
             # From the quartiles, as the long tail of problem 8 would inflate a standard deviation.
-            self._noise[number] = NOISE * np.ptp(np.percentile(value, [25, 75])) / 1.349
-            self._cut[number] = np.median(value + self._noise[number] * rows.noise[:, number - 1])
+            self._noise[number] = NOISE * np.ptp(np.percentile(value, [25, 75])) / _IQR_PER_DEVIATION
+            self._threshold[number] = np.median(value + self._noise[number] * rows.noise[:, number - 1])
 
     def rows(self, count: int, first: int = 0) -> SimulatedRows:
-        """Rows `first` to `first + count - 1`."""
+        """`count` rows of the sequence, from row number `first` on.
+
+        Raises:
+            InputError: if the scans do not hold that many distinct images.
+        """
         if first + count > self._capacity:
             raise InputError(
                 f"The MedMNIST files hold distinct images for {self._capacity:,} rows, besides those that the "
@@ -70,6 +98,7 @@ class Simulation:
         return rows
 
     def labels(self, rows: SimulatedRows, problem: int) -> np.ndarray:
+        """Each row's label in one problem: 1 where the noisy decision function is above its threshold."""
         return (self._margin(rows, problem) + rows.noise[:, problem - 1] > 0).astype(np.int64)
 
     def risk(self, rows: SimulatedRows, problem: int) -> np.ndarray:
@@ -77,9 +106,11 @@ class Simulation:
         return ndtr(self._margin(rows, problem))
 
     def _margin(self, rows: SimulatedRows, problem: int) -> np.ndarray:
-        return (PROBLEMS[problem].value(rows.z) - self._cut[problem]) / self._noise[problem]
+        """How far each row lies above the threshold, in standard deviations of the noise."""
+        return (PROBLEMS[problem].value(rows.z) - self._threshold[problem]) / self._noise[problem]
 
     def _scale(self, z: np.ndarray) -> None:
+        """Give every teacher feature the mean `MEAN` and a spread of 1, in place."""
         z -= self._centre
         z /= self._spread
         z += MEAN
@@ -88,23 +119,34 @@ class Simulation:
         return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=stream))
 
     def _unscaled(self, start: int, stop: int) -> tuple[SimulatedRows, np.ndarray]:
-        """Whole blocks are drawn, each from its own stream, so that a row does not depend on what is asked for."""
-        blocks = [self._block(number) for number in range(start // _BLOCK, -(-stop // _BLOCK))]
-        wanted = slice(start % _BLOCK, start % _BLOCK + stop - start)
-        images, organs, z, noise = (np.concatenate(part)[wanted] for part in zip(*blocks, strict=True))
+        """The rows from `start` up to `stop`, and the organs in their images: (2 views, rows).
+
+        Whole blocks are drawn, each from its own stream, so that a row does not depend on what is asked for.
+        """
+        blocks = [self._block(number) for number in range(start // _BLOCK, ceil(stop / _BLOCK))]
+        offset = start % _BLOCK
+        wanted = slice(offset, offset + stop - start)
+        images = np.concatenate([block.images for block in blocks])[wanted]
+        organs = np.concatenate([block.organs for block in blocks])[wanted]
+        z = np.concatenate([block.z for block in blocks])[wanted]
+        noise = np.concatenate([block.noise for block in blocks])[wanted]
         return SimulatedRows(np.arange(start, stop), images.swapaxes(0, 1), z, noise), organs.T
 
-    def _block(self, number: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def _block(self, number: int) -> _Block:
         rng = self._rng(1, number)
         independent, correlated = rng.standard_normal((2, _BLOCK, FEATURES))
         correlated = correlated @ cholesky(toeplitz(CORRELATION ** np.arange(FEATURES)))
         noise = rng.standard_normal((_BLOCK, len(PROBLEMS)))
-        if self._scans:
-            # Clipping only pads the last block: `rows` refuses to hand the padding out.
-            places = np.arange(number * _BLOCK, (number + 1) * _BLOCK)
-            views = [[part.take(places, axis=0, mode="clip") for part in scan] for scan in self._scans]
-        else:
-            views = [list(draw_phantoms(_BLOCK, rng, coronal=view == 1)) for view in (0, 1)]
-        images, organs = (np.stack(part, 1) for part in zip(*views, strict=True))
-        encoded = [teacher.features(images[:, view]) for view, teacher in enumerate(self._teachers)]
-        return images, organs, np.stack([*encoded, independent, correlated], 1), noise
+        views = [self._block_images(number, view, rng) for view in _VIEWS]
+        images = np.stack([images for images, _ in views], 1)
+        organs = np.stack([organs for _, organs in views], 1)
+        image_features = [self._teachers[view].features(images[:, view]) for view in _VIEWS]
+        return _Block(images, organs, np.stack([*image_features, independent, correlated], 1), noise)
+
+    def _block_images(self, number: int, view: int, rng: np.random.Generator) -> Organs:
+        if not self._scans:
+            return draw_phantoms(_BLOCK, rng, coronal=view == 1)
+        images, organs = self._scans[view]
+        # Clipping only pads the last block: `rows` refuses to hand the padding out.
+        places = np.arange(number * _BLOCK, (number + 1) * _BLOCK).clip(max=len(images) - 1)
+        return images[places], organs[places]

@@ -29,10 +29,13 @@ class Teacher:
             self._network.partial_fit(pixels, organs, classes=np.unique(organs))
 
     def features(self, images: np.ndarray) -> np.ndarray:
+        """The teacher features (images, 10) of `images` (images, 28, 28)."""
         weights, biases = self._network.coefs_, self._network.intercepts_
-        return np.tanh(_pooled(images) @ weights[0] + biases[0]) @ weights[1] + biases[1]
+        hidden = np.tanh(_pooled(images) @ weights[0] + biases[0])
+        return hidden @ weights[1] + biases[1]
 
     def accuracy(self, images: np.ndarray, organs: np.ndarray) -> float:
+        """The share of `images` whose organ the network names rightly."""
         return float(self._network.score(_pooled(images), organs))
 
 

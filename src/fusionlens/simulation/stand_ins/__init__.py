@@ -14,12 +14,35 @@ WRITERS = {
     "sepsis": "fusionlens.simulation.stand_ins.mimic_icu",
     "sepsis_physionet": "fusionlens.simulation.stand_ins.physionet",
 }
-DEFAULT_PATIENTS, MAX_PATIENTS = 300, 100_000
+DEFAULT_PATIENTS = 300
+MAX_PATIENTS = 100_000
 
 
 def write_stand_in(study_name: str, folder: Path | str, *, patients: int | None = None, seed: int = 0) -> Path:
-    """Fill a new or empty `folder` with what the study's `source` should hold, and return it."""
-    folder, patients = Path(folder), DEFAULT_PATIENTS if patients is None else patients
+    """Write simulated files in the raw format of a study's source, marked so that every report says so.
+
+    Args:
+        study_name: "breast", "cardiomegaly", "chestxray14", "sepsis" (MIMIC-IV) or "sepsis_physionet".
+        folder: a new or empty folder.
+        patients: how many to invent, up to 100,000; 300 by default.
+        seed: the same seed gives the same patients.
+
+    Returns:
+        The folder, to be named as the study's `source`.
+
+    Raises:
+        InputError: if there is no such stand-in, a number is out of range, or the folder is not empty.
+
+    Example:
+        >>> from tempfile import TemporaryDirectory
+        >>> with TemporaryDirectory() as folder:
+        ...     source = write_stand_in("sepsis_physionet", folder, patients=2)
+        ...     sorted(file.name for file in source.rglob("*.psv"))
+        ['p100001.psv', 'p100002.psv']
+    """
+    folder = Path(folder)
+    if patients is None:
+        patients = DEFAULT_PATIENTS
     if study_name not in WRITERS:
         raise InputError(f"There is no stand-in for {study_name!r}. There is one for: {', '.join(sorted(WRITERS))}.")
     if not 1 <= patients <= MAX_PATIENTS or seed < 0:

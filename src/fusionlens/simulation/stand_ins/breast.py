@@ -17,25 +17,29 @@ _AMBIGUOUS_EVERY = 40
 
 
 def write(folder: Path, patients: int, seed: int) -> None:
-    rng, rows = np.random.default_rng(seed), []
+    """Write an exam for each patient under `exams/`, and `clinical.csv` with a row a breast."""
+    rng = np.random.default_rng(seed)
     layouts = LAYOUTS if find_spec("nibabel") else LAYOUTS[:-1]
+    rows = []
     for number in progress(range(1, patients + 1), "Drawing exams"):
-        patient, age, density = f"{number:05}", int(rng.integers(28, 80)), int(rng.integers(3))
+        patient = f"{number:05}"
+        age = int(rng.integers(28, 80))
+        density = int(rng.integers(3))
         layout = layouts[number % len(layouts)] if number % _AMBIGUOUS_EVERY else "ambiguous"
         sides = [str(rng.choice(list(_BREASTS)))] if layout == "sagittal" else list(_BREASTS)
         malignant = {side: bool(rng.random() < 0.15 + age / 200) for side in sides}
         if layout == "sagittal":
             grid = Grid((10, 48, 48), (12, 3.5, 3.5), SAGITTAL, (_BREASTS[sides[0]], -10, 0))
         else:
-            grid = Grid((8, 48, 96), (12, 3.5, 3.5), np.multiply(AXIAL, rng.choice([1, -1])).tolist(), (0, -10, 0))
-        exam = f"exams/{patient}" + ".nii.gz" * (layout == "nifti")
+            orientation = np.multiply(AXIAL, rng.choice([1, -1])).tolist()  # prone or supine
+            grid = Grid((8, 48, 96), (12, 3.5, 3.5), orientation, (0, -10, 0))
+        exam = f"exams/{patient}.nii.gz" if layout == "nifti" else f"exams/{patient}"
         write_exam(draw_phases(grid, malignant, density, rng), grid, layout, folder / exam, rng)
         for side, cancer in malignant.items():
             indication = rng.choice(_INDICATIONS, p=[0.3, 0.35, 0.35] if cancer else [0.6, 0.35, 0.05])
-            stated = _DENSITIES[density] if rng.random() < 0.93 else "NA"
-            rows.append(
-                (patient, exam, side[0].upper(), int(cancer), age if rng.random() < 0.97 else "", stated, indication)
-            )
+            stated_density = _DENSITIES[density] if rng.random() < 0.93 else "NA"
+            stated_age = age if rng.random() < 0.97 else ""
+            rows.append((patient, exam, side[0].upper(), int(cancer), stated_age, stated_density, indication))
     columns = ["patient", "exam", "side", "malignant", "age", "density", "indication"]
     pd.DataFrame(rows, columns=columns).to_csv(folder / "clinical.csv", index=False)
 
@@ -47,33 +51,34 @@ def draw_phases(grid: Grid, malignant: dict[str, bool], density: int, rng: np.ra
     def ball(centre: np.ndarray, radius: float) -> np.ndarray:
         return np.clip((1 - np.square(points - centre).sum(axis=-1) / radius**2) * 3, 0, 1)
 
-    tissue, uptake = np.clip((points[..., 1] - 35) / 10, 0, 1), np.zeros(grid.shape)
+    tissue = np.clip((points[..., 1] - 35) / 10, 0, 1)  # the chest wall
+    uptake = np.zeros(grid.shape)
     for side, cancer in malignant.items():
         centre = np.array([_BREASTS[side], 10, 0])
         breast = ball(centre, rng.uniform(62, 74))
         tissue = np.maximum(tissue, breast)
         uptake += breast * rng.gamma(2, 5 + 3 * density, grid.shape)
         if cancer or rng.random() < 0.4:
-            radius, strength = (
-                (rng.uniform(11, 22), rng.normal(230, 60)) if cancer else (rng.uniform(8, 13), rng.normal(130, 50))
-            )
-            uptake += ball(centre + rng.uniform(-25, 25, 3) - (0, 15, 0), radius) * max(strength, 20)
+            radius = rng.uniform(11, 22) if cancer else rng.uniform(8, 13)
+            strength = rng.normal(230, 60) if cancer else rng.normal(130, 50)
+            position = centre + rng.uniform(-25, 25, 3) - (0, 15, 0)
+            uptake += ball(position, radius) * max(strength, 20)
     phases = 30 + 300 * tissue + np.multiply.outer([0, 1, 0.8], uptake + 8 * tissue)
     gain = rng.lognormal(0, 0.4)  # MRI has no fixed unit
     return np.clip(gain * (phases + rng.normal(0, 5, phases.shape)), 0, 65535).astype(np.uint16)
 
 
 def write_exam(phases: np.ndarray, grid: Grid, layout: str, path: Path, rng: np.random.Generator) -> None:
+    """Save `phases` (phases, slices, rows, columns) at `path`, in one of `LAYOUTS` or as "ambiguous" slices."""
     exam = rng.bytes(8).hex()
     if layout == "nifti":
         save_nifti(phases, grid, path)
     elif layout == "multi-frame":
         save([multi_frame(phases, grid, exam, "dyn eTHRIVE", rng)], path)
     elif layout == "series a phase":
-        for at, name in enumerate(("ax 3d dyn", "Ph1/ax 3d dyn", "Ph2/ax 3d dyn")):
-            save(
-                series(phases[at : at + 1], grid, exam, name, AcquisitionTime=f"10{10 + 2 * at}00"), path / f"{at + 3}"
-            )
+        for phase, name in enumerate(("ax 3d dyn", "Ph1/ax 3d dyn", "Ph2/ax 3d dyn")):
+            time = f"10{10 + 2 * phase}00"
+            save(series(phases[phase : phase + 1], grid, exam, name, AcquisitionTime=time), path / f"{phase + 3}")
         save(series(phases[:1] * 2, grid, exam, "ax t1", AcquisitionTime="100500"), path / "2")
     elif layout == "sagittal":  # only the instance numbers tell the phases apart
         save(series(phases, grid, exam, "Dynamic-3dfgre", TriggerTime=0), path)

@@ -21,12 +21,13 @@ _HOUR = pd.Timedelta(hours=1)
 
 
 def write(folder: Path, patients: int, seed: int) -> None:
+    """Write the tables of both data sets, and about four radiographs for each patient."""
     rng = np.random.default_rng(seed)
     images = write_tables(
         folder, rng, patients=patients, studies=2 * patients, images=4 * patients, admissions=2 * patients
     )
-    there = images[rng.random(len(images)) < 0.97]  # the download is not quite finished
-    for image in progress(there.to_dict("records"), "Drawing radiographs"):
+    downloaded = images[rng.random(len(images)) < 0.97]  # the download is not quite finished
+    for image in progress(downloaded.to_dict("records"), "Drawing radiographs"):
         lateral = image["ViewPosition"] in ("LATERAL", "LL")
         pixels = draw_chest(image["enlarged"], rng, (image["Rows"], image["Columns"]), lateral=lateral)
         save_picture(pixels, image["path"])
@@ -36,7 +37,8 @@ def write_tables(
     folder: Path, rng: np.random.Generator, *, patients: int, studies: int, images: int, admissions: int
 ) -> pd.DataFrame:
     """Write the tables of both data sets, and return the images with the `path` at which each belongs."""
-    cxr, hosp = folder / "mimic-cxr-jpg/2.1.0", folder / "mimiciv/3.1/hosp"
+    cxr = folder / "mimic-cxr-jpg/2.1.0"
+    hosp = folder / "mimiciv/3.1/hosp"
     people = _people(rng, patients)
     visits = people.iloc[_each_at_least_once(rng, patients, studies)].reset_index(drop=True)
     visits = visits.assign(study_id=50_000_000 + rng.choice(10**7, studies, replace=False), taken=_times(rng, visits))
@@ -54,19 +56,26 @@ def write_tables(
         path.parent.mkdir(parents=True, exist_ok=True)
         table.to_csv(f"{path}.csv.gz", index=False, compression={"method": "gzip", "compresslevel": 1, "mtime": 0})
     ids = films[["subject_id", "study_id", "dicom_id"]].astype(str).to_numpy()
-    return films.assign(path=[cxr / f"files/p{who[:2]}/p{who}/s{study}/{image}.jpg" for who, study, image in ids])
+    return films.assign(
+        path=[cxr / f"files/p{patient[:2]}/p{patient}/s{study}/{image}.jpg" for patient, study, image in ids]
+    )
 
 
 def _each_at_least_once(rng: np.random.Generator, owners: int, count: int) -> np.ndarray:
+    """`count` random positions below `owners`, among which each occurs."""
     return np.concatenate([np.arange(owners), rng.integers(owners, size=count - owners)])
 
 
 def _draw(rng: np.random.Generator, weights: dict[str, float], count: int) -> np.ndarray:
+    """`count` random keys of `weights`, each as likely as its weight says."""
     return rng.choice(list(weights), count, p=np.array(list(weights.values())) / sum(weights.values()))
 
 
 def _people(rng: np.random.Generator, count: int) -> pd.DataFrame:
-    age, withdrawn = rng.integers(18, 96, count), (rng.random(count) < 0.02) & (np.arange(count) > 0)
+    """A row a patient: the columns of MIMIC-IV's `patients` up to `dod`, then what other tables draw on."""
+    age = rng.integers(18, 96, count)
+    withdrawn = rng.random(count) < 0.02
+    withdrawn[0] = False  # so that the table of patients is never empty
     return pd.DataFrame(
         {
             "subject_id": 10_000_000 + rng.choice(10**7, count, replace=False),
@@ -90,20 +99,22 @@ def _people(rng: np.random.Generator, count: int) -> pd.DataFrame:
 
 
 def _times(rng: np.random.Generator, rows: pd.DataFrame) -> np.ndarray:
-    """Within four years of the start of each row's anchor year."""
+    """A time within four years of the start of each row's anchor year."""
     start = (rows["anchor_year"].to_numpy() - 1970).astype("datetime64[Y]").astype("datetime64[s]")
     return start + rng.integers(4 * 365 * 86_400, size=len(rows)).astype("timedelta64[s]")
 
 
 def _films(rng: np.random.Generator, visits: pd.DataFrame, count: int) -> pd.DataFrame:
+    """A row an image. The first image of each visit is frontal."""
     films = visits.iloc[_each_at_least_once(rng, len(visits), count)].reset_index(drop=True)
-    first = _draw(rng, {"PA": 8, "AP": 2}, count)
-    further = _draw(rng, {"LATERAL": 10, "LL": 4, "PA": 2, "AP": 2, "": 2, "PA LLD": 0.2}, count)
-    taken, portrait = films["taken"].dt, rng.random(count) < 0.7
+    first_views = _draw(rng, {"PA": 8, "AP": 2}, count)
+    further_views = _draw(rng, {"LATERAL": 10, "LL": 4, "PA": 2, "AP": 2, "": 2, "PA LLD": 0.2}, count)
+    taken = films["taken"].dt
+    portrait = rng.random(count) < 0.7
     return films.assign(
         dicom_id=[rng.bytes(20).hex("-", 4) for _ in range(count)],
         PerformedProcedureStepDescription=_draw(rng, {"CHEST (PA AND LAT)": 8, "CHEST, PORTABLE": 1, "": 1}, count),
-        ViewPosition=np.where(np.arange(count) < len(visits), first, further),
+        ViewPosition=np.where(np.arange(count) < len(visits), first_views, further_views),
         Rows=np.where(portrait, 306, 254),
         Columns=np.where(portrait, 254, 306),
         StudyDate=taken.year * 10_000 + taken.month * 100 + taken.day,
@@ -112,19 +123,22 @@ def _films(rng: np.random.Generator, visits: pd.DataFrame, count: int) -> pd.Dat
 
 
 def _labels(rng: np.random.Generator, visits: pd.DataFrame) -> pd.DataFrame:
-    count, values = len(visits), [1.0, 0.0, -1.0, np.nan]
+    """A labeller's table, a row a visit: 1 is present, 0 absent, -1 uncertain, and empty not mentioned."""
+    count = len(visits)
+    values = [1.0, 0.0, -1.0, np.nan]
     labels = {finding: rng.choice(values, count, p=[0.1, 0.1, 0.05, 0.75]) for finding in FINDINGS}
-    read = (visits["enlarged"] ^ (rng.random(count) < 0.03)).astype(float)
-    labels["Cardiomegaly"] = np.where(rng.random(count) < 0.85, read, rng.choice(values[2:], count))
+    reading = (visits["enlarged"] ^ (rng.random(count) < 0.03)).astype(float)
+    labels["Cardiomegaly"] = np.where(rng.random(count) < 0.85, reading, rng.choice(values[2:], count))
     labels["No Finding"] = np.where((np.array(list(labels.values())) == 1).any(axis=0), np.nan, 1.0)
     return visits[["subject_id", "study_id"]].assign(**labels)[rng.random(count) > 0.01]
 
 
 def _admissions(rng: np.random.Generator, visits: pd.DataFrame, count: int) -> pd.DataFrame:
-    """Half begin around a study, often some hours after it was taken in the emergency department."""
+    """Hospital stays. Half begin around a study, often some hours after it was taken in the emergency department."""
     count = count if len(visits) else 0
     stays = visits.iloc[rng.integers(max(len(visits), 1), size=count)].reset_index(drop=True)
-    arrival = (stays["taken"] - rng.integers(1, 12, count) * _HOUR).where(rng.random(count) < 0.5, _times(rng, stays))
+    before_study = stays["taken"] - rng.integers(1, 12, count) * _HOUR
+    arrival = before_study.where(rng.random(count) < 0.5, _times(rng, stays))
     admitted = arrival + rng.integers(1, 10, count) * _HOUR
     return pd.DataFrame(
         {

@@ -9,7 +9,9 @@ import numpy as np
 from pydicom import Dataset, FileMetaDataset
 from pydicom.uid import EnhancedMRImageStorage, ExplicitVRLittleEndian, MRImageStorage, generate_uid
 
-AXIAL, SAGITTAL = (1, 0, 0, 0, 1, 0), (0, 1, 0, 0, 0, -1)
+# The directions of an image's rows and columns in the patient
+AXIAL = (1, 0, 0, 0, 1, 0)
+SAGITTAL = (0, 1, 0, 0, 0, -1)
 _DYNAMIC = {"ImageType": ["ORIGINAL", "PRIMARY", "OTHER"], "RepetitionTime": 5.4, "EchoTime": 2.4, "FlipAngle": 10}
 
 
@@ -24,25 +26,28 @@ class Grid:
 
     @property
     def steps(self) -> np.ndarray:
+        """The move from one slice, row and column to the next: (3, 3)."""
         across, down = np.reshape(self.orientation, (2, 3))
         return np.array([np.cross(across, down), down, across]) * np.array(self.spacing)[:, None]
 
     @property
     def corners(self) -> np.ndarray:
+        """The position of each slice's first voxel: (slices, 3)."""
         first = self.centre - (np.array(self.shape) - 1) / 2 @ self.steps
         return first + np.arange(self.shape[0])[:, None] * self.steps[0]
 
     def points(self) -> np.ndarray:
-        """(slices, rows, columns, 3)"""
+        """Every voxel's position: (slices, rows, columns, 3)."""
         return self.corners[0] + np.moveaxis(np.indices(self.shape), 0, -1) @ self.steps
 
 
 def series(phases: np.ndarray, grid: Grid, exam: str, name: str, **tags: Any) -> Iterator[Dataset]:
     """A data set for each slice of each phase, numbered in that order. A tag that is a function takes the phase."""
-    for number, (phase, at) in enumerate(np.ndindex(phases.shape[:2]), 1):
-        dataset = _image(phases[phase, at], MRImageStorage, exam, name, number)
-        dataset.ImagePositionPatient = _decimals(grid.corners[at])
-        dataset.ImageOrientationPatient, dataset.PixelSpacing = _decimals(grid.orientation), _decimals(grid.spacing[1:])
+    for number, (phase, slice_number) in enumerate(np.ndindex(phases.shape[:2]), 1):
+        dataset = _image(phases[phase, slice_number], MRImageStorage, exam, name, number)
+        dataset.ImagePositionPatient = _decimals(grid.corners[slice_number])
+        dataset.ImageOrientationPatient = _decimals(grid.orientation)
+        dataset.PixelSpacing = _decimals(grid.spacing[1:])
         for keyword, value in (_DYNAMIC | tags).items():
             setattr(dataset, keyword, value(phase) if callable(value) else value)
         yield dataset
@@ -52,40 +57,42 @@ def multi_frame(phases: np.ndarray, grid: Grid, exam: str, name: str, rng: np.ra
     """One enhanced MR file with every phase, its frames in no order."""
     frames = rng.permutation(list(np.ndindex(phases.shape[:2])))
     dataset = _image(phases[frames[:, 0], frames[:, 1]], EnhancedMRImageStorage, exam, name, 1)
-    dataset.NumberOfFrames, dataset.ImageType = len(frames), ["ORIGINAL", "PRIMARY", "DYNAMIC", "NONE"]
-    dataset.SharedFunctionalGroupsSequence = _items(
-        PlaneOrientationSequence=_items(ImageOrientationPatient=_decimals(grid.orientation)),
-        PixelMeasuresSequence=_items(PixelSpacing=_decimals(grid.spacing[1:])),
+    dataset.NumberOfFrames = len(frames)
+    dataset.ImageType = ["ORIGINAL", "PRIMARY", "DYNAMIC", "NONE"]
+    dataset.SharedFunctionalGroupsSequence = _sequence(
+        PlaneOrientationSequence=_sequence(ImageOrientationPatient=_decimals(grid.orientation)),
+        PixelMeasuresSequence=_sequence(PixelSpacing=_decimals(grid.spacing[1:])),
     )
     dataset.PerFrameFunctionalGroupsSequence = [
-        _items(
-            PlanePositionSequence=_items(ImagePositionPatient=_decimals(grid.corners[at])),
-            FrameContentSequence=_items(TemporalPositionIndex=int(phase) + 1),
-        )[0]
-        for phase, at in frames
+        _dataset(
+            PlanePositionSequence=_sequence(ImagePositionPatient=_decimals(grid.corners[slice_number])),
+            FrameContentSequence=_sequence(TemporalPositionIndex=int(phase) + 1),
+        )
+        for phase, slice_number in frames
     ]
     return dataset
 
 
 def save(datasets: Iterator[Dataset] | Sequence[Dataset], folder: Path) -> None:
-    """File names follow no order, as in most exports."""
+    """Save each data set in `folder`. File names follow no order, as in most exports."""
     folder.mkdir(parents=True, exist_ok=True)
     for dataset in datasets:
         dataset.save_as(folder / f"{dataset.SOPInstanceUID[-12:]}.dcm", enforce_file_format=True)
 
 
 def save_nifti(phases: np.ndarray, grid: Grid, path: Path) -> None:
-    """A 4-D file, or a 3-D one of a single volume."""
+    """Save `phases` as a 4-D file, or a single volume as a 3-D one."""
     import nibabel
 
+    dicom_to_nifti = np.array([-1, -1, 1])  # their x and y axes point in opposite directions
     affine = np.eye(4)
-    affine[:3] = np.column_stack([*grid.steps[::-1], grid.corners[0]]) * np.array([-1, -1, 1])[:, None]
+    affine[:3] = np.column_stack([*grid.steps[::-1], grid.corners[0]]) * dicom_to_nifti[:, None]
     path.parent.mkdir(parents=True, exist_ok=True)
     nibabel.save(nibabel.Nifti1Image(phases.T, affine), path)
 
 
 def _image(pixels: np.ndarray, kind: str, exam: str, name: str, number: int) -> Dataset:
-    (dataset,) = _items(
+    dataset = _dataset(
         SOPClassUID=kind,
         SOPInstanceUID=generate_uid(entropy_srcs=[exam, name, str(number)]),
         SeriesInstanceUID=generate_uid(entropy_srcs=[exam, name]),
@@ -110,11 +117,16 @@ def _image(pixels: np.ndarray, kind: str, exam: str, name: str, number: int) -> 
     return dataset
 
 
-def _items(**tags: Any) -> list[Dataset]:
-    item = Dataset()
+def _dataset(**tags: Any) -> Dataset:
+    dataset = Dataset()
     for keyword, value in tags.items():
-        setattr(item, keyword, value)
-    return [item]
+        setattr(dataset, keyword, value)
+    return dataset
+
+
+def _sequence(**tags: Any) -> list[Dataset]:
+    """A DICOM sequence of one item."""
+    return [_dataset(**tags)]
 
 
 def _decimals(numbers: Any) -> list[str]:
