@@ -38,7 +38,7 @@ VARIANTS: dict[str, tuple[str, By]] = {
 }
 
 
-class ValidationSettings(Section):
+class Settings(Section):
     """`pipelines.validate_importance` of a study file."""
 
     problems: OneOrMore[Annotated[int, Field(ge=1, le=len(PROBLEMS))]] = Field(tuple(PROBLEMS), min_length=1)
@@ -88,7 +88,7 @@ def validate_importance(study: Study, work: Path, *, finished: Path | None = Non
     Raises:
         InputError: if the study lacks one of the four inputs, or brings its own model.
     """
-    problems = sorted(set(pipeline_settings(ValidationSettings, study, "validate_importance").problems))
+    problems = sorted(set(pipeline_settings(Settings, study, "validate_importance").problems))
     if set(study.inputs) != set(INPUTS) or study.model:
         raise InputError(f"The truth is that of a model trained on all four inputs: {', '.join(INPUTS)}.")
     drawn = draw(study, work)
