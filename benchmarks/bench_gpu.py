@@ -38,12 +38,13 @@ def main() -> Iterator[Result]:
 
 def _images() -> Iterator[Result]:
     from fusionlens.inputs.imaging.backbones import build_backbone
-    from fusionlens.models.frozen import backbone_features
+    from fusionlens.models.frozen import FrozenEncoder
     from fusionlens.study import ImageInput
 
     pixels = np.random.default_rng(0).integers(256, size=(1024, 1, 224, 224), dtype=np.uint8)
     backbone = build_backbone(ImageInput(kind="image", encoder="densenet121"), pretrained=False)
-    on = [partial(backbone_features, backbone, pixels, torch.device(where)) for where in ("cuda", "cpu")]
+    sizes = {device: ImageInput(kind="image").batch_size(device) for device in map(torch.device, ("cuda", "cpu"))}
+    on = [partial(FrozenEncoder(backbone, device, size).features, pixels) for device, size in sizes.items()]
     yield _compared("Frozen DenseNet-121, 1,024 images", *on)
 
 

@@ -13,8 +13,7 @@ from benchmarks.harness import Result, seconds, speedup
 from fusionlens.cohort import Cohort
 from fusionlens.inputs.imaging.backbones import build_backbone
 from fusionlens.models import FrozenFeatures, train
-from fusionlens.models.feed import Feed
-from fusionlens.models.frozen import backbone_features
+from fusionlens.models.frozen import FrozenEncoder
 from fusionlens.models.network import cross_entropy
 from fusionlens.models.training import untrained
 from fusionlens.study import ImageInput, Study
@@ -43,7 +42,7 @@ def _epoch(what: str, cohort: Cohort, study: Study, target: float | None) -> Res
 
 def _bare_loop(cohort: Cohort, study: Study) -> float:
     model = untrained(cohort, study, FrozenFeatures())
-    feed = Feed.of(cohort, model.preprocessing.transform(cohort.table, cohort.inputs), FrozenFeatures())
+    feed = model.feed(cohort, FrozenFeatures())
     network, rng, size = model.build(), np.random.default_rng(0), study.training.batch_size
     rows, held_out = cohort.rows_of("train"), cohort.rows_of("validation")
     optimiser, start = torch.optim.AdamW(network.parameters(), fused=True), time.perf_counter()
@@ -69,5 +68,6 @@ def _frozen() -> Result:
         for batch in torch.from_numpy(pixels).split(32):
             plain(batch / 255)
 
-    ours = seconds(lambda: backbone_features(backbone, pixels, torch.device("cpu")))
+    cpu = torch.device("cpu")
+    ours = seconds(lambda: FrozenEncoder(backbone, cpu, ImageInput(kind="image").batch_size(cpu)).features(pixels))
     return speedup("Frozen DenseNet-121 features, 96 images, float32", ours, seconds(loop, 2), "a batch-32 loop", 3)

@@ -16,6 +16,7 @@ import pandas as pd
 SMALLEST_GROUP = 11
 FEW = f"fewer than {SMALLEST_GROUP}"
 OTHER = "(other)"
+_GLANCE = 200  # rows
 
 Column: TypeAlias = np.ndarray | pd.Series
 
@@ -47,6 +48,17 @@ def count_text(size: int) -> str:
     ('fewer than 11', '1,250')
     """
     return FEW if is_small(size) else f"{size:,}"
+
+
+def rows_text(members: Column, patients: Column) -> str:
+    """The rows in the mask `members`, for a sentence: their number, if they may be counted.
+
+    >>> rows_text(np.arange(100) < 20, np.arange(100)), rows_text(np.arange(100) < 2, np.arange(100))
+    ('20 rows', 'fewer than 11 patients')
+    """
+    if may_count(members, patients):
+        return f"{np.count_nonzero(members):,} rows"
+    return f"{FEW} patients" if is_small(group_size(members, patients)) else f"all but {FEW} patients"
 
 
 def hidden_groups(sizes: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -86,3 +98,29 @@ def pooled(values: pd.Series, patients: Column, most: int | None = None) -> pd.S
     if named.empty or not is_small(group_size(pool, patients)):
         return values.mask(pool, OTHER)
     return values.mask(pool | (values == named[0]), f"{named[0]} or rarer")
+
+
+def censored(values: np.ndarray, patients: Column) -> np.ndarray:
+    """Numbers whose mean and variance tell nothing of a small group. NaN stands for an empty cell.
+
+    A mean and a variance give away how many patients have each value of a column with up to three, or how many differ
+    from a value that nearly all have. There, the values of small groups become the commonest one. Where no value is
+    left that may be told, all become NaN.
+
+    >>> censored(np.array([0.0] * 12 + [1.0]), np.arange(13)).max().item()
+    0.0
+    """
+    # A quick answer for most columns: so many patients differ that no value is nearly everyone's.
+    _, first_rows = np.unique(np.asarray(patients)[:_GLANCE], return_index=True)
+    if len(pd.unique(values[first_rows])) > SMALLEST_GROUP + 2:
+        return values
+
+    recorded = ~np.isnan(values)
+    if not recorded.any():
+        return values
+    numbers, owners = values[recorded], np.asarray(patients)[recorded]
+    if len(pd.unique(owners[numbers != np.median(numbers)])) >= SMALLEST_GROUP and len(pd.unique(numbers)) > 3:
+        return values
+    common = common_values(pd.Series(numbers), owners).index
+    commonest = common[0] if len(common) else np.nan
+    return np.where(recorded & ~np.isin(values, common), commonest, values).astype(values.dtype)

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fusionlens.auditing.cohort_chapter import characteristics
 from fusionlens.cohort import SourceRows, assemble
 from fusionlens.cohort.leaks import giveaways
 from fusionlens.cohort.splits import assign_splits
@@ -73,13 +72,3 @@ def test_rows_that_break_the_contract_are_refused(change, message):
 def test_an_input_that_gives_the_label_away_is_flagged(change, flagged):
     cohort, _ = toy(600)
     assert list(giveaways(replace(cohort, table=cohort.table.assign(**change)))) == flagged
-
-
-def test_characteristics_count_by_split_and_name_no_rare_category():
-    cohort, _ = toy(gaps=0.1)
-    cohort.table.loc[0, "sex"] = "one of a kind"
-    table, test = characteristics(cohort).set_index(""), cohort.table.query("split == 'test'")
-    assert table.loc["sex: F", "Test"].startswith(f"{(test['sex'] == 'F').sum()} ")
-    assert table.loc["scan: absent", "Test"].startswith(f"{(test['scan'] < 0).sum()} ")
-    assert table.loc["age", "Test"].startswith(f"{test['age'].median():.1f} ")
-    assert "one of a kind" not in table.to_string()

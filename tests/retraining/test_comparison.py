@@ -31,7 +31,7 @@ def audited(study, work, cohort=None):
 def failed(cohort, challenger, champion, work, **gates):
     comparison = compare(cohort, challenger, champion, work)
     return {
-        one.gate for one in check(Gates(**gates), challenger.model.results.performance, comparison) if not one.passed
+        one.name for one in check(Gates(**gates), challenger.model.results.performance, comparison) if not one.passed
     }
 
 
@@ -127,7 +127,7 @@ def test_a_moved_threshold_is_pointed_out_and_can_be_gated(made, tmp_path):
     cohort, champion = made
     reliability = champion.model.results.reliability
     curves = replace(reliability.curves, patterns=[replace(p, cut=p.cut + 2) for p in reliability.curves.patterns])
-    results = replace(champion.model.results, reliability=replace(reliability, curves=curves))
+    results = Answers(champion.model.results, reliability=replace(reliability, curves=curves))
     shy = replace(champion, model=replace(champion.model, results=results))
     found = failed(cohort, shy, champion, tmp_path, max_sensitivity_drop=0.1, max_specificity_drop=0.1)
     assert found - {"balanced_accuracy_change"} == {"sensitivity_change"}

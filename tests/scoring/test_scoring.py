@@ -114,7 +114,9 @@ def test_scores_follow_the_truth_and_contributions_add_up(audited, tmp_path):
 def test_the_stored_model_scores_the_same_without_its_rows(audited, today, tmp_path):
     records.save(replace(audited, reference=None), tmp_path / "model")
     bare = fl.score(tmp_path / "model", today[0])
-    pd.testing.assert_frame_equal(bare.table, fl.score(audited, today[0]).table)
+    assert set(bare.table.pop("model")) == {f"ward-{records.folder_checksum(tmp_path / 'model' / 'model')}"}
+    pd.testing.assert_frame_equal(bare.table, fl.score(audited, today[0]).table.drop(columns="model"))
+    bare = fl.score(tmp_path / "model", today[0])
     assert "Past patients" not in bare.save(tmp_path / "out").read_text()
     assert len(pd.read_csv(tmp_path / "out" / "scores.csv")) == 14
 
@@ -177,7 +179,8 @@ def test_the_pipelines(kedro, today, tmp_path):
 
     run = kedro("score", study="ward", new=today[0])
     folder = run.data / "07_model_output" / "ward"
-    assert (run.summary["cohort"]["rows"], run.summary["scores"]["problems"]) == (14, 2)
+    assert (run.summary["cohort"]["rows"], run.summary["scores"]["problems"]) == (14, None)
+    assert "Fewer than 11 patients with a problem" in run.html
     pd.testing.assert_series_equal(pd.read_csv(folder / "scores.csv")["risk"], fl.score("ward", today[0]).table["risk"])
     assert "case0x" in (folder / "patients.html").read_text()
     assert "case0x" not in run.html + run.output + str(run.summary)

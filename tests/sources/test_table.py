@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from fusionlens.cohort.splits import lasting_splits
 from fusionlens.errors import InputError
 from fusionlens.sources import table
 from fusionlens.study import Study
-from fusionlens.study.loading import load_study
+from fusionlens.study.loading import amended, load_study
+from fusionlens.study.schema import SplitSettings
 from fusionlens.workflows.ingest import build_cohort
 
 ROWS = """Case,MRN,Sick,Age,Sex,Site,File,Fold
@@ -111,10 +113,12 @@ def test_new_patients_need_no_label_and_keep_their_faults_to_themselves(folder):
     assert "no column 'age'" in cohort.notes[0]
 
 
-def test_new_patients_of_a_study_without_files_and_several_numbers_in_one_input(tmp_path):
+def test_new_patients_with_several_numbers_in_one_input(tmp_path):
     inputs = {"labs": {"kind": "number", "columns": ["na", "k"]}, "age": {"kind": "number"}}
     (tmp_path / "new.csv").write_text("labs.na;K;age\n140;4,5;old\n")
-    found = table.index(Study(name="t", source=tmp_path, data={"kind": "icu"}, inputs=inputs), tmp_path, labelled=False)
+    found = table.index(
+        Study(name="t", source=tmp_path, data={"kind": "table"}, inputs=inputs), tmp_path, labelled=False
+    )
     assert found.table.loc[0, ["id", "labs.na", "labs.k"]].tolist() == ["row 1", 140, 4.5]
     assert np.isnan(found.table["age"][0])
     assert "'age' that is not a number" in found.table["problem"][0]
@@ -150,3 +154,19 @@ def test_an_image_that_the_system_cannot_look_up_is_refused_without_its_path(fol
 def test_a_sheet_s_total_is_not_taken_for_a_new_patient(folder):
     rows = table.index(study(folder, ROWS + "TOTAL:,,,211,,,,\n"), folder, labelled=False).table
     assert ["a total" in problem for problem in rows["problem"]] == [False] * 5 + [True]
+
+
+@pytest.mark.parametrize("header", ["Sex", "gender"])
+def test_a_column_may_have_one_of_several_names(folder, header):
+    several = amended(study(folder, ROWS.replace("Sex", header)), {"inputs": {"gender": {"column": ["Sex", "Gender"]}}})
+    assert table.index(several, folder).table["gender"].tolist()[:3] == ["F", "F", "M"]
+
+
+def test_the_seed_moves_no_patient_and_draws_no_other_ones(tmp_path):
+    cohorts = [
+        build_cohort(load_study("sepsis", {"seed": seed, "data": {"simulated_stays": 200}}), tmp_path)
+        for seed in (0, 7)
+    ]
+    assert cohorts[0].table.equals(cohorts[1].table)
+    lasting = lasting_splits(cohorts[0].table.drop(columns="split"), SplitSettings(), tmp_path / "splits.parquet")
+    assert cohorts[1].table["split"].tolist() == lasting[cohorts[1].table["patient"]].tolist()

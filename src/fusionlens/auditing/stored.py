@@ -46,7 +46,7 @@ class StoredAudit:
     def of(
         cls, study: Study, cohort: Cohort, fitted: Model, features: EncodedCohort, results: Answers
     ) -> "StoredAudit":
-        moments = fitted.head(features.sample("train").z).moments
+        moments = fitted.audited_head(features).moments
         return cls(AuditedModel(study, fitted, moments, results, cohort.simulated), features)
 
     @classmethod
@@ -67,7 +67,7 @@ class StoredAudit:
 
 def head_and_samples(study: Study, model: Model, features: EncodedCohort) -> tuple[FusionHead, Sample, Sample]:
     """The head, the held-out rows and the test rows."""
-    head = model.head(features.sample("train").z)
+    head = model.audited_head(features)
     return head, features.sample("validation", study.subgroups), features.sample("test", study.subgroups)
 
 

@@ -1,11 +1,12 @@
-"""Single tabular inputs that nearly give the label away."""
+"""Single inputs in the table's cells that nearly give the label away."""
 
 import numpy as np
 import pandas as pd
 
+from fusionlens import privacy
 from fusionlens.cohort.types import Cohort
+from fusionlens.inputs import CellKind, cell_inputs
 from fusionlens.stats.estimates import area_under_roc, rate
-from fusionlens.study import CategoryInput, ImageInput
 
 ALONE = 0.9  # the AUROC that an input must surely pass by itself
 PURE = 0.9  # the share of one class that a category must surely pass
@@ -15,34 +16,48 @@ COMMON = 0.75  # a class this common fills many a category without any leak
 
 def giveaways(cohort: Cohort) -> dict[str, str]:
     """Each suspect input, with the reason in a sentence. Lower 95% limits decide, so chance alone rarely flags one."""
-    table, found = cohort.table, {}
-    patients, labels = pd.factorize(table["patient"])[0], table["label"].to_numpy(int)
-    for (name, spec), absent in zip(cohort.inputs.items(), cohort.missing.T, strict=True):
-        if isinstance(spec, ImageInput):
-            continue
-        values = table[name].astype(object) if isinstance(spec, CategoryInput) else pd.Series("recorded", table.index)
-        levels, names = pd.factorize(values.mask(absent, "absent"))
-        numbers = table[[] if isinstance(spec, CategoryInput) else spec.fields(name)]
-        columns = list(numbers.fillna(numbers.median()).fillna(0).to_numpy(float).T)
-        for k in np.unique(labels):
-            member = labels == k
-            scores = [_rate_among_others(levels, patients, member)] * (len(names) > 1) + columns
-            areas = [area_under_roc(score[:, None], member.astype(int), patients) for score in scores]
-            if sure := [max(a.value, 1 - a.value) for a in areas if max(a.low, 1 - a.high) > ALONE]:
-                found[name] = f"{name} alone nearly gives the label away (AUROC {max(sure):.2f})."
-                break
-            for level in np.flatnonzero(np.bincount(levels, member) >= COVERS * member.sum()):
-                share = rate(member, patients, levels == level)
-                if share.low > PURE and member.mean() < COMMON:
-                    where = f"where it is {names[level]}, {share.value:.0%} of rows are {cohort.classes[k]}"
-                    found[name] = f"{name} nearly gives the label away: {where}."
-    return found
+    reasons = {name: _reason(name, spec, cohort) for name, spec in cell_inputs(cohort.inputs).items()}
+    return {name: reason for name, reason in reasons.items() if reason}
 
 
-def _rate_among_others(levels: np.ndarray, patients: np.ndarray, member: np.ndarray) -> np.ndarray:
+def _reason(name: str, spec: CellKind, cohort: Cohort) -> str:
+    """Why the input is suspect; empty if it is not."""
+    table = cohort.table
+    patients = pd.factorize(table["patient"])[0]
+    labels = table["label"].to_numpy(int)
+
+    groups = spec.groups(name, table)
+    if groups is None:
+        groups = pd.Series("recorded", table.index)
+    levels, level_names = pd.factorize(groups.mask(spec.absent(name, table), "absent"))
+    numbers = spec.measurements(name, table)
+    columns = list(numbers.fillna(numbers.median()).fillna(0).to_numpy(float).T)
+
+    reason = ""
+    for label in np.unique(labels):
+        in_class = labels == label
+        scores = columns
+        if len(level_names) > 1:
+            scores = [_rate_among_others(levels, patients, in_class), *columns]
+        areas = [area_under_roc(score[:, None], in_class.astype(int), patients) for score in scores]
+        if sure := [max(area.value, 1 - area.value) for area in areas if max(area.low, 1 - area.high) > ALONE]:
+            return f"{name} alone nearly gives the label away (AUROC {max(sure):.2f})."
+
+        for level in np.flatnonzero(np.bincount(levels, in_class) >= COVERS * in_class.sum()):
+            share = rate(in_class, patients, levels == level)
+            if share.low > PURE and in_class.mean() < COMMON:
+                may_name = not privacy.is_small(privacy.group_size(levels == level, patients))
+                value = level_names[level] if may_name else "one rare value"
+                where = f"where it is {value}, {share.value:.0%} of rows are {cohort.classes[label]}"
+                reason = f"{name} nearly gives the label away: {where}."
+    return reason
+
+
+def _rate_among_others(levels: np.ndarray, patients: np.ndarray, in_class: np.ndarray) -> np.ndarray:
     """Each row's category's rate in the other half of the patients, so that many small categories do not score."""
     scores = np.empty(len(levels))
     for half in (patients % 2 == 0, patients % 2 == 1):
-        hits, sizes = (np.bincount(levels, weights) for weights in (member & ~half, ~half))
-        scores[half] = ((hits + member.mean()) / (sizes + 1))[levels[half]]
+        hits = np.bincount(levels, in_class & ~half)
+        sizes = np.bincount(levels, ~half)
+        scores[half] = ((hits + in_class.mean()) / (sizes + 1))[levels[half]]
     return scores

@@ -39,8 +39,8 @@ def assign_splits(table: pd.DataFrame, shares: SplitSettings, seed: int, known: 
     assigned = [known]
     for _, members in strata.groupby(strata):
         new = rng.permutation(members.index.difference(known.index))
-        held = known.reindex(members.index).value_counts().reindex(SPLITS, fill_value=0).to_numpy()
-        short = np.maximum(wanted * len(members) - held, 1e-9)
+        already = known.reindex(members.index).value_counts().reindex(SPLITS, fill_value=0).to_numpy()
+        short = np.maximum(wanted * len(members) - already, 1e-9)
         ends = np.rint(np.cumsum(short) / short.sum() * len(new)).astype(int)
         assigned.append(pd.Series(np.repeat(SPLITS, np.diff(ends, prepend=0)), index=new, dtype="str"))
     return pd.concat(assigned).sort_index().rename_axis("patient").rename("split")
@@ -55,13 +55,15 @@ def _with_respelt(known: pd.Series, patients: pd.Index) -> pd.Series:
 
 
 def _dictated(table: pd.DataFrame) -> pd.Series:
+    """Each patient's split, as the source's own column has it."""
     unnamed = table.loc[~table["split"].isin(SPLITS), ["id", "split"]]
     if len(unnamed):
         raise InputError(f"{len(unnamed)} rows have a split that is none of {', '.join(SPLITS)}.", unnamed)
     pairs = table[["patient", "split"]].drop_duplicates()
-    twice = pairs[pairs["patient"].duplicated(keep=False)]
-    if len(twice):
+    repeated = pairs[pairs["patient"].duplicated(keep=False)]
+    if len(repeated):
         raise InputError(
-            f"{twice['patient'].nunique()} patients are in more than one split, which would leak their labels.", twice
+            f"{repeated['patient'].nunique()} patients are in more than one split, which would leak their labels.",
+            repeated,
         )
     return pairs.set_index("patient")["split"].sort_index()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from fusionlens.study import ImageInput, Input
+from fusionlens.inputs import Input, cell_inputs, file_inputs
 
 SPLITS = ("train", "validation", "test")
 
@@ -18,18 +18,19 @@ class FlowStep:
     rule: str
     removed: int
     left: int
+    patients: int | None = None  # those of the removed rows, where the rows say whose they are
 
 
 @dataclass(frozen=True)
 class SourceRows:
-    """What a source found.
+    """What a source found, before any file is decoded.
 
     `table` has a row a case, with the columns
         id, patient: text; ids are unique
         label: the position of the row's class in `classes`; left out for new patients
         split: optional, one of `SPLITS`, where the source dictates it
         problem: optional, what is wrong with a new patient's row, in words; empty if nothing is
-        each input's `fields`: numbers as floats, categories as text, images as absolute paths or as positions in
+        each input's `fields`: numbers as floats, categories as text, files as absolute paths or as positions in
             `arrays[input]`; empty where absent
         each of the study's subgroups that is not an input.
     Further columns are carried along and never reach the model.
@@ -39,24 +40,25 @@ class SourceRows:
     inputs: dict[str, Input]  # those of the study that this source has
     classes: tuple[str, ...]  # for two classes, the negative one first
     flow: tuple[FlowStep, ...] = ()
-    notes: tuple[str, ...] = ()  # for the report, so aggregates only
+    notes: tuple[str, ...] = ()  # for the report, so they obey `privacy`
     simulated: bool = False
-    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # images made in memory, laid out as in `DecodedInputs`
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # made in memory, laid out as in `DecodedInputs`
     truth: dict[str, float] = field(default_factory=dict)  # each input's true importance, where it is known
+    subgroups: tuple[str, ...] = ()  # the inputs and other columns to report by
 
 
 @dataclass(frozen=True)
 class DecodedInputs:
-    """Decoded images, usually mapped from disk."""
+    """The files of a source's rows as arrays, usually mapped from disk."""
 
-    pixels: dict[str, np.ndarray]  # by input: (images, channels, size, size), uint8 or uint16 over the full range
-    positions: pd.DataFrame  # a row for each row of the index, a column an input: where in `pixels`; -1 if absent
-    problems: tuple[str, ...] = ()  # for new patients, one for each row: why an image could not be read, or ""
+    pixels: dict[str, np.ndarray]  # by input: (files, ...); for images (files, channels, size, size)
+    positions: pd.DataFrame  # a row for each of the source's, a column an input: where in `pixels`; -1 if absent
+    problems: tuple[str, ...] = ()  # for new patients, one for each row: why a file could not be read, or ""
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """Checked rows, as in `SourceRows`. Image columns hold positions in `pixels`, and labelled rows have a `split`."""
+    """Checked rows, as in `SourceRows`. Columns of files hold positions in `pixels`, and rows may have a `split`."""
 
     table: pd.DataFrame
     inputs: dict[str, Input]
@@ -66,6 +68,12 @@ class Cohort:
     notes: tuple[str, ...] = ()
     simulated: bool = False
     truth: dict[str, float] = field(default_factory=dict)
+    subgroups: tuple[str, ...] = ()
+
+    @classmethod
+    def of_one_empty_row(cls, inputs: dict[str, Input], classes: tuple[str, ...]) -> "Cohort":
+        """A made-up patient who lacks every input."""
+        return cls(pd.DataFrame(index=[0]), {}, classes).with_inputs(inputs)
 
     def __len__(self) -> int:
         return len(self.table)
@@ -73,17 +81,14 @@ class Cohort:
     @property
     def missing(self) -> np.ndarray:
         """True where a row lacks an input: (rows, inputs)."""
-        absent = [
-            self.table[name] < 0 if isinstance(spec, ImageInput) else self.table[spec.fields(name)].isna().all(axis=1)
-            for name, spec in self.inputs.items()
-        ]
-        return np.column_stack(absent)
+        return np.column_stack([spec.absent(name, self.table) for name, spec in self.inputs.items()])
 
     def rows_of(self, split: str) -> np.ndarray:
+        """The positions of the rows in `split`."""
         return np.flatnonzero(self.table["split"] == split)
 
     def take(self, rows: np.ndarray) -> "Cohort":
-        """The cohort of the rows at these positions. Images are shared, not copied."""
+        """The cohort of the rows at these positions. `pixels` are shared, not copied."""
         return replace(self, table=self.table.iloc[rows].reset_index(drop=True))
 
     def with_problems(self, problems: Iterable[str]) -> "Cohort":
@@ -94,10 +99,12 @@ class Cohort:
 
     def with_inputs(self, inputs: dict[str, Input]) -> "Cohort":
         """The cohort as a model with these inputs sees it: those that the source lacks are absent in every row."""
-        table, pixels = self.table.copy(deep=False), dict(self.pixels)
-        for name, spec in inputs.items():
-            if name not in self.inputs and isinstance(spec, ImageInput):
-                table[name], pixels[name] = -1, np.empty((0, spec.channels, spec.size, spec.size), np.uint8)
-            elif name not in self.inputs:
-                table[spec.fields(name)] = np.nan
+        lacking = {name: spec for name, spec in inputs.items() if name not in self.inputs}
+        fills = {field: np.nan for name, spec in cell_inputs(lacking).items() for field in spec.fields(name)}
+        pixels = dict(self.pixels)
+        for name, spec in file_inputs(lacking).items():
+            fills[name] = -1
+            pixels[name] = np.empty((0, *spec.shape), spec.stored_type([]))
+        empty_columns = pd.DataFrame(fills, self.table.index)
+        table = pd.concat([self.table.drop(columns=list(fills), errors="ignore"), empty_columns], axis=1)
         return replace(self, table=table, inputs=inputs, pixels=pixels)

@@ -1,30 +1,35 @@
 """A cohort at the fusion layer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fusionlens.cohort import Cohort
 from fusionlens.head import Sample
+from fusionlens.inputs import cell_inputs
 
 
 @dataclass(frozen=True)
 class EncodedCohort:
+    """Patient data: each row's fusion features, beside the cohort's table."""
+
     z: np.ndarray  # (rows, columns)
     missing: np.ndarray  # (rows, inputs)
-    table: pd.DataFrame  # the cohort's
+    table: pd.DataFrame
 
     @classmethod
-    def of(cls, z: np.ndarray, cohort: Cohort, unseen: dict[str, np.ndarray]) -> "EncodedCohort":
-        """`unseen` marks, by input, the rows with a category that the model does not know. They count as absent."""
+    def of(cls, z: np.ndarray, cohort: Cohort, preprocessing: Mapping[str, Any]) -> "EncodedCohort":
+        """A value that `preprocessing` does not know counts as absent, and goes into its row's `problem`."""
         missing = cohort.missing
-        for name, rows in unseen.items():
-            if rows.any():
-                missing[:, list(cohort.inputs).index(name)] |= rows
-                words = f"The model never saw this {name}: " + cohort.table[name].astype(str) + ". Treated as absent."
-                cohort = cohort.with_problems(words.where(rows, ""))
+        for name, spec in cell_inputs(cohort.inputs).items():
+            reasons = spec.unknown(name, cohort.table, preprocessing[name])
+            unknown = (reasons != "").to_numpy()
+            if unknown.any():
+                missing[:, list(cohort.inputs).index(name)] |= unknown
+                cohort = cohort.with_problems(reasons)
         return cls(z, missing, cohort.table)
 
     def take(self, rows: np.ndarray) -> "EncodedCohort":
@@ -32,14 +37,14 @@ class EncodedCohort:
         return EncodedCohort(self.z[rows], self.missing[rows], self.table.iloc[rows].reset_index(drop=True))
 
     def sample(self, split: str | None = None, subgroups: Sequence[str] = ()) -> Sample:
-        """The rows of one split, or all of them."""
+        """The rows of one split, or all of them, in the form that the questions take."""
         rows = np.arange(len(self.z)) if split is None else np.flatnonzero(self.table["split"] == split)
         table = self.table.iloc[rows]
         groups = {name: table[name].to_numpy() for name in subgroups if name in table}
         return Sample(
-            self.z[rows],
-            table["label"].to_numpy(np.int64) if "label" in table else None,
-            table["patient"].to_numpy(),
-            self.missing[rows],
-            pd.DataFrame(groups) if groups else None,
+            z=self.z[rows],
+            y=table["label"].to_numpy(np.int64) if "label" in table else None,
+            patients=table["patient"].to_numpy(),
+            missing=self.missing[rows],
+            groups=pd.DataFrame(groups) if groups else None,
         )

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from fusionlens.cohort import Cohort
+from fusionlens.inputs import file_inputs
 from fusionlens.models.frozen import FrozenFeatures
-from fusionlens.models.preprocessing import Tabular
 
 
 class Batch(NamedTuple):
@@ -21,7 +21,8 @@ class Batch(NamedTuple):
     labels: Tensor
 
     def to(self, device: torch.device) -> "Batch":
-        images, holders = ([tensor.to(device) for tensor in tensors] for tensors in (self.images, self.holders))
+        images = [tensor.to(device) for tensor in self.images]
+        holders = [tensor.to(device) for tensor in self.holders]
         return Batch(self.tabular.to(device), images, holders, self.labels.to(device))
 
 
@@ -29,16 +30,17 @@ class Batch(NamedTuple):
 class Feed:
     """Images stay on disk, and only a batch of them is in memory."""
 
-    tabular: np.ndarray
-    stores: list[np.ndarray]
-    positions: list[np.ndarray]
+    tabular: np.ndarray  # (rows, tabular columns)
+    stores: list[np.ndarray]  # for each input of files, its arrays or their frozen features
+    positions: list[np.ndarray]  # for each such input, every row's place in its store; -1 if absent
     labels: np.ndarray
 
     @classmethod
-    def of(cls, cohort: Cohort, tabular: Tabular, frozen: FrozenFeatures) -> "Feed":
-        images = [name for name in cohort.inputs if name not in tabular.blocks]
+    def of(cls, cohort: Cohort, cell_columns: dict[str, np.ndarray], frozen: FrozenFeatures) -> "Feed":
+        """`cell_columns` are the fusion columns of the inputs that stand in the table's cells."""
+        images = list(file_inputs(cohort.inputs))
         return cls(
-            np.hstack([np.empty((len(cohort), 0), np.float32), *tabular.blocks.values()]),
+            np.hstack([np.empty((len(cohort), 0), np.float32), *cell_columns.values()]),
             [frozen.values.get(name, cohort.pixels[name]) for name in images],
             [cohort.table[name].to_numpy(np.int64) for name in images],
             cohort.table["label"].to_numpy(np.int64) if "label" in cohort.table else np.zeros(len(cohort), np.int64),

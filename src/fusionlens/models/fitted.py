@@ -1,6 +1,6 @@
-"""A trained fusion network, as plain data."""
+"""A fusion network that FusionLens trained, as plain data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -10,49 +10,52 @@ import torch
 
 from fusionlens.cohort import Cohort
 from fusionlens.head import FusionHead, Layout
-from fusionlens.models.devices import device_for, exact_convolutions, seeded
+from fusionlens.inputs import Input, file_inputs
+from fusionlens.models.devices import exact_convolutions, seeded
 from fusionlens.models.encoded import EncodedCohort
 from fusionlens.models.feed import Feed
-from fusionlens.models.frozen import FrozenFeatures, encode_frozen, images_at_once
+from fusionlens.models.frozen import FrozenFeatures, encode_frozen
+from fusionlens.models.model import Model
 from fusionlens.models.network import FusionNetwork
-from fusionlens.models.preprocessing import Preprocessing
+from fusionlens.models.preprocessing import (
+    TYPED_BY_INPUTS,
+    categorical_inputs,
+    cell_columns,
+    preprocessing_from_format_1,
+)
 from fusionlens.progress import progress
 from fusionlens.storage.records import Weights
-from fusionlens.study import ImageInput, Input
 from fusionlens.study.schema import NetworkSettings
+
+_ROWS_WITHOUT_FILES = 8192  # encoded at once
 
 
 @dataclass(frozen=True)
-class FittedModel:
-    """Weights and preprocessing, with no patient rows."""
-
+class FittedModel(Model):
     inputs: dict[str, Input]
     classes: tuple[str, ...]
     settings: NetworkSettings
-    preprocessing: Preprocessing
-    frozen_features: dict[str, int]  # by frozen input, the width of its backbone's output
+    preprocessing: dict[str, Any] = field(metadata=TYPED_BY_INPUTS)
+    frozen_features: dict[str, int]  # by frozen input, the width of its encoder's output
     frozen_weights: dict[str, Weights]
     weights: Weights
     history: pd.DataFrame  # a row an epoch: epoch, train_loss, validation_loss, validation_auroc, kept
     accelerator: str = "auto"
 
+    from_format_1 = staticmethod(preprocessing_from_format_1)
+
     @cached_property
     def absent(self) -> dict[str, np.ndarray]:
         """The columns that the head receives for each input when it is absent."""
-        tabular = self.preprocessing.absent(self.inputs)
-        return {
-            name: np.zeros(spec.width) if isinstance(spec, ImageInput) else tabular[name]
-            for name, spec in self.inputs.items()
-        }
+        empty_row = Cohort.of_one_empty_row(self.inputs, self.classes).table
+        columns = {name: block[0] for name, block in cell_columns(empty_row, self.inputs, self.preprocessing).items()}
+        columns |= {name: np.zeros(spec.width) for name, spec in file_inputs(self.inputs).items()}
+        return {name: columns[name] for name in self.inputs}
 
     @property
     def layout(self) -> Layout:
-        return Layout(tuple(self.inputs), tuple(map(len, self.absent.values())), tuple(self.preprocessing.levels))
-
-    @property
-    def device(self) -> torch.device:
-        """A model trained on a GPU also runs where there is none."""
-        return device_for("cpu" if self.accelerator == "cpu" else "auto")
+        widths = tuple(len(columns) for columns in self.absent.values())
+        return Layout(tuple(self.inputs), widths, categorical_inputs(self.inputs))
 
     def build(self, *, pretrained: bool = False) -> FusionNetwork:
         """A new network of this shape."""
@@ -62,6 +65,7 @@ class FittedModel:
 
     @cached_property
     def network(self) -> FusionNetwork:
+        """The network with the stored weights, ready to be run."""
         with seeded(0):
             network = self.build()
         network.load_state_dict(self.weights)
@@ -69,33 +73,38 @@ class FittedModel:
 
     @property
     def rows_at_once(self) -> int:
-        sizes = [spec.size for spec in self.inputs.values() if isinstance(spec, ImageInput) and not spec.frozen]
-        return images_at_once(max(sizes), self.device) if sizes else 8192
+        sizes = [spec.batch_size(self.device) for spec in file_inputs(self.inputs).values() if not spec.frozen]
+        return min(sizes, default=_ROWS_WITHOUT_FILES)
+
+    def feed(self, cohort: Cohort, frozen: FrozenFeatures) -> Feed:
+        """The cohort as batches for this model's network."""
+        return Feed.of(cohort, cell_columns(cohort.table, self.inputs, self.preprocessing), frozen)
 
     def encode(self, cohort: Cohort, frozen: FrozenFeatures | None = None) -> EncodedCohort:
-        """The cohort's fusion features. A category that no training row had counts as absent, and is reported."""
         cohort = cohort.with_inputs(self.inputs)
-        frozen = frozen or encode_frozen(
-            cohort.pixels, self.inputs, weights=self.frozen_weights, accelerator=self.device.type
-        )
-        tabular = self.preprocessing.transform(cohort.table, self.inputs)
-        batches = Feed.of(cohort, tabular, frozen).batches(np.arange(len(cohort)), self.rows_at_once)
-        network, total = self.network, -(-len(cohort) // self.rows_at_once)
+        if frozen is None:
+            frozen = encode_frozen(
+                cohort.pixels, self.inputs, weights=self.frozen_weights, accelerator=self.device.type
+            )
+        network, device, size = self.network, self.device, self.rows_at_once
+        batches = self.feed(cohort, frozen).batches(np.arange(len(cohort)), size)
+        count = -(-len(cohort) // size)
         with torch.inference_mode(), exact_convolutions():
-            z = [network.fuse(batch.to(self.device)).cpu() for batch in progress(batches, "Encoding rows", total)]
-        return EncodedCohort.of(torch.cat(z).numpy(), cohort, tabular.unseen)
+            z = torch.cat([network.fuse(batch.to(device)).cpu() for batch in progress(batches, "Encoding rows", count)])
+        return EncodedCohort.of(z.numpy(), cohort, self.preprocessing)
 
     def head(self, train: Any, threshold: float | Literal["balanced"] = "balanced") -> FusionHead:
-        """The network behind the fusion layer. `train` is the training rows' features, or their `Moments`."""
+        layout = self.layout
         return FusionHead(
             self.network.head,
-            {name: len(columns) for name, columns in self.absent.items()},
+            dict(zip(layout.names, layout.widths, strict=True)),
             train,
-            categorical=self.layout.categorical,
+            categorical=layout.categorical,
             threshold=threshold,
             absent=np.concatenate(list(self.absent.values())),
         )
 
     def trained(self, network: FusionNetwork, history: pd.DataFrame) -> "FittedModel":
+        """This model with the weights of `network`."""
         weights = Weights({key: tensor.cpu() for key, tensor in network.state_dict().items()})
         return replace(self, weights=weights, history=history)

@@ -37,7 +37,11 @@ def read_checkpoint(file: Path) -> tuple[Weights, dict[str, Any]]:
         raise InputError(f"`model.weights` names {file}, which does not exist.")
     try:
         saved = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
+    except PermissionError as error:
+        raise InputError(f"There is no permission to read {file}, which `model.weights` names.") from error
     except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, KeyError, OSError) as error:
+        if "allocate memory" in str(error):
+            raise
         raise InputError(
             f"{file} is damaged, or holds Python objects, which are not loaded as they can run code. "
             "Save the weights alone: torch.save(model.state_dict(), path)."
@@ -68,10 +72,11 @@ def build(settings: OwnModel, weights: Weights) -> nn.Module:
 
 
 def find_factory(settings: OwnModel) -> Any:
+    """The class or function that `settings.factory` names."""
     module, _, name = settings.factory.rpartition(":")
     try:
-        found = _run_file(settings.code_file) if settings.code_file else importlib.import_module(module)
-        return attrgetter(name)(found)
+        code = _run_file(settings.code_file) if settings.code_file else importlib.import_module(module)
+        return attrgetter(name)(code)
     except Exception as error:  # the user's code
         raise InputError(f"`model.factory` {settings.factory} cannot be imported: {error}") from error
 
@@ -102,11 +107,11 @@ def _code_files(settings: OwnModel) -> list[Path]:
     if {"site-packages", "dist-packages"} & set(file.parts):
         return [file]
     root = file.parents[depth]
-    found = list(dict.fromkeys([file, *(_sources(root, file.parts[-depth - 1]) if depth else ())]))
-    for source in found:  # which grows on the way
+    sources = list(dict.fromkeys([file, *(_sources(root, file.parts[-depth - 1]) if depth else ())]))
+    for source in sources:  # which grows on the way
         for name in _imported(source):
-            found += [other for other in _sources(root, name) if other not in found]
-    return found
+            sources += [other for other in _sources(root, name) if other not in sources]
+    return sources
 
 
 def _sources(root: Path, name: str) -> list[Path]:

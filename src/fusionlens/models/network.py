@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,9 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fusionlens.head import Layout
-from fusionlens.inputs.imaging.backbones import build_backbone
+from fusionlens.inputs import FileKind, Input, file_inputs
 from fusionlens.models.feed import Batch
-from fusionlens.study import ImageInput, Input
 from fusionlens.study.schema import NetworkSettings
 
 
@@ -38,13 +38,13 @@ class Standardise(nn.Module):
 class ImageBranch(nn.Module):
     """Pixels, or a frozen backbone's features, to fusion columns of zero mean and unit spread."""
 
-    def __init__(self, spec: ImageInput, frozen_features: int | None, dropout: float, pretrained: bool) -> None:
+    def __init__(self, spec: FileKind, frozen_features: int | None, dropout: float, pretrained: bool) -> None:
         super().__init__()
-        self.backbone = (
-            Standardise(frozen_features)
-            if frozen_features
-            else build_backbone(spec, pretrained=pretrained and spec.pretrained)
-        )
+        self.backbone: Any
+        if frozen_features:
+            self.backbone = Standardise(frozen_features)
+        else:
+            self.backbone = spec.build_encoder(pretrained=pretrained and spec.pretrained)
         self.dropout = nn.Dropout(dropout)
         self.dense = nn.Linear(self.backbone.features, spec.width)
         # A small cohort has too few steps for the usual momentum to forget the initial variance.
@@ -63,6 +63,8 @@ class ImageBranch(nn.Module):
 
 
 class FusionNetwork(nn.Module):
+    """A `Batch` to logits, by way of the fusion layer that `layout` describes."""
+
     order: Tensor
 
     def __init__(
@@ -76,7 +78,7 @@ class FusionNetwork(nn.Module):
         pretrained: bool,
     ) -> None:
         super().__init__()
-        images = {name: spec for name, spec in inputs.items() if isinstance(spec, ImageInput)}
+        images = file_inputs(inputs)
         self.branches = nn.ModuleList(
             ImageBranch(spec, frozen_features.get(name), settings.dropout, pretrained) for name, spec in images.items()
         )
@@ -101,11 +103,12 @@ class FusionNetwork(nn.Module):
         """Replace each image's running mean, which lags behind the weights, by its mean over these training rows."""
         columns: list[list[Tensor]] = [[] for _ in self.branches]
         for batch in batches if self.branches else ():
-            for found, branch, images in zip(columns, self.image_branches, batch.images, strict=True):
-                found += [branch.project(images).float()] if len(images) else []
-        for found, branch in zip(columns, self.image_branches, strict=True):
-            if found:
-                branch.norm.get_buffer("running_mean").copy_(torch.cat(found).mean(0))
+            for parts, branch, images in zip(columns, self.image_branches, batch.images, strict=True):
+                if len(images):
+                    parts.append(branch.project(images).float())
+        for parts, branch in zip(columns, self.image_branches, strict=True):
+            if parts:
+                branch.norm.get_buffer("running_mean").copy_(torch.cat(parts).mean(0))
 
     @property
     def image_branches(self) -> list[ImageBranch]:

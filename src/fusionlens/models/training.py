@@ -10,11 +10,10 @@ import torch
 from fusionlens.cohort import Cohort
 from fusionlens.cohort.assembly import require_every_class
 from fusionlens.models.devices import device_for, seeded
-from fusionlens.models.feed import Feed
 from fusionlens.models.fitted import FittedModel
 from fusionlens.models.frozen import FrozenFeatures, encode_frozen
 from fusionlens.models.network import FusionNetwork, Standardise
-from fusionlens.models.preprocessing import Preprocessing
+from fusionlens.models.preprocessing import fit_preprocessing
 from fusionlens.storage.records import Weights
 from fusionlens.study import Study
 
@@ -34,7 +33,7 @@ def train(
     device = device_for(study.training.accelerator)
     frozen = frozen or encode_frozen(cohort.pixels, cohort.inputs, accelerator=device.type)
     model = untrained(cohort, study, frozen)
-    feed = Feed.of(cohort, model.preprocessing.transform(cohort.table, cohort.inputs), frozen)
+    feed = model.feed(cohort, frozen)
     rows = cohort.rows_of("train")
     with seeded(study.seed), TemporaryDirectory() as scratch:
         network = model.build(pretrained=True)
@@ -54,7 +53,7 @@ def untrained(cohort: Cohort, study: Study, frozen: FrozenFeatures) -> FittedMod
         cohort.inputs,
         cohort.classes,
         study.network,
-        Preprocessing.fit(cohort.table.iloc[cohort.rows_of("train")], cohort.inputs),
+        fit_preprocessing(cohort.table.iloc[cohort.rows_of("train")], cohort.inputs),
         {name: values.shape[1] for name, values in frozen.values.items()},
         frozen.weights,
         Weights(),

@@ -13,8 +13,8 @@ from fusionlens.report.blocks import Block, Chapter, Details, Finding, Picture, 
 from fusionlens.report.wording import cells, estimate, listed
 from fusionlens.retraining.comparison import Comparison, Paired
 from fusionlens.retraining.gates import Check, Gates, check
-from fusionlens.scoring.changes import importance_shift_chapter
-from fusionlens.scoring.drift import drift_chapter
+from fusionlens.scoring.change_chapters import importance_shift_chapter
+from fusionlens.scoring.drift_chapter import drift_chapter
 
 _MEASURES = {
     "auroc": "AUROC",
@@ -39,20 +39,29 @@ def change_report(
     decision: str,
     against: int | None,
 ) -> Report:
-    audit, study = audit_report(cohort, challenger.model), challenger.model.study
+    """The report on a challenger that was registered as `version` of `model`.
+
+    Args:
+        decision: promoted, rejected or postponed.
+        against: the version of the model in use, if it is registered.
+    """
+    audit = audit_report(cohort, challenger.model)
+    study = challenger.model.study
     checks = check(Gates.of(study), challenger.model.results.performance, comparison)
-    old = "" if champion is None else f"version {against}" if against else "the last audited model"
+    old = ""
+    if champion is not None:
+        old = f"version {against}" if against else "the last audited model"
     summary = {
         "promoted": decision == "promoted",
         "decision": decision,
         "model": model,
         "version": version,
         "compared_with": against,
-        "gates": {one.gate: one.passed for one in checks},
-        "reasons": [_reason(one) for one in checks if not one.passed],
+        "gates": {gate.name: gate.passed for gate in checks},
+        "reasons": [_reason(gate) for gate in checks if not gate.passed],
     }
     gates = pd.DataFrame(
-        [("passed" if one.passed else "FAILED", one.found, one.rule) for one in checks],
+        [("passed" if gate.passed else "FAILED", gate.result, gate.rule) for gate in checks],
         columns=["Gate", "Found", "Needed"],
     )
     blocks: list[Block] = [
@@ -81,7 +90,7 @@ def _decided(checks: list[Check], version: int, decision: str, old: str) -> list
     if decision == "postponed":
         text = f"Version {version} passed, but the champion was changed during this run. The next run compares again."
         return [Finding("Not promoted", text, warning=True)]
-    failed = [_reason(one) for one in checks if not one.passed]
+    failed = [_reason(gate) for gate in checks if not gate.passed]
     stays = f"{old.capitalize()} stays in use." if old else "There is no champion yet."
     return [
         Finding("Rejected", f"Version {version} failed {len(failed)} of {len(checks)} gates. {stays}", warning=True),
@@ -90,7 +99,7 @@ def _decided(checks: list[Check], version: int, decision: str, old: str) -> list
 
 
 def _reason(failed: Check) -> str:
-    return f"{failed.found} Needed: {failed.rule}."
+    return f"{failed.result} Needed: {failed.rule}."
 
 
 def _by_hand(study: str, version: int, decision: str, against: int | None) -> str:
@@ -100,23 +109,26 @@ def _by_hand(study: str, version: int, decision: str, against: int | None) -> st
 
 
 def _paired_chapter(paired: Paired) -> Chapter:
-    overall, without = paired.overall.set_index("measure"), paired.without.sort_values("change", kind="stable")
+    overall = paired.overall.set_index("measure")
+    without = paired.without.sort_values("change", kind="stable")
     auroc = overall.loc["auroc"]
     low, high = auroc["change_low"], auroc["change_high"]
-    verdict = "better" if low > 0 else "worse" if high < 0 else "no clear difference"
+    verdict = "no clear difference"
+    if low > 0:
+        verdict = "better"
+    elif high < 0:
+        verdict = "worse"
     finding = (
         f"On {paired.patients:,} patients whom neither was trained or tuned on, the AUROC goes from "
         f"{auroc['champion']:.3f} to {auroc['challenger']:.3f}, a change of {estimate(auroc['change'], low, high, 3)}: "
         f"{verdict}."
     )
-    left_out = f" {paired.left_out:,} test patients are left out, as the model in use has learned from them."
+    caption = f"Both models on the same {paired.patients:,} patients, each with its own thresholds and curves."
+    if paired.left_out:
+        caption += f" {paired.left_out:,} test patients are left out, as the model in use has learned from them."
     names = [f"Without {listed(missing)}" for missing in without["missing"]]
     blocks: list[Block] = [
-        Table(
-            _side_by_side(overall, [_MEASURES[name] for name in overall.index]),
-            f"Both models on the same {paired.patients:,} patients, each with its own thresholds and curves."
-            + left_out * bool(paired.left_out),
-        ),
+        Table(_side_by_side(overall, [_MEASURES[name] for name in overall.index]), caption),
         Picture.of(
             _changes_figure(pd.concat([overall.loc[["auroc"]], without[:_MOST_DRAWN]]), ["As recorded", *names]),
             "The challenger's AUROC minus that of the model in use, with 95% intervals, when both lose the same "
@@ -139,11 +151,13 @@ def _moved_threshold(overall: pd.DataFrame) -> list[Finding]:
 
 
 def _importance_chapter(champion: StoredAudit, challenger: StoredAudit) -> Chapter:
-    before, after = (audited.model.results.importance.default for audited in (champion, challenger))
+    before = champion.model.results.importance.default
+    after = challenger.model.results.importance.default
     inputs = after.table.index.union(before.table.index, sort=False)  # an input that a model lacks has no share
     if before.method != after.method:
         after = replace(after, note=f"The model in use was audited by another method, {before.method}. {after.note}")
-    before, after = (replace(one, table=one.table.reindex(inputs, fill_value=0)) for one in (before, after))
+    before = replace(before, table=before.table.reindex(inputs, fill_value=0))
+    after = replace(after, table=after.table.reindex(inputs, fill_value=0))
     return replace(
         importance_shift_chapter(before, after, old="Model in use", new="Challenger"), title="Shift in importance"
     )

@@ -7,20 +7,17 @@ import numpy as np
 import pandas as pd
 
 from fusionlens.auditing.stored import StoredAudit
-from fusionlens.cohort import Cohort, assemble
+from fusionlens.cohort import Cohort
 from fusionlens.errors import InputError
-from fusionlens.inputs.imaging.cache import prepare_images
-from fusionlens.models import EncodedCohort, Model
-from fusionlens.report.wording import listed
+from fusionlens.retraining.champion_rows import as_champion_reads
 from fusionlens.retraining.contender import Contender
 from fusionlens.scoring import Scorer
 from fusionlens.scoring.drift import measure_drift
-from fusionlens.spelling import patient_key
+from fusionlens.scoring.overlap import has_known_id
 from fusionlens.stats.estimates import Estimate, difference
-from fusionlens.study import Input, Study
-from fusionlens.workflows.ingest import read_index
 
-_FEWEST_RECENT, _MOST_RECENT = 20, 10_000
+_FEWEST_RECENT = 20  # rows that must have arrived for drift to be looked for among them alone
+_MOST_RECENT = 10_000
 
 
 @dataclass(frozen=True)
@@ -62,8 +59,9 @@ class Comparison:
 def compare(cohort: Cohort, challenger: StoredAudit, champion: StoredAudit | None, work: Path) -> Comparison:
     """`challenger` was made from `cohort`. `work` is for reading inputs that only the champion takes."""
     assert challenger.reference
-    study, names = challenger.model.study, tuple(cohort.inputs)
-    patterns = list(dict.fromkeys([*((name,) for name in names), *filter(None, study.audit.among(names).patterns)]))
+    study = challenger.model.study
+    named_patterns = [pattern for pattern in study.audit.among(cohort.inputs).patterns if pattern]
+    patterns = list(dict.fromkeys([*((name,) for name in cohort.inputs), *named_patterns]))
     test = cohort.rows_of("test")
     alone = Comparison(Contender(challenger, challenger.reference.take(test)).calibration(patterns))
     if champion is None:
@@ -72,34 +70,36 @@ def compare(cohort: Cohort, challenger: StoredAudit, champion: StoredAudit | Non
         return replace(alone, notes=("The model in use was made from simulated data, so it sets no standard.",))
     if obstacle := _obstacle(cohort, champion):
         return replace(alone, obstacle=obstacle)
+
     assert champion.reference
-    known = champion.reference.table
-    seen = known.loc[known["split"] != "test", "patient"].map(patient_key).unique()
-    patients = cohort.table["patient"].iloc[test]
-    shared = test[~patients.map(patient_key).isin(seen).to_numpy()]
+    test_table = cohort.table.iloc[test]
+    shared = test[~has_known_id(test_table, champion.reference)]
     table = cohort.table.iloc[shared]
-    rarest = min(table.loc[table["label"] == k, "patient"].nunique() for k in range(len(cohort.classes)))
+    rarest = min(table.loc[table["label"] == label, "patient"].nunique() for label in range(len(cohort.classes)))
     if rarest < 2:
         return replace(alone, obstacle="Almost no test patients of one class are new to both models.")
-    recent, arrived = _recent(cohort, known, study.seed)
-    read = np.union1d(shared, recent)
+
+    recent, arrived = _recent(cohort, champion.reference.table, study.seed)
+    wanted = np.union1d(shared, recent)
     try:
-        rows, notes = _as_champion_reads(cohort.take(read), study, champion.model.fitted.inputs, work)
+        rows, notes = as_champion_reads(cohort.take(wanted), study, champion.model.fitted.inputs, work)
         encoded = Scorer(champion).encode(rows)
     except InputError as error:
         return replace(alone, obstacle=f"The model in use cannot be run on these patients. {error}")
-    old = Contender(champion, encoded.take(np.searchsorted(read, shared)))
+
+    old = Contender(champion, encoded.take(np.searchsorted(wanted, shared)))
     new = Contender(challenger, challenger.reference.take(shared))
     before, after = old.measures(), new.measures()
+    _, lowest_in_own_audit, _ = champion.model.results.performance.metrics["auroc"]
     paired = Paired(
-        pd.DataFrame([{"measure": name, **_pair(before[name], after[name])} for name in after]),
-        pd.DataFrame([{"missing": gone, **_pair(old.auroc(gone), new.auroc(gone))} for gone in patterns]),
+        overall=pd.DataFrame([{"measure": name, **_pair(before[name], after[name])} for name in after]),
+        without=pd.DataFrame([{"missing": gone, **_pair(old.auroc(gone), new.auroc(gone))} for gone in patterns]),
         patients=table["patient"].nunique(),
         rarest_patients=rarest,
-        left_out=patients.nunique() - table["patient"].nunique(),
-        labels_reversed=bool(before["auroc"].high < 0.5 < champion.model.results.performance.metrics["auroc"][1]),
+        left_out=test_table["patient"].nunique() - table["patient"].nunique(),
+        labels_reversed=bool(before["auroc"].high < 0.5 < lowest_in_own_audit),
     )
-    drift = _drift(champion.model.fitted, champion.reference, encoded.take(np.searchsorted(read, recent)))
+    drift = measure_drift(champion.model.fitted, champion.reference, encoded.take(np.searchsorted(wanted, recent)))
     return replace(alone, paired=paired, notes=notes, drift=drift, arrived=arrived)
 
 
@@ -108,23 +108,18 @@ def _recent(cohort: Cohort, known: pd.DataFrame, seed: int) -> tuple[np.ndarray,
 
     Where few or none have arrived, the old ones may have been edited, so those are looked at.
     """
-    now, before = (pd.MultiIndex.from_frame(table[["patient", "id"]]) for table in (cohort.table, known))
-    arrived = np.flatnonzero(~now.isin(before))
-    if len(arrived) < _FEWEST_RECENT:
-        arrived, count = np.flatnonzero(cohort.table["split"] != "train"), 0
-    else:
-        count = len(arrived)
-    return np.random.default_rng(seed).permutation(arrived)[:_MOST_RECENT], count
-
-
-def _drift(model: Model, old: EncodedCohort, new: EncodedCohort) -> pd.DataFrame:
-    """Images are compared without the training rows, which an encoder treats differently from all others."""
-    z = np.where((old.table["split"] == "train").to_numpy()[:, None], np.nan, old.z)
-    encoded = {name: (z[:, part], new.z[:, part]) for name, part in model.layout.slices.items()}
-    return measure_drift(model.inputs, old.table, new.table, encoded)
+    now = pd.MultiIndex.from_frame(cohort.table[["patient", "id"]])
+    before = pd.MultiIndex.from_frame(known[["patient", "id"]])
+    rows = np.flatnonzero(~now.isin(before))
+    arrived = len(rows)
+    if arrived < _FEWEST_RECENT:
+        rows = np.flatnonzero(cohort.table["split"] != "train")
+        arrived = 0
+    return np.random.default_rng(seed).permutation(rows)[:_MOST_RECENT], arrived
 
 
 def _obstacle(cohort: Cohort, champion: StoredAudit) -> str:
+    """Why no fair comparison can be made; empty if one can."""
     if cohort.simulated and not champion.model.simulated:
         return "The challenger was made from simulated data, and the model in use from real data."
     if (classes := champion.model.fitted.classes) != cohort.classes:
@@ -132,42 +127,6 @@ def _obstacle(cohort: Cohort, champion: StoredAudit) -> str:
     if champion.reference is None:
         return "The rows of the model in use are not in this data folder, so whom it was trained on is not known."
     return ""
-
-
-def _as_champion_reads(
-    rows: Cohort, study: Study, inputs: dict[str, Input], work: Path
-) -> tuple[Cohort, tuple[str, ...]]:
-    """The champion gets its own inputs, as it would in use: without one, any challenger might beat it."""
-    other = {name: spec for name, spec in inputs.items() if _reading(spec) != _reading(rows.inputs.get(name))}
-    if other:
-        try:
-            index = read_index(study.model_copy(update={"inputs": study.inputs | other}), work)
-        except InputError:
-            # A column that was renamed or dropped is no obstacle, but an input of another shape is.
-            if any(_shape(other[name]) != _shape(rows.inputs[name]) for name in other.keys() & rows.inputs):
-                raise
-            gone = f"The source no longer has all of {listed(other)} where the model in use read them."
-            return _only(rows, inputs), (f"{gone} It is judged on what the study reads now.",)
-        table = index.table.set_index("id").reindex(rows.table["id"]).reset_index()
-        if table["patient"].tolist() != rows.table["patient"].tolist():
-            raise InputError("With its inputs, the source gives other rows.")
-        index = replace(
-            index, table=table, inputs={name: index.inputs[name] for name in inputs if name in index.inputs}
-        )
-        rows = assemble(index, prepare_images(index, work / "images"))
-    return _only(rows, inputs), ()
-
-
-def _shape(spec: Input) -> dict[str, object]:
-    return spec.model_dump(include={"kind", "columns", "size", "channels"})
-
-
-def _reading(spec: Input | None) -> object:
-    return spec and (_shape(spec), spec.column)
-
-
-def _only(rows: Cohort, names: dict[str, Input]) -> Cohort:
-    return replace(rows, pixels={name: pixels for name, pixels in rows.pixels.items() if name in names})
 
 
 def _pair(champion: Estimate, challenger: Estimate) -> dict[str, float]:

@@ -7,6 +7,7 @@ from typing import Annotated
 import pandas as pd
 from pydantic import Field
 
+from fusionlens import privacy
 from fusionlens.performance.discrimination import Performance
 from fusionlens.report.wording import estimate, listed
 from fusionlens.retraining.comparison import Comparison, Paired
@@ -38,9 +39,11 @@ class Gates(Section):
 
 @dataclass(frozen=True)
 class Check:
-    gate: str
+    """One gate's verdict on a challenger."""
+
+    name: str
     passed: bool
-    found: str  # a sentence
+    result: str  # a sentence
     rule: str
 
 
@@ -49,7 +52,9 @@ def check(gates: Gates, performance: Performance, comparison: Comparison) -> lis
     checks = list(_absolute(gates, performance, comparison.calibration))
     if comparison.obstacle:
         checks.append(Check("comparable", False, comparison.obstacle, "can be compared with the model in use"))
-    return checks + (list(_relative(gates, comparison.paired)) if comparison.paired else [])
+    if comparison.paired:
+        checks += _relative(gates, comparison.paired)
+    return checks
 
 
 def _absolute(gates: Gates, performance: Performance, calibration: pd.DataFrame) -> Iterator[Check]:
@@ -61,7 +66,8 @@ def _absolute(gates: Gates, performance: Performance, calibration: pd.DataFrame)
         f"Its AUROC is {estimate(value, low, high)}.",
         f"at least {gates.min_auroc:g}, and clearly above 0.5",
     )
-    recorded, without = calibration.iloc[0], calibration.iloc[1:].dropna()
+    recorded = calibration.iloc[0]
+    without = calibration.iloc[1:].dropna()
     yield _calibrated("calibration", recorded, "Its", gates.max_calibration_error)
     if len(without):
         worst = without.sort_values(["low", "error"]).iloc[-1]
@@ -73,8 +79,8 @@ def _relative(gates: Gates, paired: Paired) -> Iterator[Check]:
     overall = paired.overall.set_index("measure")
     auroc, brier = overall.loc["auroc"], overall.loc["brier"]
     if paired.labels_reversed:
-        found = f"The model in use now has an AUROC of {auroc['champion']:.2f}: the labels seem to have been swapped."
-        yield Check("labels", False, found, "not clearly below 0.5")
+        result = f"The model in use now has an AUROC of {auroc['champion']:.2f}: the labels seem to have been swapped."
+        yield Check("labels", False, result, "not clearly below 0.5")
     yield _enough("shared_patients", paired.rarest_patients, "of the patients new to both models", gates)
     yield Check(
         "auroc_change",
@@ -90,9 +96,9 @@ def _relative(gates: Gates, paired: Paired) -> Iterator[Check]:
     )
     for name in ("balanced_accuracy", "sensitivity", "specificity"):
         if (limit := getattr(gates, f"max_{name}_drop")) is not None and name in overall.index:
-            found = f"At its threshold, {name.replace('_', ' ')} changes by {_change(overall.loc[name])}."
+            result = f"At its threshold, {name.replace('_', ' ')} changes by {_change(overall.loc[name])}."
             passed = not _clear_fall(overall.loc[name], limit)
-            yield Check(f"{name}_change", passed, found, f"no clear fall of more than {limit:g}")
+            yield Check(f"{name}_change", passed, result, f"no clear fall of more than {limit:g}")
     yield Check(
         "brier_change",
         bool(brier["change"] <= gates.max_brier_rise),
@@ -110,8 +116,8 @@ def _relative(gates: Gates, paired: Paired) -> Iterator[Check]:
 
 
 def _enough(gate: str, patients: int, whom: str, gates: Gates) -> Check:
-    found = f"{patients:,} {whom} are in the rarest class."
-    return Check(gate, patients >= gates.min_patients_per_class, found, f"at least {gates.min_patients_per_class}")
+    result = f"{privacy.count_text(patients).capitalize()} {whom} are in the rarest class."
+    return Check(gate, patients >= gates.min_patients_per_class, result, f"at least {gates.min_patients_per_class}")
 
 
 def _clear_fall(line: pd.Series, limit: float) -> bool:
@@ -124,5 +130,5 @@ def _change(line: pd.Series) -> str:
 
 
 def _calibrated(gate: str, error: pd.Series, whose: str, limit: float) -> Check:
-    found = f"{whose} risks are off by between {error['low']:.2f} and {error['high']:.2f}."
-    return Check(gate, bool(error["low"] <= limit), found, f"not clearly above {limit:g}")
+    result = f"{whose} risks are off by between {error['low']:.2f} and {error['high']:.2f}."
+    return Check(gate, bool(error["low"] <= limit), result, f"not clearly above {limit:g}")

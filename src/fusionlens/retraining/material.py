@@ -29,6 +29,7 @@ class Material:
 
 
 def material_of(study: Study, cohort: Cohort) -> Material:
+    """The digest of the settings, the cohort's content and the files of a study's own model."""
     # Without the defaults, so that a release which adds a setting does not make every study new.
     settings = study.model_dump(mode="json", exclude=_BESIDE_THE_POINT, exclude_defaults=True)
     settings = {key: value for key, value in settings.items() if value != {}}

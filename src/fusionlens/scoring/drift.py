@@ -1,107 +1,108 @@
 """How the inputs of one cohort differ from those of another."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fusionlens.auditing.cohort_chapter import SMALLEST_CELL
-from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Table
-from fusionlens.report.wording import cells, listed
+from fusionlens import privacy
+from fusionlens.inputs import Input
+from fusionlens.models import EncodedCohort, Model
 from fusionlens.spelling import fold
 from fusionlens.stats.estimates import independent_difference, mean, rate
-from fusionlens.study import ImageInput, Input, NumberInput
 
 SHIFTED = 0.25  # standard deviations; past this, groups are commonly held to be unlike
-_MOST_DRAWN = 20
-
-Pair = tuple[np.ndarray, np.ndarray]
+_COLUMNS = ["what", "before", "after", "shift", "shift_low", "shift_high", "surely"]
 
 
-def measure_drift(
-    inputs: Mapping[str, Input], old: pd.DataFrame, new: pd.DataFrame, encoded: Mapping[str, Pair] | None = None
-) -> pd.DataFrame:
-    """A row an input: `what` about it moved most, its mean `before` and `after`, and the `shift` with its interval.
+@dataclass(frozen=True)
+class _Aspect:
+    """One number that describes an input, for each old and each new row; NaN where a row has none."""
 
-    A shift is a difference of means in pooled standard deviations. `old` and `new` are cohorts' tables. Images are
-    compared by their `encoded` features (old and new rows, one encoder), and without those by their absence alone.
+    what: str
+    old: np.ndarray
+    new: np.ndarray
+    is_share: bool = False
+
+
+def measure_drift(model: Model, old: EncodedCohort, new: EncodedCohort) -> pd.DataFrame:
+    """For each of the model's inputs, what about it moved most between two cohorts that the model encoded.
+
+    An input is compared by whatever its kind describes, and by its fusion features if that is nothing.
+
+    Returns:
+        A row an input: `what` moved most, its mean `before` and `after`, the `shift` with `shift_low` and `shift_high`,
+        and whether it has clearly `shifted`. A shift is a difference of means in pooled standard deviations. A mean
+        that would count a small group is NaN, and the shift takes that group for nobody.
     """
-    patients = (pd.factorize(old["patient"])[0], pd.factorize(new["patient"])[0])
+    old_patients = pd.factorize(old.table["patient"])[0]
+    new_patients = pd.factorize(new.table["patient"])[0]
     lines = {}
-    for name, spec in inputs.items():
-        shifts = [_shift(what, pair, patients) for what, pair in _aspects(name, spec, old, new, encoded or {})]
+    for name, spec in model.inputs.items():
+        aspects = _aspects(name, spec, old, new, model.layout.slices[name])
+        shifts = [shift for aspect in aspects if (shift := _shift(aspect, old_patients, new_patients))]
         # Ranking by the surest part of a shift keeps the noisiest of many columns from being picked.
-        lines[name] = max(filter(None, shifts), key=lambda s: (s["surely"], abs(s["shift"])))
-    table = pd.DataFrame.from_dict(lines, "index")
-    return table.assign(shifted=(table["shift"].abs() > SHIFTED) & (table.pop("surely") > SHIFTED / 2))
+        largest = max(shifts, key=lambda shift: (shift["surely"], abs(shift["shift"])), default=None)
+        lines[name] = largest or {"what": "too few patients to tell"}
+    table = pd.DataFrame(lines.values(), list(lines), _COLUMNS)
+    surely = table.pop("surely")
+    return table.assign(shifted=(table["shift"].abs() > SHIFTED) & (surely > SHIFTED / 2))
 
 
-def drift_chapter(drift: pd.DataFrame, old: str = "Audit", new: str = "New cohort") -> Chapter:
-    from fusionlens.plotting import BLUE, GREY, RED, figure
+def _aspects(name: str, spec: Input, old: EncodedCohort, new: EncodedCohort, columns: slice) -> Iterator[_Aspect]:
+    old_absent = spec.absent(name, old.table)
+    new_absent = spec.absent(name, new.table)
+    yield _Aspect("share absent", old_absent.astype(float), new_absent.astype(float), is_share=True)
 
-    drift = drift.sort_values("shift", key=abs, ascending=False, kind="stable")
-    drawn, shifted = drift.head(_MOST_DRAWN)[::-1], drift[drift["shifted"]]
-    with figure(size=(6.4, 1.1 + 0.26 * len(drawn))) as (fig, ax):
-        colours = np.where(drawn["shifted"], RED, BLUE)
-        ax.axvspan(-SHIFTED, SHIFTED, color=GREY, alpha=0.12, linewidth=0)
-        ax.hlines(drawn.index, drawn["shift_low"], drawn["shift_high"], colors=colours)
-        ax.scatter(drawn["shift"], drawn.index, c=colours, s=16)
-        ax.set(xlabel="Largest shift, in standard deviations", ylim=(-0.6, len(drawn) - 0.4))
-    table = pd.DataFrame({"Input": drift.index, "What moved most": drift["what"]})
-    table[[old, new]] = drift[["before", "after"]].map("{:.3g}".format)
-    blocks: list[Block] = [
-        Picture.of(fig, "Each input's largest shift with its 95% interval. In the grey band, cohorts count as alike."),
-        Table(table.assign(Shift=cells(drift, "shift")), "Means, or shares of the rows."),
-    ]
-    moved = [
-        f"{name} (as the model encodes it)"
-        if line["what"].startswith("encoded")
-        else f"{name} ({line['what']} from {line['before']:.3g} to {line['after']:.3g})"
-        for name, line in shifted.head(3).iterrows()
-    ] + [f"{len(shifted) - 3} more"] * (len(shifted) > 3)
-    text = f"The patients differ in {listed(moved)}." if moved else "No input has clearly shifted."
-    summary = {"drift": {"shifted": list(shifted.index), "shift": drift["shift"].to_dict()}}
-    return Chapter("Drift in the inputs", blocks, [Finding("Inputs", text, warning=bool(moved))], summary)
+    old_numbers = spec.measurements(name, old.table)
+    new_numbers = spec.measurements(name, new.table)
+    for field in old_numbers:
+        what = "mean" if field == name else f"mean of {field}"
+        yield _Aspect(what, old_numbers[field].to_numpy(float), new_numbers[field].to_numpy(float))
+
+    old_groups = spec.groups(name, old.table)
+    if old_groups is not None:
+        yield from _shares(old_groups, spec.groups(name, new.table), old.table["patient"], new.table["patient"])
+    elif old_numbers.columns.empty:
+        # An encoder treats the files that it was trained on differently from all others.
+        old_absent = old_absent | (old.table["split"] == "train").to_numpy()
+        old_z = np.where(old_absent[:, None], np.nan, old.z[:, columns])
+        new_z = np.where(new_absent[:, None], np.nan, new.z[:, columns])
+        for column in range(old_z.shape[1]):
+            yield _Aspect(f"encoded feature {column + 1}", old_z[:, column], new_z[:, column])
 
 
-def _aspects(
-    name: str, spec: Input, old: pd.DataFrame, new: pd.DataFrame, encoded: Mapping[str, Pair]
-) -> Iterator[tuple[str, Pair]]:
-    """Each number that describes the input, for the old and the new rows; NaN where it is absent."""
-    tables = [table.reindex(columns=spec.fields(name)) for table in (old, new)]
-    absent = [(~(t >= 0) if isinstance(spec, ImageInput) else t.isna()).all(axis=1).to_numpy() for t in tables]
-
-    def present(before: Any, after: Any) -> Pair:
-        return np.where(absent[0], np.nan, before), np.where(absent[1], np.nan, after)
-
-    yield "share absent", (absent[0].astype(float), absent[1].astype(float))
-    if isinstance(spec, NumberInput):
-        for field in spec.fields(name):
-            yield "mean" if field == name else f"mean of {field}", present(*(t[field].to_numpy(float) for t in tables))
-    elif not isinstance(spec, ImageInput):
-        keys = [t[name].astype("category").map(lambda level: fold(str(level)), "ignore").astype("str") for t in tables]
-        both = pd.concat(
-            [t.assign(key=k, patient=rows["patient"]) for t, k, rows in zip(tables, keys, (old, new), strict=True)]
-        )
-        for key, rows in both.dropna().groupby("key"):
-            if rows["patient"].nunique() >= SMALLEST_CELL:
-                yield f"share “{rows[name].iloc[0]}”", present(keys[0] == key, keys[1] == key)
-    elif name in encoded:
-        for column, pair in enumerate(zip(*(z.T for z in encoded[name]), strict=True), 1):
-            yield f"encoded feature {column}", present(*pair)
+def _shares(old: pd.Series, new: pd.Series, old_patients: pd.Series, new_patients: pd.Series) -> Iterator[_Aspect]:
+    """The share of each value that may be named, among the rows with such a value. Letter case does not count."""
+    values = pd.concat([old, new], ignore_index=True)
+    keys = values.astype("category").map(fold, na_action="ignore").astype("str")
+    patients = pd.concat([old_patients, new_patients], ignore_index=True)
+    nameable = privacy.common_values(keys, patients).index.sort_values()
+    for key in nameable:
+        holds = (keys == key).astype(float).where(keys.isin(nameable)).to_numpy()
+        spelling = values[keys == key].iloc[0]
+        yield _Aspect(f"share “{spelling}”", holds[: len(old)], holds[len(old) :], is_share=True)
 
 
-def _shift(what: str, pair: Pair, patients: Pair) -> dict[str, Any] | None:
-    known = [~np.isnan(values) for values in pair]
-    if (
-        "share absent" not in what
-        and min(len(np.unique(p[k])) for p, k in zip(patients, known, strict=True)) < SMALLEST_CELL
-    ):
+def _shift(aspect: _Aspect, old_patients: np.ndarray, new_patients: np.ndarray) -> dict[str, Any] | None:
+    """A line of the drift table; None if either cohort has too few patients to describe."""
+    old = privacy.censored(aspect.old, old_patients)
+    new = privacy.censored(aspect.new, new_patients)
+    if np.isnan(old).all() or np.isnan(new).all():
         return None
-    average = rate if what.startswith("share") else mean
-    before, after = (average(*sample) for sample in zip(pair, patients, known, strict=True))
-    spread = np.sqrt((np.nanvar(pair[0]) + np.nanvar(pair[1])) / 2) or abs(after.value - before.value) or np.inf
+    average = rate if aspect.is_share else mean
+    before = average(old, old_patients, ~np.isnan(old))
+    after = average(new, new_patients, ~np.isnan(new))
+    spread = np.sqrt((np.nanvar(old) + np.nanvar(new)) / 2) or abs(after.value - before.value) or np.inf
     shift, low, high = np.array(independent_difference(after.triple, before.triple)) / spread
-    line = {"what": what, "before": before.value, "after": after.value}
-    return line | {"shift": shift, "shift_low": low, "shift_high": high, "surely": max(low, -high, 0)}
+    return {
+        "what": aspect.what,
+        "before": before.value if np.array_equal(old, aspect.old, equal_nan=True) else np.nan,
+        "after": after.value if np.array_equal(new, aspect.new, equal_nan=True) else np.nan,
+        "shift": shift,
+        "shift_low": low,
+        "shift_high": high,
+        "surely": max(low, -high, 0),
+    }

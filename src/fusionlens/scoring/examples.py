@@ -1,28 +1,53 @@
 """Test rows that the model got right and wrong, as patient cards (Azmat's figures 5.3 and 5.8)."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from fusionlens.auditing.stored import StoredAudit
 from fusionlens.cohort import Cohort
 from fusionlens.models import EncodedCohort
-from fusionlens.report import Report
-from fusionlens.scoring.patient_page import Cards, examples_page, thumbnails
+from fusionlens.report import Block, Chapter, Details, Report, Text
+from fusionlens.scoring.cards import Cards
 from fusionlens.scoring.scorer import Scorer
 
 EACH = 3
-MAX_KINDS = 12  # of pairs of true and called class; the commonest are shown
+MAX_OUTCOMES = 12  # pairs of true and predicted class; the commonest are shown
 _MAX_ROWS = 2000  # plenty to choose from
 
 
-def examples(audited: StoredAudit, cohort: Cohort, features: EncodedCohort) -> Report:
-    """For each outcome, its most reliable call, a middling one and its least reliable. `features` are the cohort's."""
-    scorer, fitted, test = Scorer(audited), audited.model.fitted, cohort.rows_of("test")
+def examples(audit: StoredAudit, cohort: Cohort, encoded: EncodedCohort) -> Report:
+    """A chapter for each pair of true and predicted class, the wrong ones first. `encoded` is the cohort."""
+    scorer = Scorer(audit)
+    model = audit.model.fitted
+    shown = _chosen_rows(scorer, cohort, encoded)
+    cards = Cards.of(model, cohort, encoded, shown)
+    lines = scorer.score_encoded(encoded.take(shown)).to_dict("records")
+
+    by_outcome: dict[tuple[bool, str, str], list[Block]] = defaultdict(list)
+    for line, label, card in zip(lines, cards.rows["label"], cards.blocks(lines), strict=True):
+        truth = model.classes[label]
+        blocks = by_outcome[truth == line["prediction"], truth, line["prediction"]]
+        if blocks:
+            blocks.append(Details(cards.headline(line), card))
+        else:
+            blocks += [Text(f"{line['id']}:"), *card]
+
+    chapters = [Chapter("How to read this page", [cards.guide()])]
+    for (right, truth, prediction), blocks in sorted(by_outcome.items()):
+        chapters.append(Chapter(f"{'Right' if right else 'Wrong'}: “{truth}” called “{prediction}”", blocks))
+    study = audit.model.study
+    subtitle = "Test rows. For each outcome: its most reliable call and, folded, a middling one and the least reliable."
+    return Report(f"Examples: {study.title or study.name}", chapters, subtitle, cohort.simulated, patient_level=True)
+
+
+def _chosen_rows(scorer: Scorer, cohort: Cohort, encoded: EncodedCohort) -> np.ndarray:
+    """For each outcome, its most reliable test row, a middling one and its least reliable."""
+    test = cohort.rows_of("test")
     test = test[:: 1 + (len(test) - 1) // _MAX_ROWS]
-    said = scorer.reliability.predict(features.z[test], missing=features.missing[test]).set_axis(test)
-    said = said.assign(label=cohort.table["label"].to_numpy()[test]).sort_values("reliability", ascending=False)
-    kinds = sorted((rows.index for _, rows in said.groupby(["label", "prediction"])), key=len)[-MAX_KINDS:]
-    shown = np.concatenate([rows[np.unique(np.linspace(0, len(rows) - 1, EACH).astype(int))] for rows in kinds])
-    chosen = features.take(shown)
-    cards = Cards(fitted.inputs, fitted.classes, chosen.table, chosen.missing, thumbnails(cohort, shown), None)
-    study = audited.model.study
-    return examples_page(study.title or study.name, scorer.score_features(chosen), cards, simulated=cohort.simulated)
+    predicted = scorer.reliability.predict(encoded.z[test], missing=encoded.missing[test]).set_axis(test)
+    predicted["label"] = cohort.table["label"].to_numpy()[test]
+    predicted = predicted.sort_values("reliability", ascending=False)
+    outcomes = [rows.index for _, rows in predicted.groupby(["label", "prediction"])]
+    commonest = sorted(outcomes, key=len)[-MAX_OUTCOMES:]
+    return np.concatenate([rows[np.unique(np.linspace(0, len(rows) - 1, EACH).astype(int))] for rows in commonest])

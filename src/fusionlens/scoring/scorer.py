@@ -15,71 +15,80 @@ from fusionlens.reliability import Reliability
 _WILD = 1e12  # far out of any range, yet finite all through the head
 _NO_NUMBER = {"risk_low": 0.0, "risk_high": 1.0, "reliability_low": 0.0, "reliability_high": 1.0}
 _WORTHWHILE = 0.001  # the least gain for which a test is named
+_GAIN_PREFIXES = {"gain": "gain_", "low": "low_gain_", "high": "high_gain_"}
 
 
 class Scorer:
-    def __init__(self, audited: StoredAudit) -> None:
-        self.model, self.reference = audited.model, audited.reference
+    """A stored audit's model and curves, ready for new rows."""
+
+    def __init__(self, audit: StoredAudit) -> None:
+        self.model = audit.model
+        self.reference = audit.reference
+        self.model_id = audit.model_id
 
     @cached_property
     def reliability(self) -> Reliability:
-        head, curves = self.model.head, self.model.results.reliability.curves
+        head = self.model.head
+        curves = self.model.results.reliability.curves
         if self.reference is None:
             return Reliability.restore(head, curves)
         if curves.score == "umap":  # its map is drawn again from the training rows
-            head = self.model.fitted.head(self.reference.sample("train").z)
+            head = self.model.fitted.head(self.reference.sample("train").z).with_moments(head.moments)
         return Reliability.restore(head, curves, self.reference.sample("validation"))
 
     def encode(self, cohort: Cohort) -> EncodedCohort:
         """A value so wild that it overflows puts its own row out of range, and does not stop the others."""
         with np.errstate(over="ignore"):
-            features = self.model.fitted.encode(cohort)
-        return replace(features, z=np.nan_to_num(features.z, nan=_WILD).clip(-_WILD, _WILD))
+            encoded = self.model.fitted.encode(cohort)
+        return replace(encoded, z=np.nan_to_num(encoded.z, nan=_WILD).clip(-_WILD, _WILD))
 
     def score(self, cohort: Cohort) -> pd.DataFrame:
-        return self.score_features(self.encode(cohort))
-
-    def score_features(self, features: EncodedCohort) -> pd.DataFrame:
         """A row a case; docs/scoring.md explains the columns."""
-        head, classes, z, missing = self.model.head, self.model.fitted.classes, features.z, features.missing
-        names, rows = list(head.layout.names), features.table.reset_index(drop=True)
-        predicted = self.reliability.predict(z, missing=missing).rename(
-            columns={"low": "reliability_low", "high": "reliability_high"}
-            | {f"risk_{k}": f"risk_of_{name}" for k, name in enumerate(classes)}
-        )
-        contributions = shapley(head, z, missing=missing, seed=self.model.study.seed)
-        gains = self.reliability.gains(z, missing=missing)
+        return self.score_encoded(self.encode(cohort))
+
+    def score_encoded(self, encoded: EncodedCohort) -> pd.DataFrame:
+        """`score` for rows that `encode` gave."""
+        head = self.model.head
+        rows = encoded.table.reset_index(drop=True)
+        predicted = self._predicted(encoded)
+        contributions = shapley(head, encoded.z, missing=encoded.missing, seed=self.model.study.seed)
+
+        gains = self.reliability.gains(encoded.z, missing=encoded.missing)
         gains = gains[~predicted["out_of_range"].to_numpy()[gains["row"]]]
+        next_tests = gains[gains["gain"] >= _WORTHWHILE].groupby("row")["input"].agg(", ".join)
+
         # The base rate is all that is known of a row with no input, such as an unreadable file: no number is its own.
-        empty = missing.all(1)
+        empty = encoded.missing.all(1)
         predicted.loc[empty, "out_of_range"] = True
         for column in predicted.filter(regex="^(risk|reliability)"):
             predicted.loc[empty, column] = _NO_NUMBER.get(column, np.nan)
-        worthwhile = gains[gains["gain"] >= _WORTHWHILE].groupby("row")["input"]
-        return pd.concat(
-            [
-                rows[["id", "patient"]],
-                predicted["prediction"].map(dict(enumerate(classes))),
-                predicted.filter(regex="^risk"),
-                predicted.filter(regex="^reliability"),
-                predicted[["out_of_range", "basis"]],
-                pd.DataFrame(
-                    {
-                        "missing": [", ".join(head.layout.named(pattern)) for pattern in missing],
-                        "next_tests": worthwhile.agg(", ".join).astype(str).reindex(rows.index, fill_value=""),
-                        "problem": rows["problem"].fillna("") if "problem" in rows else "",
-                        "model_output": contributions.prediction,
-                    }
-                ),
-                predicted.filter(["threshold"]),
-                contributions.values.set_axis(rows.index).add_prefix("contribution_"),
-                *(_wide(gains, column, rows.index, names) for column in ("gain", "low", "high")),
-            ],
-            axis=1,
-        )
+
+        particulars = {
+            "missing": [", ".join(head.layout.named(pattern)) for pattern in encoded.missing],
+            "next_tests": next_tests.astype(str).reindex(rows.index, fill_value=""),
+            "problem": rows["problem"].fillna("") if "problem" in rows else "",
+            "model_output": contributions.prediction,
+        }
+        parts = [
+            rows[["id", "patient"]],
+            predicted["prediction"].map(dict(enumerate(self.model.fitted.classes))),
+            predicted.filter(regex="^risk"),
+            predicted.filter(regex="^reliability"),
+            predicted[["out_of_range", "basis"]],
+            pd.DataFrame(particulars),
+            predicted.filter(["threshold"]),
+            contributions.values.set_axis(rows.index).add_prefix("contribution_"),
+            *(_by_input(gains, column, rows.index, head.layout.names) for column in _GAIN_PREFIXES),
+        ]
+        return pd.concat(parts, axis=1).assign(model=self.model_id)
+
+    def _predicted(self, encoded: EncodedCohort) -> pd.DataFrame:
+        names = {"low": "reliability_low", "high": "reliability_high"}
+        names |= {f"risk_{label}": f"risk_of_{name}" for label, name in enumerate(self.model.fitted.classes)}
+        return self.reliability.predict(encoded.z, missing=encoded.missing).rename(columns=names)
 
 
-def _wide(gains: pd.DataFrame, column: str, rows: pd.Index, inputs: list[str]) -> pd.DataFrame:
-    """A column for every input, so that the table's columns do not depend on who is in it."""
-    wide = gains.pivot(index="row", columns="input", values=column).reindex(index=rows, columns=inputs).astype(float)
-    return wide.add_prefix("gain_" if column == "gain" else f"{column}_gain_")
+def _by_input(gains: pd.DataFrame, column: str, rows: pd.Index, inputs: tuple[str, ...]) -> pd.DataFrame:
+    """One of the columns of `gains` for every input, so that the table's columns do not depend on who is in it."""
+    wide = gains.pivot(index="row", columns="input", values=column).reindex(index=rows, columns=list(inputs))
+    return wide.astype(float).add_prefix(_GAIN_PREFIXES[column])

@@ -14,18 +14,25 @@ from fusionlens.influence import Influence
 from fusionlens.models import EncodedCohort
 from fusionlens.report import Chapter, Report
 from fusionlens.report.export import write_csv
-from fusionlens.scoring.patient_page import MAX_CARDS, Cards, by_urgency, overview_chapter, patient_page, thumbnails
+from fusionlens.scoring.cards import Cards
+from fusionlens.scoring.overview import overview_chapter
+from fusionlens.scoring.patient_page import MAX_CARDS, by_urgency, patient_page
 from fusionlens.scoring.scorer import Scorer
 
 ANCHORS = 3
-TABLE, PAGE = "scores.csv", "patients.html"
+TABLE = "scores.csv"
+PAGE = "patients.html"
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Patient data. `table` has a row a case, in the order given; docs/scoring.md explains its columns."""
+    """What `fl.score` gives. It is patient data.
+
+    Attributes:
+        table: a row a case, in the order given; docs/scoring.md explains its columns.
+    """
 
     title: str
     table: pd.DataFrame
@@ -34,10 +41,18 @@ class Scores:
     simulated: bool
 
     def page(self) -> Report:
+        """The page with a card for each patient."""
         return patient_page(self.title, self.table, self.cards, self.notes, simulated=self.simulated)
 
     def save(self, folder: str | Path) -> Path:
-        """Write `scores.csv` and `patients.html` into `folder`, and give the page's path."""
+        """Write `scores.csv` and `patients.html` into `folder`, which is made if need be.
+
+        Returns:
+            The page's path.
+
+        Raises:
+            OSError: if the folder cannot be written.
+        """
         write_csv(self.table, Path(folder, TABLE))
         return self.page().save(Path(folder, PAGE))
 
@@ -45,54 +60,50 @@ class Scores:
         return self.table.to_html(index=False, max_rows=20, max_cols=14, float_format="{:.3f}".format)
 
 
-def score_cohort(audited: StoredAudit, cohort: Cohort) -> Scores:
-    scorer, fitted = Scorer(audited), audited.model.fitted
-    features = scorer.encode(cohort)
-    table = scorer.score_features(features)
+def score_cohort(audit: StoredAudit, cohort: Cohort) -> Scores:
+    """Score every row of `cohort`, and prepare cards for the most urgent."""
+    scorer = Scorer(audit)
+    model = audit.model.fitted
+    encoded = scorer.encode(cohort)
+    table = scorer.score_encoded(encoded)
+
     shown = by_urgency(table)[:MAX_CARDS]
-    calls = pd.Index(fitted.classes).get_indexer(table["prediction"])
-    cards = Cards(
-        inputs=fitted.inputs,
-        classes=fitted.classes,
-        rows=features.table.iloc[shown].set_axis(shown),
-        missing=features.missing[shown],
-        images=thumbnails(cohort, shown),
-        anchors=_anchors(audited, features, calls, shown),
-    )
-    study = audited.model.study
-    return Scores(study.title or study.name, table, cards, cohort.notes, cohort.simulated or audited.model.simulated)
+    predictions = pd.Index(model.classes).get_indexer(table["prediction"])
+    cards = Cards.of(model, cohort, encoded, shown, _anchors(audit, encoded, predictions, shown))
+    study = audit.model.study
+    return Scores(study.title or study.name, table, cards, cohort.notes, cohort.simulated or audit.model.simulated)
 
 
 def score_report(model: AuditedModel, scores: Scores) -> Report:
     """The aggregate account of a scoring run. Its figures about the model are those of the audit."""
-    table, results = scores.table, model.results
+    table = scores.table
+    model_id = table["model"].iloc[0]
+    auroc, _, _ = model.results.performance.metrics["auroc"]
     summary = {
         "cohort": {"rows": len(table), "patients": table["patient"].nunique()},
-        "model": {"auroc": results.performance.metrics["auroc"][0]},
-        "importance": results.importance.default.table["share"].to_dict(),
+        "model": {"id": model_id, "auroc": auroc},
+        "importance": model.results.importance.default.table["share"].to_dict(),
     }
     chapters = [overview_chapter(table, model.fitted.classes, scores.notes), Chapter("", [], summary=summary)]
-    subtitle = f"Study {model.study.name}. Each patient's results are kept apart, in {PAGE} and {TABLE}."
+    subtitle = f"Model {model_id}. Each patient's results are kept apart, in {PAGE} and {TABLE}."
     return Report(f"New patients: {scores.title}", chapters, subtitle, scores.simulated)
 
 
 def _anchors(
-    audited: StoredAudit, features: EncodedCohort, calls: np.ndarray, shown: np.ndarray
+    audit: StoredAudit, encoded: EncodedCohort, predictions: np.ndarray, shown: np.ndarray
 ) -> pd.DataFrame | None:
-    """The training rows that most support each call: the `row` that they support, their `id` and `label`."""
-    if audited.reference is None:
+    """The training rows that most support each prediction: the `row` that they support, their `id` and `label`."""
+    if audit.reference is None:
         return None
-    past = audited.reference.sample("train")
+    past = audit.reference.sample("train")
+    count = min(ANCHORS, len(past.z))
     try:
-        influence = Influence(audited.model.head, past.z, past.y, missing=past.missing, last_layers="auto")
-        found = influence.anchors(
-            features.z[shown], calls[shown], k=min(ANCHORS, len(past.z)), missing=features.missing[shown]
-        )
+        influence = Influence(audit.model.head, past.z, past.y, missing=past.missing, last_layers="auto")
+        anchors = influence.anchors(encoded.z[shown], predictions[shown], k=count, missing=encoded.missing[shown])
     except InputError as error:
         log.info("No past patients are shown: %s", error)
         return None
-    ids = audited.reference.table.query("split == 'train'")["id"].to_numpy()
-    supports, rows = np.asarray(found.influence) > 0, np.asarray(found.rows)
-    return pd.DataFrame(
-        {"row": shown[supports.nonzero()[0]], "id": ids[rows[supports]], "label": past.y[rows[supports]]}
-    )
+    ids = audit.reference.table.query("split == 'train'")["id"].to_numpy()
+    supports = np.asarray(anchors.influence) > 0
+    past_rows = np.asarray(anchors.rows)[supports]
+    return pd.DataFrame({"row": shown[supports.nonzero()[0]], "id": ids[past_rows], "label": past.y[past_rows]})

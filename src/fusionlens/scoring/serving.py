@@ -1,7 +1,5 @@
-"""Score the rows of a request. Images come with it: text from a client is never taken for a path."""
+"""Score the rows of a request. Files come with it: text from a client is never taken for a path."""
 
-import binascii
-from base64 import b64decode
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,97 +7,70 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fusionlens.auditing.stored import AuditedModel
-from fusionlens.cohort import Cohort, assemble
+from fusionlens.cohort import SourceRows
 from fusionlens.errors import InputError
-from fusionlens.inputs.imaging.cache import prepare_images
-from fusionlens.scoring import Scorer
-from fusionlens.sources.table import TableSettings, read_cases
+from fusionlens.inputs import FileKind, cell_inputs, file_inputs
+from fusionlens.inputs.imaging.cache import decoded_cohort
+from fusionlens.models import Model
+from fusionlens.scoring.scorer import Scorer
+from fusionlens.sources.columns import input_columns, read_inputs
+from fusionlens.sources.table_files import read_table
 from fusionlens.spelling import fold
-from fusionlens.study import ImageInput
 
 MAX_ROWS = 100_000
-_PLACE = "place in the request"
 
 
 def answer(scorer: Scorer, request: Any) -> pd.DataFrame:
-    """The row of `scores.csv` for each row of `request`, which is a data frame or anything that makes one."""
-    rows = _frame(request)
+    """The row of `scores.csv`, without the ids, for each row of `request`: a data frame or anything that makes one.
+
+    Raises:
+        InputError: if the request is no table, is too long, or holds none of the model's inputs.
+    """
+    frame = _as_frame(request)
     with TemporaryDirectory() as scratch:
-        scores = scorer.score(_cohort(scorer.model, rows.reset_index(drop=True), Path(scratch)))
-    scores = scores.drop(columns=["id", "patient"]).set_axis(rows.index)
+        rows = _read_request(scorer.model.fitted, frame, Path(scratch))
+        scores = scorer.score(decoded_cohort(rows, Path(scratch)))
+    scores = scores.drop(columns=["id", "patient"]).set_axis(frame.index)
     # NaN is not JSON, and most clients refuse an answer that holds it. A nullable column gives null.
     return scores.astype({name: "Float64" for name in scores.select_dtypes("floating") if scores[name].hasnans})
 
 
-def _frame(request: Any) -> pd.DataFrame:
+def _as_frame(request: Any) -> pd.DataFrame:
     if isinstance(request, dict) and not any(np.ndim(cell) == 1 for cell in request.values()):
         request = [request]
     elif isinstance(request, dict):
         request = {name: list(cells) for name, cells in request.items()}
     try:
-        rows = pd.DataFrame(request).rename(columns=str)
+        frame = pd.DataFrame(request).rename(columns=str)
     except (ValueError, TypeError) as error:
         raise InputError("The request must be a table, with a row a case and a column an input.") from error
-    if not 0 < len(rows) <= MAX_ROWS:
-        raise InputError(f"The request has {len(rows):,} rows. It needs at least one, and at most {MAX_ROWS:,}.")
-    if rows.columns.has_duplicates:
-        raise InputError(f"The request has more than one column named {rows.columns[rows.columns.duplicated()][0]!r}.")
-    return rows
+    if not 0 < len(frame) <= MAX_ROWS:
+        raise InputError(f"The request has {len(frame):,} rows. It needs at least one, and at most {MAX_ROWS:,}.")
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()][0]
+        raise InputError(f"The request has more than one column named {repeated!r}.")
+    return frame
 
 
-def _cohort(model: AuditedModel, rows: pd.DataFrame, folder: Path) -> Cohort:
-    """The cells go through the reader of users' tables, so that they mean here what they mean in a file."""
-    inputs, files, sent = dict(model.fitted.inputs), {}, []
-    for position, (name, spec) in enumerate(model.fitted.inputs.items()):
-        if isinstance(spec, ImageInput):
-            inputs[name] = spec.model_copy(update={"path": None, "column": None})
-            columns = [column for column in rows if fold(column) in (fold(name), fold(spec.column or name))]
-            cells = rows[columns[0]] if columns else [None] * len(rows)
-            files[name] = [_image_file(cell, name, folder / f"{position}-{row}") for row, cell in enumerate(cells)]
-            rows = rows.drop(columns=columns)
-            sent += [name] * bool(columns)
-    text = rows.map(str, na_action="ignore").astype("string")
-    text = text.assign(**dict.fromkeys(sent, ""), **{_PLACE: rows.index.astype(str)})
-    text.to_parquet(table := folder / "request.parquet", index=False)
-    study = model.study.model_copy(update={"source": table, "subgroups": ()})
-    try:
-        index = read_cases(study, TableSettings(id=_PLACE), inputs, labelled=False)
-    except InputError as error:
-        raise InputError(str(error).replace(str(table), "The request")) from None
-    for name, paths in files.items():  # whatever the reader made of the request's text is dropped
-        index.table[name] = pd.Series(paths, dtype="str")
-    return assemble(index, prepare_images(index, folder, strict=False))
+def _read_request(model: Model, frame: pd.DataFrame, folder: Path) -> SourceRows:
+    """Cells are read as those of a table are. Files are written to `folder`."""
+    in_cells = cell_inputs(model.inputs)
+    columns = input_columns(in_cells, labelled=False)
+    table = read_table(frame, [], optional=columns, aliases=columns, strict=False, frame_name="The request")
+    sent_files = {name: _file_column(frame, name, spec) for name, spec in file_inputs(model.inputs).items()}
+    if table.cells.columns.empty and not any(sent_files.values()):
+        raise InputError(f"The request has a column for none of the inputs: {', '.join(map(repr, model.inputs))}.")
+
+    rows = pd.DataFrame(read_inputs(table, in_cells, folder), table.cells.index)
+    for number, (name, spec) in enumerate(file_inputs(model.inputs).items()):
+        cells = frame[sent_files[name]] if sent_files[name] else [None] * len(frame)
+        files = [spec.save_request(name, cell, folder / f"{number}-{row}") for row, cell in enumerate(cells)]
+        rows[name] = pd.Series([file and str(file) for file in files], rows.index, dtype="str")
+    ids = rows.index.astype("str")
+    rows = rows.assign(id=ids, patient=ids, problem=table.problems)
+    return SourceRows(rows.reset_index(drop=True), model.inputs, model.classes)
 
 
-def _image_file(cell: Any, name: str, file: Path) -> str | None:
-    if isinstance(cell, Path):  # which only a caller in this process can pass
-        return str(cell)
-    if isinstance(cell, list | np.ndarray):
-        np.save(file := file.with_suffix(".npy"), _pixels(cell, name), allow_pickle=False)
-        return str(file)
-    if isinstance(cell, str):
-        try:
-            cell = b64decode("".join(cell.split()), validate=True)
-        except (binascii.Error, ValueError):
-            cell = False
-    if isinstance(cell, bytes):
-        return str(file) if file.write_bytes(cell) else None
-    if pd.isna(cell) is True:
-        return None
-    raise InputError(
-        f"Input {name!r} takes an image file's content, as base64 text or bytes, or an array of pixels. "
-        "Text is never read as a path; from Python, pass a pathlib.Path."
-    )
-
-
-def _pixels(cell: list[Any] | np.ndarray, name: str) -> np.ndarray:
-    try:
-        pixels = np.asarray(cell)
-    except ValueError:
-        pixels = np.empty(0)
-    if pixels.dtype.kind not in "iufb" or not pixels.size:
-        raise InputError(f"The pixels of input {name!r} must be numbers, in rows of one length.")
-    # JSON has one kind of whole number, and an 8-bit picture read as 12 bits would be all but black.
-    eight_bit = pixels.dtype == np.int64 and pixels.min() >= 0 and pixels.max() <= 255
-    return pixels.astype(np.uint8) if eight_bit else pixels
+def _file_column(frame: pd.DataFrame, name: str, spec: FileKind) -> str | None:
+    names = {fold(spelling) for spelling in (name, *spec.column_names(name))}
+    return next((column for column in frame if fold(column) in names), None)

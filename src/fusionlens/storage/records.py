@@ -7,6 +7,7 @@ the JSON that was stored for it then and gives today's.
 """
 
 import dataclasses
+import inspect
 import json
 import shutil
 import types
@@ -25,7 +26,7 @@ from fusionlens.errors import InputError
 
 T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 2
 RECORD = "record.json"
 APART = {"apart": True}  # field metadata: the field is a record of its own, in a folder that can be left behind
 UNSTORED = {"unstored": True}  # field metadata: the field is not written, and takes its default when read
@@ -184,6 +185,8 @@ class _Reader:
         origin, arguments = typing.get_origin(kind), typing.get_args(kind)
         if body is None or kind is Any:
             return body
+        if inspect.isabstract(kind):  # it stands for any of its subclasses
+            origin, arguments = Union, tuple(kind.__subclasses__())
         if origin in (Union, types.UnionType):
             options = [option for option in arguments if option is not type(None) and self._could_be(body, option)]
             if len(options) == 1:

@@ -5,8 +5,8 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from fusionlens.inputs import Input
 from fusionlens.section import Location, Section
-from fusionlens.study.inputs import Input
 from fusionlens.study.own_model import OwnModel
 
 RESERVED_COLUMNS = ("id", "patient", "label", "split", "problem")

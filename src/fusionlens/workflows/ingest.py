@@ -1,14 +1,18 @@
 """From a study to its cohort: the steps that every kind of source shares."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Protocol, cast
 
-from fusionlens.cohort import Cohort, SourceRows, assemble
+import pandas as pd
+
+from fusionlens.cohort import Cohort, SourceRows
 from fusionlens.cohort.assembly import check_rows
 from fusionlens.cohort.splits import assign_splits
 from fusionlens.errors import InputError
+from fusionlens.inputs.imaging.cache import decoded_cohort
 from fusionlens.study import Study
 
 SOURCES = {
@@ -27,8 +31,10 @@ class Source(Protocol):
     def files(self, study: Study) -> Iterable[Path]:
         """The files or folders whose sizes and times tell whether `index` would change. Quick."""
 
-    def index(self, study: Study, work: Path, *, labelled: bool = True) -> SourceRows:
-        """Read `study.source`.
+    def index(
+        self, study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFrame | None = None
+    ) -> SourceRows:
+        """Read `study.source`; or `frame`, in place of its table, with paths that start from `study.source`.
 
         `work` is a folder that outlives the run, for results that are costly to make again. New patients are
         read with `labelled=False`: no label is needed, any input may be absent, and a fault in one row goes to
@@ -37,6 +43,7 @@ class Source(Protocol):
 
 
 def source_of(study: Study) -> Source:
+    """The module that reads the study's kind of source."""
     if study.data.kind not in SOURCES:
         raise InputError(f"Unknown `data.kind` {study.data.kind!r}. The kinds are: {', '.join(SOURCES)}.")
     if study.source is not None and not study.source.exists():
@@ -44,14 +51,49 @@ def source_of(study: Study) -> Source:
     return cast(Source, import_module(SOURCES[study.data.kind]))
 
 
-def read_index(study: Study, work: Path, *, labelled: bool = True) -> SourceRows:
-    return check_rows(source_of(study).index(study, work, labelled=labelled))
+def read_index(study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFrame | None = None) -> SourceRows:
+    """Read and check the study's rows, without decoding any image.
+
+    Args:
+        work: a folder in which the source may keep results that are costly to make again.
+        labelled: if not, these are new patients. They need no label, and a fault stays with its row.
+        frame: rows to read in place of the source's table.
+
+    Returns:
+        The rows. Their `table` has `id`, `patient`, `label` and a column for each input.
+
+    Raises:
+        InputError: if the source or its settings are wrong.
+
+    Example:
+        >>> from fusionlens.study.loading import load_study
+        >>> study = load_study("sepsis", {"data": {"simulated_stays": 100}})
+        >>> len(read_index(study, Path("work")).table)
+        100
+    """
+    rows = source_of(study).index(study, work, labelled=labelled, frame=frame)
+    return check_rows(replace(rows, subgroups=study.subgroups))
 
 
 def build_cohort(study: Study, work: Path, *, labelled: bool = True) -> Cohort:
-    """All steps at once, with nothing stored but the decoded images, which go to `work`."""
-    from fusionlens.inputs.imaging.cache import prepare_images
+    """Read the study's rows, decode their images, and split the patients as a pipeline's first run does.
 
-    index = read_index(study, work, labelled=labelled)
-    images = prepare_images(index, work / "images", strict=labelled)
-    return assemble(index, images, assign_splits(index.table, study.split, study.seed) if labelled else None)
+    Args:
+        work: a folder for the decoded images, which must outlive the cohort. Nothing else is stored.
+        labelled: if not, these are new patients, who get no split.
+
+    Returns:
+        The cohort, with its `table` and `pixels`.
+
+    Raises:
+        InputError: if the source or its settings are wrong, or an image cannot be read.
+
+    Example:
+        >>> from fusionlens.study.loading import load_study
+        >>> study = load_study("sepsis", {"data": {"simulated_stays": 100}})
+        >>> len(build_cohort(study, Path("work")).rows_of("test"))
+        20
+    """
+    rows = read_index(study, work, labelled=labelled)
+    splits = assign_splits(rows.table, study.split, 0) if labelled else None
+    return decoded_cohort(rows, work / "images", splits)

@@ -5,7 +5,7 @@ import torch
 from fusionlens.errors import InputError
 from fusionlens.inputs.imaging.backbones import Backbone, build_backbone
 from fusionlens.models import encode_frozen, train
-from fusionlens.models.frozen import backbone_features
+from fusionlens.models.frozen import FrozenEncoder
 from fusionlens.study import ImageInput
 from tests.cohorts import toy
 
@@ -39,7 +39,9 @@ def test_the_xray_encoder_gives_torchxrayvisions_own_features():
     theirs.features.load_state_dict(backbone.network[0].state_dict())
     with torch.no_grad():
         expected = theirs.features2(torch.from_numpy(xrv.datasets.normalize(pixels, 255)))
-    np.testing.assert_allclose(backbone_features(backbone, pixels, torch.device("cpu")), expected, rtol=1e-3, atol=1e-3)
+    np.testing.assert_allclose(
+        FrozenEncoder(backbone, torch.device("cpu"), 8).features(pixels), expected, rtol=1e-3, atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("name", ["resnet19", "resnet18.nosuch", "torchxrayvision:nosuch"])

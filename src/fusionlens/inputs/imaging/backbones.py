@@ -1,14 +1,18 @@
 """Networks from pixels to a feature vector."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fusionlens.errors import InputError
-from fusionlens.study import ImageInput
+
+if TYPE_CHECKING:
+    from fusionlens.inputs.image import ImageInput
 
 XRAY_PREFIX = "torchxrayvision:"
 
@@ -39,6 +43,7 @@ def unit_range(pixels: Tensor) -> Tensor:
 
 
 def build_backbone(spec: ImageInput, *, pretrained: bool) -> Backbone:
+    """The network that `spec.encoder` names, with its published weights if `pretrained`."""
     if spec.encoder == "small_cnn":
         return _small_cnn(spec)
     build = _xray_densenet if spec.encoder.startswith(XRAY_PREFIX) else _timm_backbone
@@ -75,8 +80,9 @@ def _timm_backbone(spec: ImageInput, pretrained: bool) -> Backbone:
     network = timm.create_model(spec.encoder, pretrained=pretrained, num_classes=0, in_chans=spec.channels, **sized)
     with torch.no_grad():
         features = network.eval()(torch.zeros(1, spec.channels, spec.size, spec.size)).shape[1]
-    mean, spread = (values if spec.channels == 3 else [float(np.mean(values))] for values in (config.mean, config.std))
-    return Backbone(network.train(), features, mean, spread)
+    if spec.channels == 3:
+        return Backbone(network.train(), features, config.mean, config.std)
+    return Backbone(network.train(), features, [float(np.mean(config.mean))], [float(np.mean(config.std))])
 
 
 def _xray_densenet(spec: ImageInput, pretrained: bool) -> Backbone:

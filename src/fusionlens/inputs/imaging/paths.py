@@ -13,8 +13,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from fusionlens.inputs.imaging.decoding import IMAGE_SUFFIXES
-
 if TYPE_CHECKING:
     from fusionlens.sources.table_files import CellTable
 
@@ -23,23 +21,29 @@ _ANY_FOLDER, _ANY_SUFFIX = "**/", ".*"
 
 
 def template_columns(template: str) -> list[str]:
+    """The columns that the template names."""
     return [field[1] for field in _FIELD.finditer(template)]
 
 
-def fill_template(template: str, table: CellTable, folder: Path) -> pd.Series:
+def fill_template(template: str, table: CellTable, folder: Path, suffixes: tuple[str, ...], noun: str) -> pd.Series:
     """Absolute paths, absent where a cell is.
 
     A field may end in `:name` (no folders), `:stem` (nor suffix) or `:05` (padded with zeros). A template that
-    begins with `**/` looks in every folder below `folder`, and one that ends in `.*` takes any image suffix.
+    begins with `**/` looks in every folder below `folder`, and one that ends in `.*` takes any of `suffixes`.
+    `noun` is what a message calls one file.
     """
-    folder, end = folder.absolute(), 0
+    folder = folder.absolute()
     pattern = template.removeprefix(_ANY_FOLDER).removesuffix(_ANY_SUFFIX)
     paths = pd.Series("", table.cells.index, dtype="str")
+    end = 0
     for field in _FIELD.finditer(pattern):
-        paths, end = paths + pattern[end : field.start()] + _part(table.ids(field[1]), field[2]), field.end()
+        paths = paths + pattern[end : field.start()] + _part(table.ids(field[1]), field[2])
+        end = field.end()
     paths = (paths + pattern[end:]).str.replace("\\", "/")
     if pattern != template:
-        paths = _search(paths, table, folder, template.startswith(_ANY_FOLDER), template.endswith(_ANY_SUFFIX))
+        any_suffix = suffixes if template.endswith(_ANY_SUFFIX) else None
+        paths, ambiguous = _search(paths, folder, template.startswith(_ANY_FOLDER), any_suffix)
+        table.reject(ambiguous, f"more than one {noun} file that fits the template; make `path` more exact")
     return paths.map(lambda path: str(folder / path), na_action="ignore").astype("str")
 
 
@@ -59,10 +63,10 @@ def file_sizes(paths: Iterable[str]) -> np.ndarray:
 
     def size(path: str) -> int:
         try:
-            found = os.stat(path)  # noqa: PTH116 - making the Path would take longer than the call
+            status = os.stat(path)  # noqa: PTH116 - making the Path would take longer than the call
         except (OSError, ValueError):
             return -1
-        return found.st_size if S_ISREG(found.st_mode) else -1
+        return status.st_size if S_ISREG(status.st_mode) else -1
 
     return np.fromiter(map(size, paths), np.int64)
 
@@ -76,14 +80,16 @@ def _part(cells: pd.Series, modifier: str | None) -> pd.Series:
     return names if modifier == "name" else names.str.replace(r"\.[A-Za-z][A-Za-z0-9]*$", "", regex=True)
 
 
-def _search(paths: pd.Series, table: CellTable, folder: Path, any_folder: bool, any_suffix: bool) -> pd.Series:
-    found = defaultdict(list)
+def _search(
+    paths: pd.Series, folder: Path, any_folder: bool, suffixes: tuple[str, ...] | None
+) -> tuple[pd.Series, pd.Series]:
+    """The file below `folder` that each path stands for, and where several fit. With `suffixes`, paths have none."""
+    files_by_path = defaultdict(list)
     for file in files_below(folder):
-        if not any_suffix or file.suffix.lower() in IMAGE_SUFFIXES:
-            parts = (*file.parts[len(folder.parts) : -1], file.stem if any_suffix else file.name)
+        if suffixes is None or file.suffix.lower() in suffixes:
+            parts = (*file.parts[len(folder.parts) : -1], file.name if suffixes is None else file.stem)
             for start in range(len(parts) if any_folder else 1):
-                found["/".join(parts[start:]).casefold()].append(str(file))
-    matches = [found.get(path.casefold(), [path]) if isinstance(path, str) else [None] for path in paths]
-    several = pd.Series([len(files) > 1 for files in matches], paths.index, dtype=bool)
-    table.reject(several, "more than one image file that fits the template; make `path` more exact")
-    return pd.Series([files[0] for files in matches], paths.index, dtype="str").mask(several)
+                files_by_path["/".join(parts[start:]).casefold()].append(str(file))
+    matches = [files_by_path.get(path.casefold(), [path]) if isinstance(path, str) else [None] for path in paths]
+    ambiguous = pd.Series([len(files) > 1 for files in matches], paths.index, dtype=bool)
+    return pd.Series([files[0] for files in matches], paths.index, dtype="str").mask(ambiguous), ambiguous

@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
+
+from fusionlens import privacy
 from fusionlens.cohort import FlowStep, SourceRows
 from fusionlens.errors import InputError
 from fusionlens.simulation.coronary.cfd import simulate_all
@@ -11,9 +14,10 @@ from fusionlens.simulation.coronary.physiology import HIGH_RISK_FFR
 from fusionlens.simulation.coronary.population import CLASSES, draw_population, percent_stenosis
 from fusionlens.simulation.coronary.reference import MEASURES, read_references, solved_references
 from fusionlens.simulation.coronary.settings import Settings
-from fusionlens.simulation.tabled import read_rows
+from fusionlens.simulation.tabled import table_settings
+from fusionlens.sources.table import read_study_table
 from fusionlens.sources.table_files import find_table, read_table
-from fusionlens.study import NumberInput, Study
+from fusionlens.study import Study
 from fusionlens.study.loading import source_settings
 
 INPUTS = (*MEASURES, "percent_stenosis")
@@ -23,11 +27,12 @@ def files(study: Study) -> Iterable[Path]:
     return [] if study.source is None else [find_table(study.source, source_settings(Settings, study).table)]
 
 
-def index(study: Study, work: Path, *, labelled: bool = True) -> SourceRows:
+def index(study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFrame | None = None) -> SourceRows:
     settings = source_settings(Settings, study)
     _check_inputs(study)
-    if not labelled or _has_labels_in_place_of_ffr(study, settings):
-        return _with_percent_stenosis(read_rows(study, CLASSES, work, labelled=labelled))
+    if not labelled or frame is not None or _has_labels_in_place_of_ffr(study, settings):
+        rows = read_study_table(study, table_settings(settings, CLASSES), labelled=labelled, frame=frame)
+        return _with_percent_stenosis(rows)
     if study.source is None:
         references = solved_references(
             simulate_all(settings.cases(), settings.physiology, settings.resolution, work / "flows")
@@ -36,11 +41,15 @@ def index(study: Study, work: Path, *, labelled: bool = True) -> SourceRows:
     else:
         references, steps = read_references(find_table(study.source, settings.table), study, settings)
     population = draw_population(references, settings.population, settings.prevalence, settings.noise, settings.seed)
-    patients, high_risk = references["patient"].nunique(), (references["ffr"] < HIGH_RISK_FFR).sum()
+    patients = references["patient"].nunique()
+    high_risk = references["ffr"] < HIGH_RISK_FFR
+    lesions = ""
+    if study.source is None or privacy.may_count(high_risk, references["patient"]):
+        lesions = f", with {high_risk.sum():,} high-risk lesions among them,"
     note = (
         f"The {settings.population:,} rows are simulated: copies of {patients:,} reference patients with "
         f"{settings.noise:.0%} measurement noise, weighted to {settings.prevalence:.0%} high risk. Only those "
-        f"{patients:,}, with {high_risk:,} high-risk lesions among them, stand behind the intervals."
+        f"{patients:,}{lesions} stand behind the intervals."
     )
     steps = (*steps, FlowStep("Copied with measurement noise", 0, len(population)))
     return SourceRows(population, study.inputs, CLASSES, steps, (note,), simulated=True)
@@ -51,7 +60,7 @@ def _check_inputs(study: Study) -> None:
         if name not in INPUTS:
             raise InputError(f"The coronary source has no input {name!r}. Its inputs are: {', '.join(INPUTS)}.")
     for name, spec in study.inputs.items():
-        if not isinstance(spec, NumberInput) or spec.columns:
+        if spec.kind != "number" or spec.fields(name) != [name]:
             raise InputError(f"Input {name!r} of the coronary source must be a single number.")
 
 
@@ -59,17 +68,17 @@ def _has_labels_in_place_of_ffr(study: Study, settings: Settings) -> bool:
     """Such rows are patients to evaluate or train on as they are, not references to copy."""
     if study.source is None:
         return False
-    file, names = find_table(study.source, settings.table), [settings.ffr, "label", *INPUTS]
-    header = read_table(file, [], optional=names, sheet=settings.sheet)
+    file = find_table(study.source, settings.table)
+    header = read_table(file, [], optional=[settings.ffr, "label", *INPUTS], sheet=settings.sheet)
     return "label" in header and settings.ffr not in header
 
 
-def _with_percent_stenosis(found: SourceRows) -> SourceRows:
+def _with_percent_stenosis(rows: SourceRows) -> SourceRows:
     """Read 70 as 0.70, as its name invites both, and work it out where only the diameters are given."""
-    table = found.table
+    table = rows.table
     if "percent_stenosis" not in table:
-        return found
+        return rows
     given = table["percent_stenosis"].mask(table["percent_stenosis"] > 1, table["percent_stenosis"] / 100)
     if {"stenosis_diameter", "artery_diameter"} <= set(table):
         given = given.fillna(percent_stenosis(table).where(table["artery_diameter"] > 0))
-    return replace(found, table=table.assign(percent_stenosis=given))
+    return replace(rows, table=table.assign(percent_stenosis=given))

@@ -10,14 +10,15 @@ from pydantic import Field, NonNegativeInt
 
 from fusionlens.cohort import FlowStep, SourceRows
 from fusionlens.errors import InputError
+from fusionlens.inputs import file_inputs
 from fusionlens.inputs.imaging.decoding import resize
 from fusionlens.simulation.known_importance.problems import PROBLEMS
 from fusionlens.simulation.known_importance.simulation import SimulatedRows, Simulation
 from fusionlens.simulation.known_importance.teacher import FEATURES
-from fusionlens.simulation.tabled import read_rows, table_study
+from fusionlens.simulation.tabled import table_settings
 from fusionlens.sources import medmnist, table
 from fusionlens.sources.table_files import find_table
-from fusionlens.study import ImageInput, NumberInput, Section, Study
+from fusionlens.study import Study
 from fusionlens.study.loading import source_settings
 
 INPUTS = ("image_1", "image_2", "independent", "correlated")
@@ -26,7 +27,7 @@ MAX_ROWS = 500_000
 MAX_IMAGE_BYTES = 4e9
 
 
-class Settings(Section):
+class SyntheticSettings(table.FileSettings):
     problem: int = Field(7, ge=1, le=len(PROBLEMS))
     rows: int = Field(10_000, ge=1, le=MAX_ROWS)
     first_row: NonNegativeInt = 0  # start later for a fresh sample of the same problem
@@ -45,14 +46,18 @@ class Draw:
     origin: str
 
     def index(self, problem: int) -> SourceRows:
-        inputs, rows = self.study.inputs, self.rows
+        """The rows of `problem`, from 1 to 10: their `table`, and each input's true importance as `truth`."""
+        inputs = self.study.inputs
+        images = file_inputs(inputs)
+        rows = self.rows
         ids = [f"sim{number:07d}" for number in rows.numbers]
         columns = {"id": ids, "patient": ids, "label": self.simulation.labels(rows, problem)}
         arrays = {}
         for name, spec in inputs.items():
             place = INPUTS.index(name)
-            if isinstance(spec, ImageInput):
-                columns[name], arrays[name] = np.arange(len(ids)), _laid_out(rows.images[place], spec)
+            if name in images:
+                columns[name] = np.arange(len(ids))
+                arrays[name] = _laid_out(rows.images[place], images[name].shape)
             else:
                 columns |= dict(zip(spec.fields(name), rows.z[:, place].T, strict=True))
         accuracy = " and ".join(f"{share:.0%}" for share in self.simulation.teacher_accuracy)
@@ -80,37 +85,56 @@ class Draw:
 
 
 def draw(study: Study, work: Path) -> Draw:
-    settings = source_settings(Settings, study)
+    """Simulate the images and teacher features of a `synthetic` study.
+
+    Args:
+        work: a folder for MedMNIST's files, if the study downloads them.
+
+    Returns:
+        The draw, whose `index(problem)` gives the rows of any of the ten problems.
+
+    Raises:
+        InputError: if the study's inputs are not this source's, or its `source` holds no images.
+
+    Example:
+        >>> from fusionlens.study.loading import load_study
+        >>> drawn = draw(load_study("synthetic", {"data": {"rows": 50}}), Path("work"))
+        >>> len(drawn.index(7).table)
+        50
+    """
+    settings = source_settings(SyntheticSettings, study)
     _check_inputs(study, settings.rows)
-    found = medmnist.organ_files(study.source)
+    scan_files = medmnist.organ_files(study.source)
     if settings.download:
-        for name in sorted(medmnist.CHECKSUMS.keys() - found.keys()):
-            found[name] = medmnist.download(name, work / "medmnist", settings.url)
-    if study.source is not None and not found:
+        for name in sorted(medmnist.CHECKSUMS.keys() - scan_files.keys()):
+            scan_files[name] = medmnist.download(name, work / "medmnist", settings.url)
+    if study.source is not None and not scan_files:
         raise InputError(f"{study.source} holds no {medmnist.AXIAL}, no {medmnist.CORONAL} and no single table.")
-    names = sorted(found)
-    scans = medmnist.read_two_sets([found[name] for name in names]) if names else []
+    names = sorted(scan_files)
+    scans = medmnist.read_two_sets([scan_files[name] for name in names]) if names else []
     simulation = Simulation(scans, seed=settings.seed)
     return Draw(study, simulation, simulation.rows(settings.rows, settings.first_row), _origin(names))
 
 
 def files(study: Study) -> Iterable[Path]:
-    if _names_a_table(study):
-        return table.files(table_study(study, CLASSES))
+    settings = source_settings(SyntheticSettings, study)
+    if _names_a_table(study, settings):
+        return table.table_and_its_files(study, table_settings(settings, CLASSES))
     return medmnist.organ_files(study.source).values()
 
 
-def index(study: Study, work: Path, *, labelled: bool = True) -> SourceRows:
-    if not labelled or _names_a_table(study):
-        return read_rows(study, CLASSES, work, labelled=labelled)
-    return draw(study, work).index(source_settings(Settings, study).problem)
+def index(study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFrame | None = None) -> SourceRows:
+    settings = source_settings(SyntheticSettings, study)
+    if not labelled or frame is not None or _names_a_table(study, settings):
+        return table.read_study_table(study, table_settings(settings, CLASSES), labelled=labelled, frame=frame)
+    return draw(study, work).index(settings.problem)
 
 
-def _names_a_table(study: Study) -> bool:
+def _names_a_table(study: Study, settings: SyntheticSettings) -> bool:
     if study.source is None or medmnist.organ_files(study.source):
         return False
     try:
-        return find_table(study.source).suffix.lower() != ".npz"
+        return find_table(study.source, settings.table).suffix.lower() != ".npz"
     except InputError:  # `draw` says what the folder lacks
         return False
 
@@ -130,18 +154,20 @@ def _check_inputs(study: Study, rows: int) -> None:
         if name not in INPUTS:
             raise InputError(f"The synthetic source has no input {name!r}. Its inputs are: {', '.join(INPUTS)}.")
         if name in INPUTS[2:]:
-            if not isinstance(spec, NumberInput) or len(spec.columns) != FEATURES:
+            if spec.kind != "number" or len(spec.fields(name)) != FEATURES:
                 raise InputError(f"Input {name!r} of the synthetic source must be a number with {FEATURES} `columns`.")
-        elif not isinstance(spec, ImageInput):
+        elif spec.kind != "image":
             raise InputError(f"Input {name!r} of the synthetic source must be an image.")
-        elif rows * spec.channels * spec.size**2 > MAX_IMAGE_BYTES:
+    for name, image in file_inputs(study.inputs).items():
+        if rows * np.prod(image.shape) > MAX_IMAGE_BYTES:
             raise InputError(
                 f"Input {name!r} would take over {MAX_IMAGE_BYTES / 1e9:g} GB. Lower its `size` or `data.rows`."
             )
 
 
-def _laid_out(images: np.ndarray, spec: ImageInput) -> np.ndarray:
+def _laid_out(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """(rows, channels, size, size), enlarged for a backbone that asks for it."""
-    if spec.size != images.shape[-1]:
-        images = np.stack([resize(one, spec.size) for one in images])
-    return np.repeat(images[:, None], spec.channels, axis=1)
+    channels, size, _ = shape
+    if size != images.shape[-1]:
+        images = np.stack([resize(one, size) for one in images])
+    return np.repeat(images[:, None], channels, axis=1)

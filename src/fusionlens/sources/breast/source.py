@@ -13,15 +13,16 @@ from pydantic import Field, PositiveInt
 
 from fusionlens.cohort import SourceRows
 from fusionlens.errors import InputError
+from fusionlens.inputs import CategoryInput, FileKind, file_inputs
 from fusionlens.sources.breast.cache import READY_MADE, Outcome, Stored, stored_mips
 from fusionlens.sources.breast.contact_sheet import write_contact_sheet
 from fusionlens.sources.breast.exam import exam_files
 from fusionlens.sources.breast.folders import exams_by_patient
 from fusionlens.sources.flow import Flow
-from fusionlens.sources.table import TableSettings, locate, read_cases, refuse_shared_images
+from fusionlens.sources.table import CaseTable, TableSettings, locate, read_cases, refuse_shared_files
 from fusionlens.spelling import fold
 from fusionlens.storage.atomic import write_text
-from fusionlens.study import CategoryInput, ImageInput, Study
+from fusionlens.study import Study
 from fusionlens.study.loading import source_settings
 
 logger = logging.getLogger(__name__)
@@ -41,17 +42,20 @@ class BreastSettings(TableSettings):
 
 def files(study: Study) -> Iterable[Path]:
     settings = source_settings(BreastSettings, study)
-    exams = _existing(_read(study, settings, labelled=False).table[_image_input(study)[0]])
-    return [locate(study, settings), *(file for exam in exams for file in exam_files(Path(exam)))]
+    cases = locate(study, settings.table)
+    name, _ = _image_input(study)
+    exams = _existing(_read(cases, study, settings, labelled=False).table[name])
+    return [*cases.files, *(file for exam in exams for file in exam_files(Path(exam)))]
 
 
-def index(study: Study, work: Path, *, labelled: bool = True) -> SourceRows:
-    settings, (name, spec) = source_settings(BreastSettings, study), _image_input(study)
-    found = _read(study, settings, labelled=labelled)
-    rows = _with_ids(found.table, settings, labelled)
+def index(study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFrame | None = None) -> SourceRows:
+    settings = source_settings(BreastSettings, study)
+    name, spec = _image_input(study)
+    clinical = _read(locate(study, settings.table, frame), study, settings, labelled=labelled)
+    rows = _with_ids(clinical.table, settings, labelled)
     if labelled:
-        refuse_shared_images(rows, name)
-    mips = _mips(rows[name], rows["side"], settings, spec.size, work / "mips")
+        refuse_shared_files(rows, name, spec.noun)
+    mips = _mips(rows[name], rows["side"], settings, spec.shape[-1], work / "mips")
     set_aside = rows[["id", name]].assign(reason=mips["reason"]).dropna()
     rows[name] = mips["path"]
     if MAXIMUM in study.inputs:  # a ready-made MIP may have been scaled since, so the table knows better
@@ -59,19 +63,19 @@ def index(study: Study, work: Path, *, labelled: bool = True) -> SourceRows:
         rows[MAXIMUM] = stated.fillna(mips["max_intensity"])
     if not labelled:
         rows["problem"] = (rows["problem"] + (" There is no MIP: " + mips["reason"] + ".").fillna("")).str.strip()
-        return replace(found, table=rows, inputs=study.inputs)
+        return replace(clinical, table=rows, inputs=study.inputs)
 
     _refuse_unusable(rows, name, spec, set_aside)
-    _write_for_checking(rows, name, set_aside, found.classes, work / "check")
+    _write_for_checking(rows, name, set_aside, clinical.classes, work / "check")
     flow = Flow("Breasts", rows)
     for reason in mips["reason"].value_counts().index:
         flow.keep(mips["reason"][flow.rows.index] != reason, f"Set aside: {reason}")
     if settings.balance:
         fewest = flow.rows["label"].value_counts().min()
-        drawn = flow.rows.groupby("label").sample(fewest, random_state=study.seed).index
+        drawn = flow.rows.groupby("label").sample(fewest, random_state=0).index
         flow.keep(flow.rows.index.isin(drawn), "Left out at random to balance the classes")
-    steps = (*found.flow, *flow.steps[1:])
-    return replace(found, table=flow.rows.reset_index(drop=True), inputs=study.inputs, flow=steps)
+    steps = (*clinical.flow, *flow.steps[1:])
+    return replace(clinical, table=flow.rows.reset_index(drop=True), inputs=study.inputs, flow=steps)
 
 
 def _mips(exams: pd.Series, sides: pd.Series, settings: BreastSettings, size: int, folder: Path) -> pd.DataFrame:
@@ -91,12 +95,12 @@ def _existing(exams: pd.Series) -> list[str]:
     return [exam for exam in exams.dropna().unique() if os.access(exam, os.R_OK)]
 
 
-def _refuse_unusable(rows: pd.DataFrame, name: str, spec: ImageInput, set_aside: pd.DataFrame) -> None:
+def _refuse_unusable(rows: pd.DataFrame, name: str, spec: FileKind, set_aside: pd.DataFrame) -> None:
     if rows[name].isna().all():
         if set_aside["reason"].eq(_NOT_THERE).all():
             raise InputError(
                 "None of the table's exams exists: the join is empty. Give their paths in the column "
-                f"{spec.column or name!r}, or name each exam's folder as its patient.",
+                f"{spec.column_names(name)[0]!r}, or name each exam's folder as its patient.",
                 set_aside,
             )
         raise InputError(f"No exam can be used. The commonest reason: {set_aside['reason'].mode()[0]}.", set_aside)
@@ -104,21 +108,22 @@ def _refuse_unusable(rows: pd.DataFrame, name: str, spec: ImageInput, set_aside:
         raise InputError(f"{twice.sum():,} rows are duplicates: they name the same breast.", rows.loc[twice, ["id"]])
 
 
-def _image_input(study: Study) -> tuple[str, ImageInput]:
-    images = [(name, spec) for name, spec in study.inputs.items() if isinstance(spec, ImageInput)]
+def _image_input(study: Study) -> tuple[str, FileKind]:
+    images = list(file_inputs(study.inputs).items())
     if len(images) != 1:
         raise InputError(f"A breast study has one image input, the MIP; study {study.name!r} has {len(images)}.")
     return images[0]
 
 
-def _read(study: Study, settings: BreastSettings, *, labelled: bool) -> SourceRows:
+def _read(cases: CaseTable, study: Study, settings: BreastSettings, *, labelled: bool) -> SourceRows:
     inputs = {**study.inputs, "side": CategoryInput(kind="category", column=settings.side)}
     name, spec = _image_input(study)
     may_lack = ("side", MAXIMUM) if spec.path else ("side", MAXIMUM, name)
-    found = read_cases(study, settings, inputs, labelled=labelled, may_lack=may_lack)
-    if found.table[name].isna().all():
-        found.table[name] = exams_by_patient(found.table["patient"], locate(study, settings).parent)
-    return found
+    clinical = read_cases(cases, settings, inputs, study.subgroups, labelled=labelled, may_lack=may_lack)
+    if clinical.table[name].isna().all():
+        folder = cases.files[0].parent if cases.files else cases.folder
+        clinical.table[name] = exams_by_patient(clinical.table["patient"], folder)
+    return clinical
 
 
 def _with_ids(rows: pd.DataFrame, settings: BreastSettings, labelled: bool) -> pd.DataFrame:

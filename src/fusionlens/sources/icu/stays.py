@@ -9,19 +9,21 @@ from pydantic import Field, model_validator
 
 from fusionlens.cohort import FlowStep, SourceRows
 from fusionlens.errors import InputError
-from fusionlens.study import Section, Study
+from fusionlens.sources.table import FileSettings
+from fusionlens.study import Study
 
 CLASSES = ("no sepsis", "sepsis")
 UNTIMED = "Discharge codes do not time the onset of sepsis, so a model detects it as much as it predicts it."
 OLDEST = 91.4  # all three sources hide ages over 89; this is the true median of that group in MIMIC-III
 
 
-class IcuSettings(Section):
+class IcuSettings(FileSettings):
     hours: int = Field(24, ge=1, le=168)  # the window, from ICU admission
     adult_age: float = Field(18, ge=0)  # for MIMIC, which has newborns
     label: Literal["explicit", "angus", "sepsis3"] = "explicit"  # for MIMIC
     sepsis3: Path | None = None  # a table of the septic stays; a relative path starts in the source folder
     simulated_stays: int = Field(6000, ge=100, le=1_000_000)  # when there is no source
+    seed: int = Field(0, ge=0)  # of the simulated stays; the study's own seed never changes who they are
 
     @model_validator(mode="after")
     def _check(self) -> Self:

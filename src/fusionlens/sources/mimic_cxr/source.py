@@ -5,15 +5,18 @@ from pathlib import Path
 
 import pandas as pd
 
+from fusionlens import privacy
 from fusionlens.cohort import SourceRows
 from fusionlens.errors import InputError
 from fusionlens.sources.flow import Flow
+from fusionlens.sources.labels import Label
 from fusionlens.sources.marker import is_stand_in
 from fusionlens.sources.mimic_cxr.demographics import CATEGORIES, OLDEST, RULES, demographics
 from fusionlens.sources.mimic_cxr.download import PREFIX, Download, MimicSettings, locate
 from fusionlens.sources.mimic_cxr.radiographs import downloaded, image_paths, read_images, read_labels, read_splits
 from fusionlens.sources.mimic_tables import connect
-from fusionlens.study import ImageInput, Study
+from fusionlens.sources.table import TableSettings, read_study_table
+from fusionlens.study import Study
 from fusionlens.study.loading import source_settings
 
 _KINDS = {"xray": "image", "age": "number", "view": "category", **dict.fromkeys(CATEGORIES, "category")}
@@ -29,8 +32,14 @@ def files(study: Study) -> Iterable[Path]:
     return [*sorted(beside), *demographic, *map(Path, paths[downloaded(paths)])]
 
 
-def index(study: Study, work: Path, *, labelled: bool = True) -> SourceRows:
-    settings, columns = source_settings(MimicSettings, study), _columns(study)
+def index(study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFrame | None = None) -> SourceRows:
+    """A `frame` has a column for each input, with the radiograph's path, and a `label` of 0 or 1."""
+    settings = source_settings(MimicSettings, study)
+    columns = _columns(study)
+    finding = settings.finding.strip().lower()
+    classes = (f"no {finding}", finding)
+    if frame is not None:
+        return read_study_table(study, TableSettings(label=Label(names=classes)), labelled=labelled, frame=frame)
     download = locate(study.source, settings, labelled=labelled)
     with connect() as connection:
         flow = Flow("Images in MIMIC-CXR-JPG", read_images(connection, download, settings))
@@ -52,11 +61,10 @@ def index(study: Study, work: Path, *, labelled: bool = True) -> SourceRows:
     table = rows[kept].assign(
         patient=rows["subject_id"].astype("str"), **{name: rows[column] for name, column in columns.items()}
     )
-    finding = settings.finding.strip().lower()
     return SourceRows(
         table.reset_index(drop=True),
         study.inputs,
-        (f"no {finding}", finding),
+        classes,
         tuple(flow.steps),
         (*notes, *_notes(rows)),
         simulated=any(is_stand_in(file) for file in (download.metadata, download.patients) if file),
@@ -67,7 +75,7 @@ def _columns(study: Study) -> dict[str, str]:
     """Which of this source's columns each input and subgroup is."""
     columns = {name: name for name in study.subgroups}
     for name, spec in study.inputs.items():
-        columns[name] = "xray" if isinstance(spec, ImageInput) else spec.column or name
+        columns[name] = "xray" if spec.kind == _KINDS["xray"] else spec.column_names(name)[0]
     for name, column in columns.items():
         if column not in _KINDS or (name in study.inputs and study.inputs[name].kind != _KINDS[column]):
             offered = ", ".join(f"{column} ({kind})" for column, kind in _KINDS.items())
@@ -113,15 +121,20 @@ def _keep_one_a_study(flow: Flow, order: list[str]) -> None:
 
 
 def _notes(rows: pd.DataFrame) -> list[str]:
-    admitted, emergency, nearest, never = (int(rows["matched"].eq(rule).sum()) for rule in RULES)
+    patients = rows["subject_id"]
+    by_rule = [rows["matched"].eq(rule) for rule in RULES]
+    hidden = privacy.hidden_groups([privacy.group_size(members, patients) for members in by_rule])
+    counts = ["some" if withheld else f"{members.sum():,}" for members, withheld in zip(by_rule, hidden, strict=True)]
+    admitted, emergency, nearest, never = counts
+    in_emergency = f"{emergency} within an emergency stay, " if by_rule[1].any() else ""
     notes = [
-        f"Of the studies, {admitted:,} lie within an admission, "
-        + (f"{emergency:,} within an emergency stay, " if emergency else "")
-        + f"{nearest:,} take their demographics from the nearest admission, and {never:,} have no admission and so "
-        "lack insurance, marital status and ethnicity."
+        f"Of the studies, {admitted} lie within an admission, {in_emergency}{nearest} take their demographics from the "
+        f"nearest admission, and {never} have no admission and so lack insurance, marital status and ethnicity."
     ]
-    if unknown := int((~rows["known"]).sum()):
-        notes.append(f"{unknown:,} studies are of patients who are not in MIMIC-IV, and also lack an age.")
-    if (rows["age"] == OLDEST).any():
+    unknown = ~rows["known"]
+    if unknown.any():
+        count = f"{unknown.sum():,}" if privacy.may_count(unknown, patients) else "Some"
+        notes.append(f"{count} studies are of patients who are not in MIMIC-IV, and also lack an age.")
+    if privacy.group_size(rows["age"] == OLDEST, patients) >= privacy.SMALLEST_GROUP:
         notes.append(f"MIMIC-IV hides ages over 89, so ages stop at {OLDEST}.")
     return notes

@@ -1,4 +1,4 @@
-"""Find the named columns in a CSV, Parquet or Excel file, as people save them."""
+"""Find the named columns in a CSV, Parquet or Excel file, as people save them, or in a data frame."""
 
 import csv
 import gzip
@@ -23,11 +23,14 @@ from fusionlens.spelling import fold
 logger = logging.getLogger(__name__)
 
 MAX_TEXT_BYTES = 1_000_000_000
+FRAME = "the data frame"
 _HEADER_ROWS = 100  # how far down the header may be
 _SEPARATORS = ",;\t|"
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq")
 _TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *_WORKBOOKS, *_PARQUET)
+
+Aliases = Mapping[str, str | Sequence[str]]
 
 
 def find_table(source: Path, name: str | None = None) -> Path:
@@ -51,21 +54,27 @@ def find_table(source: Path, name: str | None = None) -> Path:
 
 
 def read_table(
-    path: Path,
+    table: Path | pd.DataFrame,
     columns: Iterable[str],
     *,
     optional: Iterable[str] = (),
-    aliases: Mapping[str, str] | None = None,
+    aliases: Aliases | None = None,
     sheet: str | None = None,
     decimal: Literal[".", ","] | None = None,
     strict: bool = True,
+    frame_name: str = FRAME,
 ) -> CellTable:
-    """The `columns` of a table, and those of `optional` that it has, as text under the names asked for.
+    """The `columns` of a table, and those of `optional` that it has, under the names asked for.
 
     The header is the row that names the most of them, in any letter case, which also settles the separator or the
-    sheet. `aliases` gives a second name that a column may go by. Unless `strict`, a bad cell is noted in
-    `CellTable.problems` and does not raise.
+    sheet. `aliases` gives other names that a column may go by. Unless `strict`, a bad cell is noted in
+    `CellTable.problems` and does not raise. Messages call a data frame `frame_name`.
     """
+    if isinstance(table, pd.DataFrame):
+        cells = _frame(table, _Wanted(frame_name, tuple(columns), tuple(optional), aliases or {}))
+        # A frame has no blank lines, and its caller expects a result for each row.
+        return CellTable(cells, frame_name, decimal, strict, keep_empty_rows=not strict)
+    path = table
     wanted = _Wanted(path, tuple(columns), tuple(optional), aliases or {})
     name = path.name.lower()
     if not path.is_file():
@@ -75,28 +84,32 @@ def read_table(
     if name.endswith(_WORKBOOKS):
         return CellTable(_workbook(path, wanted, sheet), path, decimal, strict)
     cells, separator, overlong = _delimited(path, wanted)
-    table = CellTable(cells, path, decimal, strict, separator)
-    table.reject(
-        pd.Series(table.cells.index.isin(overlong), table.cells.index),
+    delimited = CellTable(cells, path, decimal, strict, separator)
+    delimited.reject(
+        pd.Series(delimited.cells.index.isin(overlong), delimited.cells.index),
         f"more cells than the header; a cell that holds {separator!r} needs quotes",
     )
-    return table
+    return delimited
 
 
 @dataclass(frozen=True)
 class _Wanted:
-    path: Path
+    """The columns to read, and the table's name for messages."""
+
+    path: Path | str
     required: tuple[str, ...]
     optional: tuple[str, ...]
-    aliases: Mapping[str, str]
+    aliases: Aliases
 
     def places(self, row: Sequence[Any]) -> dict[str, list[int]]:
         """Where in `row` each column is named. An exact spelling wins over a loose one."""
-        exact = [str(cell).strip() for cell in row]
+        exact = [_written(cell).strip() for cell in row]
         loose = [_loose(cell) for cell in exact]
         places = {}
         for column in (*self.required, *self.optional):
-            tries = ((exact, column), (loose, _loose(column)), (loose, _loose(self.aliases.get(column, column))))
+            aliases = self.aliases.get(column, ())
+            names = [column, *([aliases] if isinstance(aliases, str) else aliases)]
+            tries = [(exact, column), *((loose, _loose(name)) for name in names)]
             for cells, name in tries:
                 if name in cells:
                     places[column] = [at for at, cell in enumerate(cells) if cell == name]
@@ -136,7 +149,7 @@ def _delimited(path: Path, wanted: _Wanted) -> tuple[pd.DataFrame, str, list[int
         separator = max(tried, key=lambda mark: tried[mark][0])
         # Without `strict`, a quote that is never closed would swallow the rest of the file in silence.
         reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
-        cells, overlong = _body(islice(enumerate(reader, 1), tried[separator][1], None), wanted)
+        cells, overlong = _body(islice(enumerate(reader, 1), tried[separator][1], None), wanted, "str")
     except csv.Error as error:
         line = text.getvalue().count("\n", 0, text.tell())
         raise InputError(f"{path} is not valid CSV: a quote is out of place at or above line {line}.") from error
@@ -176,35 +189,47 @@ def _workbook(path: Path, wanted: _Wanted, sheet: str | None) -> pd.DataFrame:
     best = [name for name, (count, _) in tried.items() if count == most]
     if most and len(best) > 1:
         raise InputError(f"Sheets {best[0]!r} and {best[1]!r} of {path} both have the columns. Set `data.sheet`.")
-    rows = ([_written(cell) for cell in row] for row in sheets[best[0]])
-    return _body(islice(enumerate(rows, 1), tried[best[0]][1], None), wanted)[0]
+    return _body(islice(enumerate(sheets[best[0]], 1), tried[best[0]][1], None), wanted, "object")[0]
 
 
 def _written(cell: Any) -> str:
-    """A workbook keeps every number as a float, ids included."""
+    """A header's cell as text. A workbook keeps a column named 2024 as a float."""
     return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
 
 
-def _body(rows: Iterator[tuple[int, list[str]]], wanted: _Wanted) -> tuple[pd.DataFrame, list[int]]:
+def _body(rows: Iterator[tuple[int, list[Any]]], wanted: _Wanted, dtype: str) -> tuple[pd.DataFrame, list[int]]:
     """The wanted cells below the header, which comes first, by row number; and the rows that are too long."""
     _, header = next(rows, (0, []))
     places = list(wanted.locate(header).items())
-    kept, overlong, width = {}, [], len(header)
+    width = len(header)
+    kept = {}
+    overlong = []
     for number, row in rows:
-        if row == header or not "".join(row).strip():  # files that were joined repeat their header
+        if row == header:  # files that were joined repeat it
             continue
         if len(row) != width:
-            if "".join(row[width:]).strip():
+            if "".join(map(str, row[width:])).strip():
                 overlong.append(number)
             row += [""] * (width - len(row))
-        kept[number] = [row[at] for _, at in places]
+        cells = [row[at] for _, at in places]
+        if any(cell != "" for cell in cells):
+            kept[number] = cells
         _check_length(wanted.path, len(kept))
-    return pd.DataFrame(list(kept.values()), list(kept), [name for name, _ in places], dtype="str"), overlong
+    return pd.DataFrame(list(kept.values()), list(kept), [name for name, _ in places], dtype=dtype), overlong
 
 
 def _parquet(path: Path, wanted: _Wanted) -> pd.DataFrame:
     import pyarrow as pa
     import pyarrow.parquet as pq
+
+    def cells(column: pa.ChunkedArray) -> pd.Series:
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if pa.types.is_integer(column.type):  # as floats, long ids would lose digits
+            return column.to_pandas(integer_object_nulls=True)
+        if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type) or pa.types.is_boolean(column.type):
+            return column.to_pandas()
+        return column.cast(pa.string()).to_pandas()
 
     try:
         with pq.ParquetFile(path) as file:
@@ -212,12 +237,21 @@ def _parquet(path: Path, wanted: _Wanted) -> pd.DataFrame:
             names = file.schema_arrow.names
             places = {column: names[at] for column, at in wanted.locate(names).items()}
             stored = file.read(list(set(places.values())))
-        cells = pa.table({column: stored[name].cast(pa.string()) for column, name in places.items()}).to_pandas()
+        frame = pd.DataFrame({column: cells(stored[name]) for column, name in places.items()})
+    except MemoryError:
+        raise
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path} cannot be read as Parquet with plain columns: {error}") from error
-    return cells.set_axis(cells.index + 1)
+    return frame.set_axis(frame.index + 1)
 
 
-def _check_length(path: Path, rows: int) -> None:
+def _frame(frame: pd.DataFrame, wanted: _Wanted) -> pd.DataFrame:
+    _check_length(wanted.path, len(frame))
+    places = wanted.locate(list(frame.columns))
+    numbered = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+    return pd.DataFrame({column: numbered.iloc[:, at] for column, at in places.items()})
+
+
+def _check_length(path: Path | str, rows: int) -> None:
     if rows > MAX_ROWS:
         raise InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit.")

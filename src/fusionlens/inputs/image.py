@@ -1,0 +1,117 @@
+"""`kind: image`: a picture in a file, cropped to a square and run through an encoder."""
+
+from __future__ import annotations
+
+import binascii
+from base64 import b64decode
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from fusionlens.errors import InputError
+from fusionlens.inputs.expectation import Expectation
+from fusionlens.inputs.imaging.decoding import IMAGE_SUFFIXES, JPEG_SUFFIXES, read_image
+from fusionlens.inputs.kind import FileKind
+
+if TYPE_CHECKING:
+    import torch
+
+
+class ImageInput(FileKind):
+    kind: Literal["image"]
+    size: int = Field(224, ge=8, le=1024)
+    channels: Literal[1, 3] = 1
+    encoder: str = "small_cnn"  # or a timm backbone, or "torchxrayvision:<weights>"
+
+    shape_settings: ClassVar[frozenset[str]] = frozenset({"size", "channels"})
+    noun: ClassVar[str] = "image"
+    suffixes: ClassVar[tuple[str, ...]] = IMAGE_SUFFIXES
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.channels, self.size, self.size
+
+    def stored_type(self, paths: list[str]) -> type[np.generic]:
+        """Pixels use the full range of their type. Only JPEG is sure to have no more than 8 bits."""
+        return np.uint8 if all(path.lower().endswith(JPEG_SUFFIXES) for path in paths) else np.uint16
+
+    def decode(self, file: Path, stored_type: type[np.generic]) -> np.ndarray:
+        pixels = read_image(file, self.size, self.channels)
+        if pixels.dtype == stored_type:
+            return pixels
+        if stored_type is np.uint16:
+            return pixels * np.uint16(257)
+        return np.rint(pixels / 257).astype(np.uint8)
+
+    def save_request(self, name: str, cell: Any, file: Path) -> Path | None:
+        if isinstance(cell, Path):  # which only a caller in this process can pass
+            return cell
+        if isinstance(cell, list | np.ndarray):
+            file = file.with_suffix(".npy")
+            np.save(file, _pixels(cell, name), allow_pickle=False)
+            return file
+        if pd.isna(cell) is True:
+            return None
+        content = _content(cell, name)
+        file.write_bytes(content)
+        return file if content else None
+
+    def build_encoder(self, *, pretrained: bool) -> torch.nn.Module:
+        from fusionlens.inputs.imaging.backbones import build_backbone
+
+        return build_backbone(self, pretrained=pretrained)
+
+    def batch_size(self, device: torch.device) -> int:
+        """On a CPU, a batch whose activations stay in the cache is several times faster than a large one."""
+        at_usual_size = 8 if device.type == "cpu" else 128
+        return max(1, at_usual_size * 224**2 // self.size**2)
+
+    def thumbnails(self, arrays: np.ndarray, positions: np.ndarray, side: int) -> np.ndarray:
+        step = -(-self.size // side)
+        return np.array(arrays[:, :, ::step, ::step][positions])
+
+    def extras(self) -> set[str]:
+        return {"imaging", "xray"} if self.encoder.startswith("torchxrayvision") else {"imaging"}
+
+    def own_model_fault(self, name: str, expected: Expectation) -> str | None:
+        return expected.fault_for_numbers(self.channels)
+
+    def own_model_values(self, arrays: np.ndarray, positions: np.ndarray, expected: Expectation) -> torch.Tensor:
+        import torch
+
+        from fusionlens.inputs.imaging.backbones import unit_range
+
+        present = positions >= 0
+        pixels = torch.full((len(positions), *self.shape), float(expected.absent or 0))
+        pixels[torch.from_numpy(present)] = unit_range(torch.from_numpy(arrays[positions[present]]))
+        mean = torch.tensor(expected.mean)[:, None, None]
+        std = torch.tensor(expected.std)[:, None, None]
+        return (pixels - mean) / std
+
+
+def _content(cell: Any, name: str) -> bytes:
+    """A file's bytes from a request, which holds them as they are or as base64 text."""
+    if isinstance(cell, bytes):
+        return cell
+    try:
+        return b64decode("".join(cell.split()), validate=True)
+    except (binascii.Error, ValueError, AttributeError):
+        raise InputError(
+            f"Input {name!r} takes an image file's content, as base64 text or bytes, or an array of pixels. "
+            "Text is never read as a path; from Python, pass a pathlib.Path."
+        ) from None
+
+
+def _pixels(cell: list[Any] | np.ndarray, name: str) -> np.ndarray:
+    try:
+        pixels = np.asarray(cell)
+    except ValueError:  # rows of several lengths
+        pixels = np.empty(0)
+    if pixels.dtype.kind not in "iufb" or not pixels.size:
+        raise InputError(f"The pixels of input {name!r} must be numbers, in rows of one length.")
+    # JSON has one kind of whole number, and an 8-bit picture read as 12 bits would be all but black.
+    eight_bit = pixels.dtype == np.int64 and pixels.min() >= 0 and pixels.max() <= 255
+    return pixels.astype(np.uint8) if eight_bit else pixels

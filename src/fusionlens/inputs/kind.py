@@ -1,0 +1,207 @@
+"""What a kind of input must know. A new kind extends `CellKind` or `FileKind`.
+
+An instance holds one input's settings from a study file. Its methods take the input's `name`, and `rows`, a cohort's
+table, in which the input has the columns that `fields` names.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, PositiveInt
+
+from fusionlens.errors import InputError
+from fusionlens.inputs.expectation import Expectation
+from fusionlens.section import Section
+
+if TYPE_CHECKING:
+    import torch
+
+    from fusionlens.sources.table_files import CellTable
+
+
+class InputKind(Section):
+    """How an input is read from a user's table, marked absent and described."""
+
+    kind: str  # a subclass narrows this to a Literal: its name in study files
+    # In the user's table; the input's name by default. Of several names, the first that the table has is read.
+    column: str | Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+
+    # The settings that decide what a cohort holds for the input, beside where it is read from.
+    shape_settings: ClassVar[frozenset[str]] = frozenset()
+
+    def fields(self, name: str) -> list[str]:
+        """The input's columns in a cohort's table."""
+        return [name]
+
+    def shape_of_values(self) -> dict[str, Any]:
+        """The kind and its `shape_settings`. Inputs that agree in these can be fed to the same model."""
+        return self.model_dump(include={"kind", *self.shape_settings})
+
+    def column_names(self, name: str) -> tuple[str, ...]:
+        """The names that `column` allows, the preferred one first."""
+        if isinstance(self.column, tuple):
+            return self.column
+        return (self.column or name,)
+
+    def source_columns(self, name: str) -> dict[str, tuple[str, ...]]:
+        """The columns to read from a user's table, each with the other names that it may have there."""
+        preferred, *others = self.column_names(name)
+        return {preferred: tuple(others)}
+
+    def own_names(self, name: str) -> dict[str, str]:
+        """A further name for each of `source_columns`, which only a table of new patients may use."""
+        return dict(zip(self.source_columns(name), self.fields(name), strict=True))
+
+    @abstractmethod
+    def read(self, name: str, table: CellTable, folder: Path) -> dict[str, pd.Series]:
+        """The values of each of `fields`, empty where absent. Paths in `table` start from `folder`."""
+
+    def check(self, name: str, rows: pd.DataFrame) -> None:
+        """Raise an `InputError` if a source gave values that no model can take."""
+
+    def absent(self, name: str, rows: pd.DataFrame) -> np.ndarray:
+        """True for each row that lacks the input."""
+        return rows[self.fields(name)].isna().all(axis=1).to_numpy()
+
+    def measurements(self, name: str, rows: pd.DataFrame) -> pd.DataFrame:
+        """Numbers that describe each row's input, for the cohort's table, the search for leaks, and drift."""
+        return pd.DataFrame(index=rows.index)
+
+    def groups(self, name: str, rows: pd.DataFrame) -> pd.Series | None:
+        """Text that describes each row's input, for the same three uses; None if the kind has none."""
+        return None
+
+    def unit_text(self) -> str:
+        """The unit of `measurements`, if they have one."""
+        return ""
+
+    def card_text(self, name: str, row: Mapping[str, Any]) -> str:
+        """One patient's value in a few words."""
+        return ", ".join(str(row[field]) for field in self.fields(name))
+
+    def extras(self) -> set[str]:
+        """The extras of FusionLens that a served model needs for this input."""
+        return set()
+
+    def own_model_fault(self, name: str, expected: Expectation) -> str | None:
+        """Why a user's own model cannot get this input as it expects, if it cannot."""
+        return f"is of kind {self.kind}, which a model of your own cannot take"
+
+    def own_model_marks_absence(self, expected: Expectation) -> bool:
+        """Whether a user's own model has a value of its own for an absent input, to be used in place of the mean."""
+        return expected.absent is not None
+
+
+class CellKind(InputKind):
+    """An input whose values stand in the table's cells, and go to the fusion layer as columns."""
+
+    # The type of what `fit` returns: a dataclass that `storage.records` can store. It goes into the shared model, so it
+    # must obey `privacy`.
+    preprocessing_type: ClassVar[Any]
+    categorical: ClassVar[bool] = False  # whether values between two of its columns' values mean nothing
+
+    @abstractmethod
+    def fit(self, name: str, rows: pd.DataFrame) -> Any:
+        """The preprocessing that the training `rows` settle."""
+
+    @abstractmethod
+    def encode(self, name: str, rows: pd.DataFrame, preprocessing: Any) -> np.ndarray:
+        """The fusion columns, (rows, width), all finite. Rows that lack the input all get the same ones."""
+
+    def unknown(self, name: str, rows: pd.DataFrame, preprocessing: Any) -> pd.Series:
+        """For each row whose value `encode` had to treat as absent, the reason in a sentence; "" for the others."""
+        return pd.Series("", rows.index)
+
+    def fit_own_model(self, name: str, rows: pd.DataFrame, expected: Expectation) -> Any:
+        """As `fit`, but the preprocessing is what a user's own model expects."""
+        raise NotImplementedError
+
+    def own_model_values(self, columns: np.ndarray, expected: Expectation) -> np.ndarray:
+        """What a user's own model is given, from the `columns` of `encode`."""
+        return columns.squeeze(1) if expected.flat and columns.shape[1] == 1 else columns
+
+
+class FileKind(InputKind):
+    """An input whose values are files. Each is decoded once into an array, which an encoder turns into features.
+
+    A source gives each row's path. In a cohort, the column holds the array's position in `pixels`, or -1.
+    """
+
+    path: str | None = None  # a template for the file's path, relative to the source folder
+    pretrained: bool = True
+    frozen: bool = False
+    width: PositiveInt = 10  # at the fusion layer
+
+    noun: ClassVar[str] = "file"  # what messages call one file
+    suffixes: ClassVar[tuple[str, ...]] = ()  # which files a template that ends in `.*` takes
+
+    def source_columns(self, name: str) -> dict[str, tuple[str, ...]]:
+        from fusionlens.inputs.imaging.paths import template_columns
+
+        if not self.path:
+            return super().source_columns(name)
+        if not template_columns(self.path):
+            raise InputError(f"`inputs.{name}.path` must name a column in braces, as in images/{{file}}.png.")
+        return dict.fromkeys(template_columns(self.path), ())
+
+    def own_names(self, name: str) -> dict[str, str]:
+        return {} if self.path else super().own_names(name)
+
+    def read(self, name: str, table: CellTable, folder: Path) -> dict[str, pd.Series]:
+        from fusionlens.inputs.imaging.paths import fill_template
+
+        template = self.path or f"{{{self.column_names(name)[0]}}}"
+        return {name: fill_template(template, table, folder, self.suffixes, self.noun)}
+
+    def absent(self, name: str, rows: pd.DataFrame) -> np.ndarray:
+        return ~(rows[name] >= 0).to_numpy()
+
+    def card_text(self, name: str, row: Mapping[str, Any]) -> str:
+        return self.noun
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """Of one decoded file."""
+
+    def stored_type(self, paths: list[str]) -> type[np.generic]:
+        """The type in which these files are stored once decoded."""
+        return np.float32
+
+    @abstractmethod
+    def decode(self, file: Path, stored_type: type[np.generic]) -> np.ndarray:
+        """The file as an array of `shape`.
+
+        Raises:
+            InputError: with a few words on why it cannot be read, and without its path.
+        """
+
+    @abstractmethod
+    def save_request(self, name: str, cell: Any, file: Path) -> Path | None:
+        """Write what a request to the served model holds to `file`, with any suffix; None if it holds nothing.
+
+        Returns:
+            The file for `decode`. A client's text must never be taken for a path.
+        """
+
+    @abstractmethod
+    def build_encoder(self, *, pretrained: bool) -> torch.nn.Module:
+        """A network from a batch of stored arrays to (batch, features). Its attribute `features` is that number."""
+
+    def batch_size(self, device: torch.device) -> int:
+        """How many arrays the encoder should take at once."""
+        return 256
+
+    def thumbnails(self, arrays: np.ndarray, positions: np.ndarray, side: int) -> np.ndarray | None:
+        """For patients' cards, the arrays at `positions` as pictures (positions, channels, up to `side`, `side`)."""
+        return None
+
+    def own_model_values(self, arrays: np.ndarray, positions: np.ndarray, expected: Expectation) -> torch.Tensor:
+        """What a user's own model is given for the arrays at `positions`, where -1 is an absent one."""
+        raise NotImplementedError

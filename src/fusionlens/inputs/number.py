@@ -1,0 +1,88 @@
+"""`kind: number`: one number, or several that are obtained together."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+import pandas as pd
+
+from fusionlens.errors import InputError
+from fusionlens.inputs.expectation import Expectation
+from fusionlens.inputs.kind import CellKind
+from fusionlens.inputs.scaling import Ranks, Scaler, shareable
+
+if TYPE_CHECKING:
+    from fusionlens.sources.table_files import CellTable
+
+_MOST_ON_A_CARD = 4
+
+
+class NumberInput(CellKind):
+    kind: Literal["number"]
+    columns: tuple[str, ...] = ()  # several numbers; the input is absent when all are empty
+    unit: str = ""
+    scaling: Literal["standard", "log", "rank"] = "standard"  # "rank" gives two columns a number
+    mark_absent: bool = False  # add a column that tells the model when the input is absent
+
+    shape_settings: ClassVar[frozenset[str]] = frozenset({"columns"})
+    preprocessing_type: ClassVar[Any] = Scaler | Ranks
+
+    def fields(self, name: str) -> list[str]:
+        return [f"{name}.{column}" for column in self.columns] or [name]
+
+    def source_columns(self, name: str) -> dict[str, tuple[str, ...]]:
+        return dict.fromkeys(self.columns, ()) or super().source_columns(name)
+
+    def read(self, name: str, table: CellTable, folder: Path) -> dict[str, pd.Series]:
+        return {field: table.numbers(column) for column, field in self.own_names(name).items()}
+
+    def check(self, name: str, rows: pd.DataFrame) -> None:
+        if np.isinf(self.measurements(name, rows).to_numpy()).any():
+            raise InputError(f"Input {name!r} holds infinite values.")
+
+    def measurements(self, name: str, rows: pd.DataFrame) -> pd.DataFrame:
+        return rows[self.fields(name)].astype(np.float64)
+
+    def unit_text(self) -> str:
+        return self.unit
+
+    def card_text(self, name: str, row: Mapping[str, Any]) -> str:
+        numbers = [row[field] for field in self.fields(name)]
+        if len(numbers) > _MOST_ON_A_CARD:
+            return f"{len(numbers):,} numbers"
+        texts = ["absent" if pd.isna(number) else f"{number:g}" for number in numbers]
+        return f"{', '.join(texts)} {self.unit}".strip()
+
+    def fit(self, name: str, rows: pd.DataFrame) -> Scaler | Ranks:
+        scaling = Ranks if self.scaling == "rank" else Scaler
+        return scaling.fit(self._on_scale(self.measurements(name, rows).to_numpy()), rows["patient"])
+
+    def encode(self, name: str, rows: pd.DataFrame, preprocessing: Scaler | Ranks) -> np.ndarray:
+        values = self.measurements(name, rows).to_numpy()
+        if isinstance(preprocessing, Scaler) and preprocessing.fill:
+            values = np.where(np.isnan(values), preprocessing.fill, values)
+        mark = self.absent(name, rows) if self.mark_absent else None
+        return preprocessing.columns(self._on_scale(values), mark)
+
+    def own_model_fault(self, name: str, expected: Expectation) -> str | None:
+        return expected.fault_for_numbers(len(self.fields(name)))
+
+    def own_model_marks_absence(self, expected: Expectation) -> bool:
+        return self.mark_absent or expected.absent is not None
+
+    def fit_own_model(self, name: str, rows: pd.DataFrame, expected: Expectation) -> Scaler:
+        values = self.measurements(name, rows).to_numpy()
+        count = values.shape[1]
+        if expected.absent is None:
+            fill = tuple(shareable(values, rows["patient"]).mean().fillna(0))
+        else:
+            fill = (float(expected.absent),) * count
+        mean = np.broadcast_to(expected.mean, count)
+        factor = 1 / np.broadcast_to(expected.std, count)
+        return Scaler(tuple(mean), tuple(factor), fill)
+
+    def _on_scale(self, values: np.ndarray) -> np.ndarray:
+        return np.sign(values) * np.log1p(np.abs(values)) if self.scaling == "log" else values

@@ -1,0 +1,88 @@
+"""The ways to scale columns of numbers, as fitted on training rows. NaN stands for an empty cell.
+
+What is fitted goes into the shared model. So a column whose mean and spread would describe a small group, such as a 0/1
+column with three ones, is scaled by its order of magnitude alone.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fusionlens import privacy
+
+LEVELS = np.linspace(0.01, 0.99, 50)
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """Subtracts a mean and multiplies by a factor. An empty cell takes the mean, unless there is a `fill`."""
+
+    mean: tuple[float, ...]
+    factor: tuple[float, ...]  # zero for a column that never varied, of which the model can have learned nothing
+    fill: tuple[float, ...] = ()  # what a user's own model gets for an empty cell, before any scaling
+
+    @classmethod
+    def fit(cls, values: np.ndarray, patients: privacy.Column) -> "Scaler":
+        """The scaler that standardises `values`, (rows, columns)."""
+        shown = shareable(values, patients)
+        varies = shown.max() > shown.min()
+        mean = shown.mean().fillna(0)
+        spread = shown.std(ddof=0).where(varies, _magnitudes(values, shown))
+        return cls(tuple(mean), tuple((1 / spread).where(spread > 0, 0)))
+
+    def columns(self, values: np.ndarray, absent: np.ndarray | None) -> np.ndarray:
+        """The scaled values, and then `absent`, the mark of the rows that lack the input, if it is given."""
+        scaled = np.nan_to_num((values - self.mean) * self.factor)
+        return scaled if absent is None else np.column_stack([scaled, absent])
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """For skewed measurements with many gaps, of which both a high and a low value can be a bad sign."""
+
+    quantiles: tuple[tuple[float, ...], ...]  # for each column, at `LEVELS`
+    absent: float  # the share of training rows that lack the input; a half if that share may not be told
+
+    @classmethod
+    def fit(cls, values: np.ndarray, patients: privacy.Column) -> "Ranks":
+        """The quantiles of `values`, (rows, columns)."""
+        shown = shareable(values, patients)
+        varies = (shown.max() > shown.min()).to_numpy()
+        quantiles = shown.quantile(LEVELS).fillna(0).to_numpy().T
+        evenly = np.outer(_magnitudes(values, shown), np.linspace(-1, 1, len(LEVELS)))
+        quantiles = np.where(varies[:, None], quantiles, quantiles + evenly)
+        absent = np.isnan(values).all(1)
+        share = float(absent.mean()) if privacy.may_count(absent, patients) else 0.5
+        return cls(tuple(map(tuple, quantiles.tolist())), share)
+
+    def columns(self, values: np.ndarray, absent: np.ndarray | None) -> np.ndarray:
+        """Each value's rank, its distance from the middle, and then `absent` if it is given; roughly standardised."""
+        ranks = np.column_stack([_centred_rank(*pair) for pair in zip(values.T, self.quantiles, strict=True)])
+        parts = [ranks * 12**0.5, (np.abs(ranks) - 0.25) * 48**0.5]
+        if absent is not None:  # unscaled, the mark of a test that is seldom ordered would be lost among the others
+            spread = np.sqrt(self.absent * (1 - self.absent)) or np.inf
+            parts.append(np.clip((absent[:, None] - self.absent) / spread, -3, 3))
+        return np.nan_to_num(np.hstack(parts))
+
+
+def shareable(values: np.ndarray, patients: privacy.Column) -> pd.DataFrame:
+    """`values`, (rows, columns), as far as their statistics may be stored."""
+    codes = pd.factorize(np.asarray(patients))[0]
+    return pd.DataFrame(np.column_stack([privacy.censored(column, codes) for column in values.T]))
+
+
+def _magnitudes(values: np.ndarray, shown: pd.DataFrame) -> np.ndarray:
+    """For each column, the power of ten nearest to its widest step from the median of `shown`; 0 if there is none."""
+    widest = (pd.DataFrame(values) - shown.median().fillna(0)).abs().max().fillna(0).to_numpy()
+    return np.where(widest > 0, 10 ** np.round(np.log10(np.where(widest > 0, widest, 1))), 0)
+
+
+def _centred_rank(values: np.ndarray, quantiles: tuple[float, ...]) -> np.ndarray:
+    """From -0.5 to 0.5, and slowly on past the training range, so that an absurd value can still be told."""
+    knots, place = np.unique(quantiles, return_inverse=True)
+    if len(knots) == 1:  # the model can have learned nothing of a column that never varied
+        return np.full(len(values), np.nan)
+    inside = np.interp(values, knots, np.bincount(place, LEVELS) / np.bincount(place))
+    beyond = (values - np.clip(values, knots[0], knots[-1])) / (knots[-1] - knots[0])
+    return inside - 0.5 + np.sign(beyond) * np.log1p(np.abs(beyond)) / 2

@@ -1,0 +1,50 @@
+"""A challenger's rows as the model in use would get them: without its own inputs, any challenger might beat it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from fusionlens.cohort import Cohort
+from fusionlens.errors import InputError
+from fusionlens.inputs import Input
+from fusionlens.inputs.imaging.cache import decoded_cohort
+from fusionlens.report.wording import listed
+from fusionlens.study import Study
+from fusionlens.workflows.ingest import read_index
+
+
+def as_champion_reads(
+    cohort: Cohort, study: Study, inputs: dict[str, Input], work: Path
+) -> tuple[Cohort, tuple[str, ...]]:
+    """The rows of `cohort` with the champion's `inputs`, and notes for the report.
+
+    Inputs that `study` has dropped or changed are read from its source again, and decoded into `work`.
+
+    Raises:
+        InputError: if the source cannot give the champion inputs of the shape that it takes.
+    """
+    changed = {name: spec for name, spec in inputs.items() if not _read_alike(spec, cohort.inputs.get(name))}
+    if not changed:
+        return _only(cohort, inputs), ()
+    try:
+        rows = read_index(study.model_copy(update={"inputs": study.inputs | changed}), work)
+    except InputError:
+        # A column that was renamed or dropped is no obstacle, but an input of another shape is.
+        still_there = changed.keys() & cohort.inputs.keys()
+        if any(changed[name].shape_of_values() != cohort.inputs[name].shape_of_values() for name in still_there):
+            raise
+        gone = f"The source no longer has all of {listed(changed)} where the model in use read them."
+        return _only(cohort, inputs), (f"{gone} It is judged on what the study reads now.",)
+
+    table = rows.table.set_index("id").reindex(cohort.table["id"]).reset_index()
+    if table["patient"].tolist() != cohort.table["patient"].tolist():
+        raise InputError("With its inputs, the source gives other rows.")
+    rows = replace(rows, table=table, inputs={name: rows.inputs[name] for name in inputs if name in rows.inputs})
+    return decoded_cohort(rows, work / "images"), ()
+
+
+def _read_alike(spec: Input, other: Input | None) -> bool:
+    return other is not None and spec.shape_of_values() == other.shape_of_values() and spec.column == other.column
+
+
+def _only(cohort: Cohort, inputs: dict[str, Input]) -> Cohort:
+    return replace(cohort, pixels={name: pixels for name, pixels in cohort.pixels.items() if name in inputs})

@@ -1,0 +1,49 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fusionlens.models import FrozenFeatures
+from fusionlens.models.training import untrained
+from fusionlens.report import Report
+from fusionlens.scoring.drift import measure_drift
+from fusionlens.scoring.drift_chapter import drift_chapter
+from tests.cohorts import toy
+
+
+@pytest.fixture(scope="module")
+def drift():
+    cohort, study = toy(400, inputs={"scan": None})
+    model = untrained(cohort, study, FrozenFeatures())
+    model = model.trained(model.build(), pd.DataFrame())
+
+    def between(old, new):
+        before, after = (model.encode(replace(cohort, table=change(cohort.table))) for change in (old, new))
+        table = measure_drift(model, before, after)
+        return table, Report("", [drift_chapter(table)]).html()
+
+    return between
+
+
+def planted(rows, **values):
+    return lambda table: table.assign(**{name: table[name].mask(table.index < rows, v) for name, v in values.items()})
+
+
+def test_a_small_group_is_neither_named_nor_counted(drift):
+    table, html = drift(planted(0), planted(6, age=np.nan, sex="HIV"))
+    assert "HIV" not in html
+    assert not table["shifted"].any()
+    assert 6 / 400 not in table[["before", "after"]].to_numpy()
+
+
+def test_a_shift_from_a_small_group_to_a_large_one_is_found_without_counting_the_small(drift):
+    table, html = drift(planted(6, age=np.nan), planted(160, age=np.nan))
+    assert table.loc["age", ["what", "after", "shifted"]].tolist() == ["share absent", 0.4, True]
+    assert np.isnan(table.loc["age", "before"])
+    assert "age (a higher share absent)" in html
+
+
+def test_a_handful_of_patients_gives_no_all_clear(drift):
+    _, html = drift(planted(0), lambda table: table[:8])
+    assert "too few patients to tell whether any input has shifted" in html
