@@ -21,7 +21,9 @@ def main() -> Iterator[Result]:
         def solve() -> list:
             return simulate_all(cases, physiology, 1, Path(folder))
 
-        first, again, flows = seconds(solve, repeats=1), seconds(solve, repeats=1), solve()
+        first = seconds(solve, repeats=1)
+        again = seconds(solve, repeats=1)
+        flows = solve()
     yield Result(f"{len(cases)} cases", f"{first:.0f} s; {again:.1f} s when reused", "about 120 s", first <= 120)
 
     leak = max(flow.mass_error for flow in flows)

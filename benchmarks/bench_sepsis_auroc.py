@@ -18,10 +18,11 @@ def main():
     for seed in range(3):
         study = load_study("sepsis", {"source": Path(folder, "physionet2019_sepsis"), "seed": seed})
         with tempfile.TemporaryDirectory() as work:
-            found = train_candidates(build_cohort(study, Path(work)), study)
-        best, boosting = found.performance.loc[found.best], found.performance.loc[BOOSTING]
+            candidates = train_candidates(build_cohort(study, Path(work)), study)
+        best = candidates.performance.loc[candidates.best]
+        boosting = candidates.performance.loc[BOOSTING]
         measured = (
-            f"{found.best} {best['crossed']:.3f}, boosting {boosting['crossed']:.3f}; "
+            f"{candidates.best} {best['crossed']:.3f}, boosting {boosting['crossed']:.3f}; "
             f"difference {best['gap']:.3f} ({best['gap_low']:.3f} to {best['gap_high']:.3f})"
         )
         yield Result(

@@ -14,10 +14,11 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from fusionlens.errors import InputError
+from fusionlens.head.faults import is_machine_fault
 from fusionlens.head.modes import evaluation_mode
 from fusionlens.head.network import HeadFunction, as_logits, check_output, log_of_probabilities
 from fusionlens.head.rows import as_array
-from fusionlens.head.splitting.mismatch import is_argument_mismatch, is_machine_fault
+from fusionlens.head.splitting.mismatch import is_argument_mismatch
 from fusionlens.influence.parameters import LastLayers, choose_parameters
 
 CHUNK_VALUES = 2**21

@@ -7,7 +7,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from fusionlens.simulation.icu import DRIVERS
 from fusionlens.workflows.ava.candidates import NOISE, with_decoys
 from fusionlens.workflows.ava.growth import stages_of
-from fusionlens.workflows.ava.performance import folds_of
+from fusionlens.workflows.ava.performance import _average_precision, folds_of
 from fusionlens.workflows.ava.verdict import verdict
 
 
@@ -21,6 +21,14 @@ def test_six_networks_stand_beside_their_baselines(simulated):
     assert best["auprc"] == pytest.approx(average_precision_score(final.y[test], final.risk[test]))
     assert best["crossed"] > 0.8 > candidates.performance.loc["SAPS II score", "crossed"]
     assert best["gap"] == pytest.approx(best["crossed"] - candidates.performance.loc["gradient boosting", "crossed"])
+
+
+def test_auprc_is_scikit_learns_under_ties_and_weights():
+    rng = np.random.default_rng(0)
+    score, y, weights = rng.integers(8, size=40), rng.integers(2, size=40), rng.integers(3, size=(10, 40))
+    weights[:, score == 7] = 0
+    expected = [average_precision_score(y, score, sample_weight=row) for row in weights]
+    np.testing.assert_allclose(_average_precision(score, y, np.vstack([weights, 1 - y])), [*expected, np.nan])
 
 
 def test_folds_test_each_patient_once_and_keep_their_rows_together(simulated):

@@ -5,11 +5,8 @@ PyTorch raises a `RuntimeError` for all three, so only the message tells them ap
 
 import re
 
-import torch
+from fusionlens.head.faults import is_machine_fault
 
-_MACHINE_FAULT = re.compile(
-    r"out of memory|allocate memory|not enough memory|bad_alloc|CUDA error|CUBLAS_STATUS|CUDNN_STATUS", re.IGNORECASE
-)
 _WRONG_ARGUMENTS = re.compile(
     r"\b(shapes?|sizes?|dimensions?|\dD|channels|dtypes?|scalar types?|input type|arguments?)\b"
     r"|index out of range|values to unpack|'(dict|list|tuple)' object",
@@ -17,16 +14,7 @@ _WRONG_ARGUMENTS = re.compile(
 )
 
 
-def is_machine_fault(error: BaseException) -> bool:
-    """Whether `error` says that memory ran out or that the accelerator failed.
-
-    >>> is_machine_fault(RuntimeError("DefaultCPUAllocator: can't allocate memory"))
-    True
-    """
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(_MACHINE_FAULT.search(str(error)))
-
-
-def is_argument_mismatch(error: BaseException) -> bool:
+def is_argument_mismatch(error: Exception) -> bool:
     """Whether a model raised `error` because its arguments have the wrong number, names, shapes or types.
 
     >>> is_argument_mismatch(RuntimeError("mat1 and mat2 shapes cannot be multiplied (8x3 and 4x6)"))

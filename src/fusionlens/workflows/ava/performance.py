@@ -89,10 +89,19 @@ def performance_table(splits: list[Cohort], test_scores: dict[str, list[np.ndarr
 
 
 def _average_precision(score: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The AUPRC under each row of `weights`; NaN for a resample with no positive row."""
-    from sklearn.metrics import average_precision_score
+    """The AUPRC under each row of `weights`; NaN for a resample with no positive row.
 
-    return np.array([average_precision_score(y, score, sample_weight=row) if row @ y else np.nan for row in weights])
+    It is scikit-learn's `average_precision_score`, which would sort the scores again for every resample.
+    """
+    _, thresholds = np.unique(-score, return_inverse=True)  # each row's place among the scores, the highest first
+    areas = np.full(len(weights), np.nan)
+    for resample, row_weights in enumerate(weights):
+        positives = np.bincount(thresholds, row_weights * y)
+        flagged = np.bincount(thresholds, row_weights).cumsum()
+        if positives.any():
+            precision = positives.cumsum() / np.maximum(flagged, 1)
+            areas[resample] = precision @ positives / positives.sum()
+    return areas
 
 
 def _cross_validated_auroc(folds: list[Cohort], scores: list[np.ndarray]) -> Estimate:
