@@ -1,11 +1,12 @@
 """Find the tables of a MIMIC download and open them with DuckDB."""
 
 import csv
+import errno
 import glob
 import gzip
 import os
 import re
-import zlib
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,32 +15,38 @@ from tempfile import TemporaryDirectory
 import duckdb
 
 from fusionlens.errors import InputError
+from fusionlens.storage.damage import Fault, reading
 
 _DEPTH = 6  # wget leaves physionet.org/files/mimiciv/3.1/hosp
 _PATIENT_FOLDER = re.compile(r"p\d+")  # the image tree, far too large to walk
+_ADVICE = "Use it as published, not as a spreadsheet saves it."
 
 
 def find_tables(root: Path, name: str) -> list[Path]:
     """`name`.csv or `name`.csv.gz, in any letter case, from each folder at or below `root` that has one."""
-    found = []
-    for folder, below, files in os.walk(root, followlinks=True):
-        deep = len(Path(folder).relative_to(root).parts) >= _DEPTH
-        below[:] = [] if deep else sorted(b for b in below if not _PATIENT_FOLDER.fullmatch(b) and b[0] != ".")
-        spellings = [file for file in files if file.lower() in (f"{name.lower()}.csv", f"{name.lower()}.csv.gz")]
+    wanted = (f"{name.lower()}.csv", f"{name.lower()}.csv.gz")
+    tables = []
+    for folder, subfolders, files in os.walk(root, onerror=_raise_system_failure, followlinks=True):
+        if len(Path(folder).relative_to(root).parts) >= _DEPTH:
+            subfolders.clear()
+        subfolders[:] = sorted(filter(_may_hold_tables, subfolders))
+        spellings = [file for file in files if file.lower() in wanted]
         if spellings:
-            found.append(Path(folder, min(spellings, key=len)))
-    return found
+            tables.append(Path(folder, min(spellings, key=len)))
+    return tables
 
 
 def find_table(root: Path, name: str) -> Path | None:
     """The one table `name` at or below `root`, if there is one."""
-    found = find_tables(root, name)
-    if len(found) > 1:
-        raise InputError(f"{root} holds `{name}` twice, in {found[0].parent} and {found[1].parent}. Name one release.")
-    return found[0] if found else None
+    tables = find_tables(root, name)
+    if len(tables) > 1:
+        first, second = tables[:2]
+        raise InputError(f"{root} holds `{name}` twice, in {first.parent} and {second.parent}. Name one release.")
+    return tables[0] if tables else None
 
 
 def require_table(root: Path, name: str) -> Path:
+    """The one table `name` at or below `root`, which must be there."""
     if file := find_table(root, name):
         return file
     raise InputError(f"There is no {name}.csv or {name}.csv.gz in {root} or below it.")
@@ -47,11 +54,17 @@ def require_table(root: Path, name: str) -> Path:
 
 def header(file: Path) -> list[str]:
     """The table's column names, in lower case."""
-    try:
-        with (gzip.open if _gzipped(file) else open)(file, "rt", encoding="utf-8-sig", newline="") as text:
-            return [name.strip().lower() for name in next(csv.reader(text), [])]
-    except (OSError, EOFError, UnicodeError, csv.Error, zlib.error) as error:
-        raise InputError(f"{file} is damaged, or not a CSV table in UTF-8. Download it again.") from error
+
+    def refusal(fault: Fault) -> InputError:
+        if fault is Fault.DAMAGED:
+            return InputError(f"{file} is damaged, or not a CSV table in UTF-8. Download it again.")
+        return InputError(f"{file} {fault}.")
+
+    opener = gzip.open if _is_gzipped(file) else open
+    with reading(refusal), opener(file, "rb") as stream:
+        first_line = stream.readline().decode("utf-8-sig")
+        names = next(csv.reader(first_line.splitlines()), [])
+    return [name.strip().lower() for name in names]
 
 
 @contextmanager
@@ -60,15 +73,26 @@ def connect(memory: str = "1GB") -> Iterator[duckdb.DuckDBPyConnection]:
     with TemporaryDirectory() as spill:
         offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
         with duckdb.connect(config={"memory_limit": memory, "temp_directory": spill, **offline}) as connection:
-            connection.execute("SET enable_progress_bar = false")
+            connection.execute(f"SET enable_progress_bar = {sys.stdout.isatty()}")
             try:
                 yield connection
-            except (duckdb.ConversionException, duckdb.InvalidInputException, duckdb.IOException) as error:
-                raise InputError(_without_rows(str(error))) from None
+            except duckdb.Error as error:
+                if fault := _file_fault(error):
+                    raise InputError(fault) from None
+                raise
+            except RuntimeError as error:
+                if str(error) == "Query interrupted":  # DuckDB's word for Ctrl-C
+                    raise KeyboardInterrupt from None
+                raise
 
 
 def open_table(
-    connection: duckdb.DuckDBPyConnection, file: Path, columns: Mapping[str, str], *, optional: Collection[str] = ()
+    connection: duckdb.DuckDBPyConnection,
+    file: Path,
+    columns: Mapping[str, str],
+    *,
+    optional: Collection[str] = (),
+    parallel: bool = True,
 ) -> duckdb.DuckDBPyRelation:
     """The `columns` (lower-case name -> SQL type) of `file`, read when queried. Absent `optional` ones are NULL.
 
@@ -88,30 +112,73 @@ def open_table(
         quotechar='"',
         escapechar='"',
         na_values=["", "NA", "N/A", "n/a", "NaN"],  # as R and spreadsheets save an empty cell
-        compression="gzip" if _gzipped(file) else "none",
+        compression="gzip" if _is_gzipped(file) else "none",
         hive_partitioning=False,
-        columns={name or f"unnamed{at}": columns.get(name, "VARCHAR") for at, name in enumerate(names)},
+        parallel=parallel,
+        columns={name or f"unnamed{place}": columns.get(name, "VARCHAR") for place, name in enumerate(names)},
     )
-    return table.select(
-        *(
-            duckdb.ColumnExpression(name) if name in names else duckdb.ConstantExpression(None).cast(kind).alias(name)
-            for name, kind in columns.items()
-        )
-    )
+    selection = [
+        duckdb.ColumnExpression(name) if name in names else duckdb.ConstantExpression(None).cast(kind).alias(name)
+        for name, kind in columns.items()
+    ]
+    return table.select(*selection)
 
 
-def _gzipped(file: Path) -> bool:
+def checked_cast(file: Path, column: str, kind: str) -> str:
+    """SQL that converts a text `column` of `file` to the type `kind`, and refuses a bad value without quoting it."""
+    message = f"{file} cannot be read: column {column!r} holds a value of the wrong type. {_ADVICE}"
+    quoted = message.replace("'", "''")
+    return f"coalesce(try_cast({column} AS {kind}), CASE WHEN {column} IS NOT NULL THEN error('{quoted}') END)"
+
+
+def _may_hold_tables(folder: str) -> bool:
+    return not folder.startswith(".") and not _PATIENT_FOLDER.fullmatch(folder)
+
+
+def _raise_system_failure(error: OSError) -> None:
+    """A folder that is gone or closed to this user is passed over. After any other error, a table may well be there."""
+    if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EPERM):
+        raise error
+
+
+def _is_gzipped(file: Path) -> bool:
     return file.suffix.lower() == ".gz"
 
 
-def _without_rows(message: str) -> str:
-    """DuckDB's message quotes the patient's row, so only the file, line and column are kept."""
-    file, line, column = (
-        match[1] if (match := re.search(pattern, message)) else None
-        for pattern in (r"\n\s*file = (.+)", r"CSV Error on Line: (\d+)", r'converting column "([^"]+)"')
-    )
-    cause = f"column {column!r} holds a value of the wrong type" if column else "it is damaged or cut short"
+def _file_fault(error: duckdb.Error) -> str | None:
+    """What `error` says is wrong with a table, or None if it is about something else, such as memory or the disk.
+
+    DuckDB's message quotes the patient's row, so only the file, line and column are kept.
+    """
+    message = str(error)
+    if message.endswith(_ADVICE):  # from `checked_cast`
+        return message.removeprefix("Invalid Input Error: ")
+    if isinstance(error, duckdb.IOException):
+        if not re.search(r"gzip (stream|header|compression)", message, re.IGNORECASE):
+            return None
+        file = _part(r"GZIP stream: (.+\.gz)$", message) or "A gzipped MIMIC table"
+        return f"{file} is damaged or cut short. Download it again."
+    if not isinstance(error, duckdb.ConversionException) and not re.search("CSV (Error|Parser state)", message):
+        return None
+    file = _part(r"\n\s*file = (.+)", message) or "A MIMIC table"
+    line = _part(r"CSV Error on Line: (\d+)", message)
+    column = _part(r'converting column "([^"]+)"', message)
+    if column:
+        cause = f"column {column!r} holds a value of the wrong type"
+    elif isinstance(error, duckdb.ConversionException):
+        cause = "it holds a value of the wrong type"
+    elif "Invalid unicode" in message:
+        cause = "it is not in UTF-8"
+    elif "unterminated quote" in message:
+        cause = "a quote is never closed, so it is damaged or cut short"
+    elif "Expected Number of Columns" in message:
+        cause = "the row does not fit its header, so it is damaged or cut short"
+    else:
+        cause = "it is damaged or cut short"
     where = f" at line {line}" if line else ""
-    return (
-        f"{file or 'A MIMIC table'} cannot be read{where}: {cause}. Use it as published, not as a spreadsheet saves it."
-    )
+    return f"{file} cannot be read{where}: {cause}. {_ADVICE}"
+
+
+def _part(pattern: str, message: str) -> str | None:
+    match = re.search(pattern, message, re.IGNORECASE)
+    return match[1] if match else None

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 from fusionlens.errors import InputError
-from fusionlens.sources.icu import scan
 from fusionlens.sources.icu.mimic import read_mimic
 from fusionlens.sources.icu.saps import saps_ii
 from fusionlens.sources.icu.stays import IcuSettings
@@ -205,12 +204,13 @@ def test_saps_ii_takes_the_end_with_the_most_points(read_cases):
     assert saps_ii(pd.DataFrame([read_cases["race"] | row]))[0] == 4 + 13 + 16 + 17 + 13 + 6
 
 
-def test_the_size_of_blocks_changes_nothing(tmp_path, monkeypatch):
-    write(tmp_path, 3, [case[1] for case in CASES.values() if case[0] == 3])
-    expected = read_mimic(tmp_path, IcuSettings()).table
-    monkeypatch.setattr(scan, "BLOCK_BYTES", 7)
-    monkeypatch.setattr(scan, "BATCH_ROWS", 1)
-    pd.testing.assert_frame_equal(read_mimic(tmp_path, IcuSettings()).table, expected)
+def test_a_long_table_with_line_breaks_in_its_cells_is_not_called_damaged(tmp_path):
+    write(tmp_path, 4, [{}])
+    like_rows = "1,220045,2150-01-01,200,200\n" * 20
+    with (tmp_path / "chartevents.csv").open("a") as file:
+        file.write(f'1,999,2150-01-01,"a\n{like_rows}1,999,2150-01-01,b",1\n' * 60_000)
+        file.write("1,220045,2150-01-01,90,90\n")
+    assert read_mimic(tmp_path, IcuSettings()).table["heart_rate.max"].tolist() == [90]
 
 
 @pytest.mark.parametrize(
@@ -218,7 +218,7 @@ def test_the_size_of_blocks_changes_nothing(tmp_path, monkeypatch):
     [
         ("777,999,2150", "does not fit its header"),
         ('777,999,2150-01-01,"open,1', "never closed"),
-        ("777,220045,01/02/2150,1,1", "Column 'charttime'"),
+        ("777,220045,01/02/2150,1,1", "chartevents.csv.*column 'charttime'"),
     ],
 )
 def test_a_bad_chart_row_is_never_skipped_or_quoted(tmp_path, row, cause):
