@@ -15,30 +15,30 @@ from fusionlens.storage import records
 from tests.heads import Opaque, brute_force, mlp, normal, risk, singles
 
 
-def relative(found, wanted):
-    return np.linalg.norm(np.asarray(found) - np.asarray(wanted)) / np.linalg.norm(wanted)
+def relative(result, wanted):
+    return np.linalg.norm(np.asarray(result) - np.asarray(wanted)) / np.linalg.norm(wanted)
 
 
 @given(strategies.lists(strategies.integers(1, 3), min_size=2, max_size=4), strategies.booleans())
 def test_values_and_interactions_match_brute_force(widths, general):
     net, z = mlp(sum(widths)), normal(6, sum(widths)) + 0.5
     head = fl.FusionHead(Opaque(net) if general else net, dict(zip("abcd", widths, strict=False)), z)
-    found, players = fl.shapley(head, z, interactions=True), range(len(widths))
-    for frame, groups in ((found.values, combinations(players, 1)), (found.interactions, combinations(players, 2))):
+    result, players = fl.shapley(head, z, interactions=True), range(len(widths))
+    for frame, groups in ((result.values, combinations(players, 1)), (result.interactions, combinations(players, 2))):
         wanted = [brute_force(risk(net), z, z.mean(0), head.layout.owner, group) for group in groups]
         np.testing.assert_allclose(frame.T, wanted, atol=2e-6)
 
 
 def test_with_more_classes_the_predicted_one_is_explained():
     net, z = mlp(5, 4, gain=15), normal(30, 5)
-    found = fl.shapley(fl.FusionHead(net, singles(5), z), z)
+    result = fl.shapley(fl.FusionHead(net, singles(5), z), z)
     chosen = net(torch.tensor(z)).argmax(1)
-    assert len(set(found.explained)) > 1 and found.explained.tolist() == chosen.tolist()
+    assert len(set(result.explained)) > 1 and result.explained.tolist() == chosen.tolist()
 
     def value(rows):
         return net(torch.tensor(rows)).softmax(1)[range(30), chosen].detach().numpy()
 
-    np.testing.assert_allclose(found.values["x2"], brute_force(value, z, z.mean(0), np.arange(5), [2]), atol=2e-6)
+    np.testing.assert_allclose(result.values["x2"], brute_force(value, z, z.mean(0), np.arange(5), [2]), atol=2e-6)
 
 
 def hard_head(kind, z):
@@ -60,10 +60,10 @@ def hard_head(kind, z):
 def test_sampled_values_meet_the_tolerance_and_add_up(kind, tolerance):
     z = normal(200, 14)
     head = hard_head(kind, z)
-    found = fl.shapley(head, z[:8], tolerance=tolerance)
-    assert relative(found.values, fl.shapley(head, z[:8], tolerance=0).values) <= tolerance
-    assert found.error <= tolerance and (found.values != 0).sum(axis=1).min() > 10
-    np.testing.assert_allclose(found.values.sum(axis=1), found.prediction - found.baseline, atol=1e-6)
+    result = fl.shapley(head, z[:8], tolerance=tolerance)
+    assert relative(result.values, fl.shapley(head, z[:8], tolerance=0).values) <= tolerance
+    assert result.error <= tolerance and (result.values != 0).sum(axis=1).min() > 10
+    np.testing.assert_allclose(result.values.sum(axis=1), result.prediction - result.baseline, atol=1e-6)
 
 
 @pytest.mark.parametrize("width", [40, 520])
@@ -82,20 +82,20 @@ def test_many_columns_match_a_closed_form(width):
 def test_sampled_interactions_meet_the_tolerance():
     z = normal(50, 13)
     head = fl.FusionHead(mlp(13, gain=15), singles(13), z)
-    found, exact = (fl.shapley(head, z[:4], tolerance=tolerance, interactions=True) for tolerance in (0.1, 0))
-    assert relative(*(np.hstack([one.values, one.interactions]) for one in (found, exact))) <= 0.1
-    assert relative(found.interactions, exact.interactions) <= 0.25
+    result, exact = (fl.shapley(head, z[:4], tolerance=tolerance, interactions=True) for tolerance in (0.1, 0))
+    assert relative(*(np.hstack([one.values, one.interactions]) for one in (result, exact))) <= 0.1
+    assert relative(result.interactions, exact.interactions) <= 0.25
 
 
 @pytest.mark.parametrize("explain", [fl.shapley, integrated_gradients])
 def test_a_row_gets_the_same_result_alone_on_either_path_and_in_a_second_call(explain):
     net, z = mlp(30), normal(20, 30)
     head, state = fl.FusionHead(net, {"a": 29, "b": 1}, z), (torch.get_rng_state(), np.random.get_state()[1])  # noqa: NPY002
-    found = explain(head, z, by="column").values
-    assert found.equals(explain(head, z, by="column").values)
-    np.testing.assert_allclose(explain(head, z[7:8], by="column").values, found[7:8], atol=1e-5)
+    result = explain(head, z, by="column").values
+    assert result.equals(explain(head, z, by="column").values)
+    np.testing.assert_allclose(explain(head, z[7:8], by="column").values, result[7:8], atol=1e-5)
     general = fl.FusionHead(Opaque(net), {"a": 29, "b": 1}, z)
-    np.testing.assert_allclose(explain(general, z, by="column").values, found, atol=1e-5)
+    np.testing.assert_allclose(explain(general, z, by="column").values, result, atol=1e-5)
     assert torch.equal(state[0], torch.get_rng_state()) and (state[1] == np.random.get_state()[1]).all()  # noqa: NPY002
 
 
@@ -123,11 +123,11 @@ def test_rows_keep_their_order_and_names_across_blocks(monkeypatch, tmp_path):
     whole = fl.shapley(head, frame, by="column", interactions=True, missing=["age"])
     monkeypatch.setattr("fusionlens.attribution.game._BLOCK", 20)
     records.save(contributions.shapley(head, frame, by="column", interactions=True, missing=["age"]), tmp_path)
-    found = records.load(Contributions, tmp_path)
-    pd.testing.assert_frame_equal(found.values, whole.values, atol=1e-6)
-    assert list(found.values) == ["scan[0]", "scan[1]", "age"] and found.values.index.equals(frame.index)
-    assert found.values["age"].abs().max() < 1e-6 < found.interactions["scan[0]", "scan[1]"].abs().max()
-    assert "scan[1]" in found.plot()._repr_svg_() and "at the mean" in found.plot(3)._repr_svg_()
+    result = records.load(Contributions, tmp_path)
+    pd.testing.assert_frame_equal(result.values, whole.values, atol=1e-6)
+    assert list(result.values) == ["scan[0]", "scan[1]", "age"] and result.values.index.equals(frame.index)
+    assert result.values["age"].abs().max() < 1e-6 < result.interactions["scan[0]", "scan[1]"].abs().max()
+    assert "scan[1]" in result.plot()._repr_svg_() and "at the mean" in result.plot(3)._repr_svg_()
 
 
 def test_integrated_gradients_match_captum():

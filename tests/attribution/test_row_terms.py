@@ -18,6 +18,6 @@ def test_the_estimate_is_the_metric_and_the_resamples_follow_its_bootstrap(metri
     for logits in repeats:
         terms.add(logits[None])
     wanted = np.mean([METRICS[metric](logits, y, weights, 0.6) for logits in repeats], axis=0)
-    found = terms.resampled(weights)[:, 0]
-    assert found[0] == pytest.approx(wanted[0], abs=1e-6)
-    assert (found - wanted).std() < 0.15 * wanted.std()
+    result = terms.resampled(weights)[:, 0]
+    assert result[0] == pytest.approx(wanted[0], abs=1e-6)
+    assert (result - wanted).std() < 0.15 * wanted.std()

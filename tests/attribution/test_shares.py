@@ -46,22 +46,22 @@ def test_whole_input_methods_ignore_how_wide_or_redundant_an_encoding_is(method)
 def test_exact_copies_share_equally_even_when_one_alone_would_do(combine):
     signal = np.tile([-9.0, 9.0], 100) + normal(1, 200)[0]
     z = np.column_stack([signal, signal, signal, normal(1, 200, 1)[0]])
-    found = fl.importance(fl.FusionHead(lambda x: combine(x[:, :3], axis=1), singles(4), z), z, signal > 0)
-    np.testing.assert_allclose(found.table["share"], [1 / 3, 1 / 3, 1 / 3, 0], atol=1e-6)
+    result = fl.importance(fl.FusionHead(lambda x: combine(x[:, :3], axis=1), singles(4), z), z, signal > 0)
+    np.testing.assert_allclose(result.table["share"], [1 / 3, 1 / 3, 1 / 3, 0], atol=1e-6)
 
 
 def test_a_model_no_better_than_chance_says_so_and_shows_what_moves_it():
     head, z, _ = linear()
-    found = fl.importance(head, z, np.arange(len(z)) % 2)
-    assert "no measurable harm" in found.note
-    np.testing.assert_allclose(found.table["share"], shares(head, z, method="shap", by="input"))
+    result = fl.importance(head, z, np.arange(len(z)) % 2)
+    assert "no measurable harm" in result.note
+    np.testing.assert_allclose(result.table["share"], shares(head, z, method="shap", by="input"))
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_constant_model_relies_on_nothing(method):
     _, z, y = linear(50)
-    found = fl.importance(fl.FusionHead(lambda x: np.ones(len(x)), singles(4), z), z, y, method=method, repeats=2)
-    assert (found.table == 0).all().all() and "No input" in found.note
+    result = fl.importance(fl.FusionHead(lambda x: np.ones(len(x)), singles(4), z), z, y, method=method, repeats=2)
+    assert (result.table == 0).all().all() and "No input" in result.note
 
 
 @pytest.mark.parametrize("method", ["gradient", "lime"])
@@ -69,8 +69,8 @@ def test_a_constant_model_relies_on_nothing(method):
 def test_slopes_of_a_linear_model_are_its_weights(method, autograd):
     z, weights = normal(200, 4) * np.float32([0.1, 1, 0.5, 1]), torch.tensor([0.4, -0.2, 0.1, 0.1])
     module = (lambda x: x.matmul(weights)) if autograd else (lambda x: np.dot(x, weights.numpy()))
-    found = shares(fl.FusionHead(module, {"a": 2, "b": 1, "c": 1}, z), z, method=method)
-    np.testing.assert_allclose(found, [0.75, 0.125, 0.125], atol=0.005)
+    result = shares(fl.FusionHead(module, {"a": 2, "b": 1, "c": 1}, z), z, method=method)
+    np.testing.assert_allclose(result, [0.75, 0.125, 0.125], atol=0.005)
 
 
 def test_gradients_are_those_of_the_probability():
@@ -96,10 +96,10 @@ def test_every_method_takes_several_classes_and_the_average_is_their_mean(by):
     net, z = mlp(5, 3, gain=20), normal(200, 5)
     net[0].weight.data[:, 4] = 0
     head, y = fl.FusionHead(net, {"a": 3, "b": 1, "unused": 1}, z), net(torch.tensor(z)).argmax(1)
-    found = {method: shares(head, z, y, method=method, by=by, repeats=3) for method in METHODS}
-    assert all(one[0] > one[1] > 0.03 > one[2] for one in found.values())
-    published = [found[name] for name in ("gradient", "permutation", "lime", "shap")]
-    np.testing.assert_allclose(found["average"], np.mean(published, axis=0))
+    result = {method: shares(head, z, y, method=method, by=by, repeats=3) for method in METHODS}
+    assert all(one[0] > one[1] > 0.03 > one[2] for one in result.values())
+    published = [result[name] for name in ("gradient", "permutation", "lime", "shap")]
+    np.testing.assert_allclose(result["average"], np.mean(published, axis=0))
 
 
 def test_intervals_cover_the_population_s_shares():
@@ -124,8 +124,8 @@ def test_copies_of_a_patient_s_row_do_not_narrow_the_interval(method):
 
 def test_a_handful_of_patients_gives_the_widest_interval():
     head, z, _ = linear()
-    found = fl.importance(head, z[:1], method="gradient")
-    assert "too few" in found.note and (found.table["high"] - found.table["low"] == 1).all()
+    result = fl.importance(head, z[:1], method="gradient")
+    assert "too few" in result.note and (result.table["high"] - result.table["low"] == 1).all()
 
 
 @pytest.mark.parametrize(

@@ -16,17 +16,17 @@ def test_a_stored_assessment_reads_as_plain_findings(tmp_path, monkeypatch):
     monkeypatch.setattr("fusionlens.attribution.assessment._COMPARED_VALUES", 1200)
     y = HEAD.logits(Z)[:, 0] + normal(1, 900, 1)[0] > 0
     records.save(assess_importance(HEAD, fl.Sample(Z, y)), tmp_path)
-    found = records.load(ImportanceAssessment, tmp_path)
-    assert list(found.shares) == ["reliance", "gradient", "permutation", "lime", "shap", "average"]
-    assert found.default.table.equals(fl.importance(HEAD, Z, y).table)
-    assert found.rmse.at["lime", "shap"] == pytest.approx(np.std(found.shares["lime"] - found.shares["shap"]))
-    assert found.cosine.min().min() > 0.95 and found.compared_rows in (300, 301)
+    result = records.load(ImportanceAssessment, tmp_path)
+    assert list(result.shares) == ["reliance", "gradient", "permutation", "lime", "shap", "average"]
+    assert result.default.table.equals(fl.importance(HEAD, Z, y).table)
+    assert result.rmse.at["lime", "shap"] == pytest.approx(np.std(result.shares["lime"] - result.shares["shap"]))
+    assert result.cosine.min().min() > 0.95 and result.compared_rows in (300, 301)
 
-    report = Report("Audit", [importance_chapter(found, {"<scan>": 0.75, "age": 0.25, "sex": 0})])
+    report = Report("Audit", [importance_chapter(result, {"<scan>": 0.75, "age": 0.25, "sex": 0})])
     (finding,) = report.findings
     assert "relies most on <scan>" in finding.text and "gain from sex is too small" in finding.text
     assert report.summary["importance"]["<scan>"] == pytest.approx(0.75, abs=0.05)
-    assert "<scan>" not in report.html() + found.default._repr_html_()
+    assert "<scan>" not in report.html() + result.default._repr_html_()
 
 
 def test_a_useless_model_s_shares_come_with_a_warning():

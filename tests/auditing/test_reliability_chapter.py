@@ -18,13 +18,13 @@ from fusionlens.storage import records
 
 def report(head, held, test, classes, folder, **options):
     shares = pd.DataFrame({"average": 1 / len(head.layout.names)}, index=list(head.layout.names))
-    found = (
+    result = (
         assess_missing(head, held, test, shares, **options),
         assess_reliability(head, held, test, shares, compare=["combined"]),
     )
-    for number, assessment in enumerate(found):
+    for number, assessment in enumerate(result):
         records.save(assessment, folder / str(number))
-    missing, reliability = (records.load(type(one), folder / str(number)) for number, one in enumerate(found))
+    missing, reliability = (records.load(type(one), folder / str(number)) for number, one in enumerate(result))
     page = Report("Audit", [missing_chapter(missing), *reliability_chapters(reliability, classes)])
     return page, {finding.topic: finding for finding in page.findings}
 

@@ -90,16 +90,16 @@ def test_outputs_are_taken_as_declared():
 def test_saturated_logits_keep_their_order_and_their_shares(method):
     net = nn.Linear(6, 1)
     net.weight.data, net.bias.data = torch.tensor([[0.6, 0, 0, 0.3, 0, 0]]), torch.tensor([40.0])
-    found = shares(fl.FusionHead(nn.Sequential(net, nn.Sigmoid()), INPUTS, Z, output="probabilities"), method)
-    assert found.sum() == pytest.approx(1) and found[0] > found[1] > 0.1 > found[2]
+    result = shares(fl.FusionHead(nn.Sequential(net, nn.Sigmoid()), INPUTS, Z, output="probabilities"), method)
+    assert result.sum() == pytest.approx(1) and result[0] > result[1] > 0.1 > result[2]
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
 def test_other_precisions_are_summed_in_at_least_32_bits(dtype):
     head, full = (fl.FusionHead(net, INPUTS, Z) for net in (mlp(6).to(dtype), mlp(6)))
-    found = fl.shapley(head, torch.tensor(Z).to(dtype))
-    np.testing.assert_allclose(found.values.sum(axis=1), found.prediction - found.baseline, atol=1e-6)
-    np.testing.assert_allclose(found.values, fl.shapley(full, Z).values, atol=0.01)
+    result = fl.shapley(head, torch.tensor(Z).to(dtype))
+    np.testing.assert_allclose(result.values.sum(axis=1), result.prediction - result.baseline, atol=1e-6)
+    np.testing.assert_allclose(result.values, fl.shapley(full, Z).values, atol=0.01)
     np.testing.assert_allclose(shares(head, "gradient"), shares(full, "gradient"), atol=0.01)
 
 
@@ -120,12 +120,12 @@ def test_a_scikit_learn_pipeline_gets_its_frame_and_whole_category_codes():
     )
     for method in METHODS:
         for by in ("input", "column"):
-            found = fl.importance(head, frame[:60], y[:60], method=method, by=by, repeats=2, draws=20).table["share"]
-            assert found.idxmin() == "noise", (method, by)
+            result = fl.importance(head, frame[:60], y[:60], method=method, by=by, repeats=2, draws=20).table["share"]
+            assert result.idxmin() == "noise", (method, by)
     for explain in (fl.shapley, integrated_gradients):
-        found = explain(head, frame[["noise", "site", "age"]][:5])
+        result = explain(head, frame[["noise", "site", "age"]][:5])
         np.testing.assert_allclose(
-            found.values.sum(axis=1) + found.baseline, model.predict_proba(frame)[:5, 1], 0, 1e-4
+            result.values.sum(axis=1) + result.baseline, model.predict_proba(frame)[:5, 1], 0, 1e-4
         )
 
 

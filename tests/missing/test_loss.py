@@ -52,10 +52,10 @@ def test_the_linear_rule_uses_the_published_average(head, rows):
 
 def test_measuring_foretells_test_rows_better_than_the_rule(head, rows):
     test = Patients().draw(20_000, 1)
-    judged = fl.missing_inputs(head, rows.z, rows.y, shares=SHARES).evaluate(test.z, test.y)
-    assert judged.errors.loc["expected", "worst"] < min(0.03, judged.errors.loc["given", "worst"] / 2)
-    slope, intercept = np.polyfit(judged.shares["given"], judged.table["observed"], 1)
-    assert judged.errors.loc["given", ["slope", "intercept"]].tolist() == pytest.approx([slope, intercept])
+    evaluation = fl.missing_inputs(head, rows.z, rows.y, shares=SHARES).evaluate(test.z, test.y)
+    assert evaluation.errors.loc["expected", "worst"] < min(0.03, evaluation.errors.loc["given", "worst"] / 2)
+    slope, intercept = np.polyfit(evaluation.shares["given"], evaluation.table["observed"], 1)
+    assert evaluation.errors.loc["given", ["slope", "intercept"]].tolist() == pytest.approx([slope, intercept])
 
 
 def test_at_low_prevalence_losing_the_image_is_no_gain():

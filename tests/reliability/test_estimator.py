@@ -181,8 +181,8 @@ def test_stored_curves_stand_in_for_the_rows(tmp_path):
 def test_the_plot_shows_what_predict_says(curve):
     said, logits = curve.predict(NEW.z[:20]), curve.head.logits(NEW.z[:20])[:, 0]
     for call, line in enumerate(curve.plot().axes[0].lines):
-        mine = said["prediction"] == call
-        assert np.interp(logits[mine], *line.get_data()) == pytest.approx(said["reliability"][mine], abs=0.005)
+        members = said["prediction"] == call
+        assert np.interp(logits[members], *line.get_data()) == pytest.approx(said["reliability"][members], abs=0.005)
 
 
 def test_bad_input_names_its_cause(curve):

@@ -12,8 +12,8 @@ from tests.weighted_metrics import METRICS, auroc
 
 @pytest.mark.parametrize("hits", [0, 1, 170, 200])
 def test_a_rate_of_independent_rows_has_wilsons_interval(hits):
-    found = rate(np.arange(200) < hits, np.arange(200))
-    assert (found.low, found.high) == pytest.approx(binomtest(hits, 200).proportion_ci(method="wilson"), abs=3e-4)
+    result = rate(np.arange(200) < hits, np.arange(200))
+    assert (result.low, result.high) == pytest.approx(binomtest(hits, 200).proportion_ci(method="wilson"), abs=3e-4)
 
 
 @pytest.mark.parametrize("width", [1, 3])
@@ -23,8 +23,8 @@ def test_intervals_are_those_of_resampling_patients(width):
     signal = (y[:, None] - 0.5) if width == 1 else np.eye(3)[y]
     logits = signal + rng.normal(size=(400, width))[patients] + 0.3 * rng.normal(size=(1200, width))
     weights = patient_weights(patients, 1000)
-    for name, found in measure(logits, y, patients, predict(logits)).items():
-        assert found.triple == pytest.approx(interval(METRICS[name](logits, y, weights, 0.5)), abs=0.008), name
+    for name, result in measure(logits, y, patients, predict(logits)).items():
+        assert result.triple == pytest.approx(interval(METRICS[name](logits, y, weights, 0.5)), abs=0.008), name
     worse = logits + 0.7 * rng.normal(size=logits.shape)
     fall = difference(area_under_roc(logits, y, patients), area_under_roc(worse, y, patients))
     assert fall.triple == pytest.approx(interval(auroc(logits, y, weights, 0) - auroc(worse, y, weights, 0)), abs=0.004)
@@ -40,12 +40,12 @@ def test_a_perfect_model_keeps_a_width_that_counts_patients():
 
 @pytest.mark.parametrize(("offset", "holds"), [(0, True), (0.12, False)])
 def test_the_interval_of_a_calibration_error_holds_the_true_error(offset, holds):
-    rng, found = np.random.default_rng(0), []
+    rng, result = np.random.default_rng(0), []
     for _ in range(40):
         forecast = rng.uniform(0.1, 0.8, 4000)
-        found.append(calibration(forecast, rng.random(4000) < forecast + offset, np.arange(4000)))
-    assert np.mean([one.low <= offset <= one.high for one in found]) >= 0.85
-    assert np.mean([one.holds is holds for one in found]) >= 0.85
+        result.append(calibration(forecast, rng.random(4000) < forecast + offset, np.arange(4000)))
+    assert np.mean([one.low <= offset <= one.high for one in result]) >= 0.85
+    assert np.mean([one.holds is holds for one in result]) >= 0.85
 
 
 def test_few_rows_cannot_confirm_calibration():

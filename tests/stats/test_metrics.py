@@ -13,10 +13,10 @@ from tests.weighted_metrics import METRICS, probabilities
 
 def by_scikit_learn(logits, y, weights):
     calls, p, classes = predict(logits), probabilities(logits), range(max(logits.shape[1], 2))
-    judged = [1] if logits.shape[1] == 1 else classes
+    evaluation = [1] if logits.shape[1] == 1 else classes
 
     def mean(score):
-        return np.mean([score(k) for k in judged])
+        return np.mean([score(k) for k in evaluation])
 
     return {
         "auroc": mean(lambda k: sk.roc_auc_score(y == k, p[:, k], sample_weight=weights)),
@@ -36,8 +36,8 @@ def test_metrics_match_scikit_learn(width):
     for row, weighting in enumerate(weights):
         for name, expected in by_scikit_learn(logits, y, weighting).items():
             assert METRICS[name](logits, y, weights, 0.5)[row] == pytest.approx(expected)
-    found = {name: estimate.value for name, estimate in measure(logits, y, np.arange(300), predict(logits)).items()}
-    assert found == pytest.approx(by_scikit_learn(logits, y, None))
+    result = {name: estimate.value for name, estimate in measure(logits, y, np.arange(300), predict(logits)).items()}
+    assert result == pytest.approx(by_scikit_learn(logits, y, None))
     assert log_losses(logits, y).mean() == pytest.approx(sk.log_loss(y, probabilities(logits)))
 
 

@@ -47,6 +47,14 @@ class Importance:
 
         Returns:
             A Matplotlib figure.
+
+        Example:
+            >>> import fusionlens as fl
+            >>> z = np.random.default_rng(0).normal(size=(100, 2))
+            >>> y = z[:, 0] > 0
+            >>> head = fl.FusionHead(lambda rows: rows[:, 0], {"lactate": 1, "age": 1}, train=z)
+            >>> fl.importance(head, z, y).plot().axes[0].get_xlabel()
+            'Share of importance'
         """
         from matplotlib.ticker import PercentFormatter
 
@@ -106,6 +114,14 @@ class Contributions:
 
         Raises:
             IndexError: if there is no such row.
+
+        Example:
+            >>> import fusionlens as fl
+            >>> z = np.random.default_rng(0).normal(size=(100, 2))
+            >>> y = z[:, 0] > 0
+            >>> head = fl.FusionHead(lambda rows: rows[:, 0], {"lactate": 1, "age": 1}, train=z)
+            >>> fl.shapley(head, z).plot(row=0).axes[0].get_xlabel()
+            'Contribution to the probability'
         """
         from fusionlens.plotting import BLUE, GREY, RED, figure
 

@@ -1,1 +1,1 @@
-"""The audit: its list of questions, their chapters, and the stored result."""
+"""The audit: its questions and their answers, the report's other chapters, and the stored result."""

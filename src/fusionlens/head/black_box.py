@@ -140,7 +140,8 @@ class BlackBox(InputPredictor):
 
     def _field(self, name: str, values: np.ndarray) -> tuple[str, np.dtype, tuple[int, ...]]:
         """The name, type and shape of a field that can hold an input's values and its absent value."""
-        absent, shape = self.absent[name], values.shape[1:]
+        absent = self.absent[name]
+        shape = values.shape[1:]
         if absent.shape not in ((), shape):
             raise InputError(f"A row of {name!r} has shape {shape}, but its absent value has shape {absent.shape}.")
         if values.dtype.kind not in "biuf" or absent.dtype.kind not in "biuf":

@@ -37,6 +37,14 @@ class MissingEvaluation:
 
         Returns:
             A Matplotlib figure.
+
+        Example:
+            >>> import fusionlens as fl
+            >>> z = np.random.default_rng(0).normal(size=(100, 2))
+            >>> y = z[:, 0] > 0
+            >>> head = fl.FusionHead(lambda rows: rows[:, 0], {"lactate": 1, "age": 1}, train=z)
+            >>> fl.missing_inputs(head, z[:50], y[:50]).evaluate(z[50:], y[50:]).plot().axes[0].get_xlabel()
+            'Forecast AUROC'
         """
         from fusionlens.missing.plots import plot_forecasts
 

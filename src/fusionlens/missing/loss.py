@@ -134,6 +134,14 @@ class MissingInputs:
 
         Returns:
             A Matplotlib figure.
+
+        Example:
+            >>> import fusionlens as fl
+            >>> z = np.random.default_rng(0).normal(size=(100, 2))
+            >>> y = z[:, 0] > 0
+            >>> head = fl.FusionHead(lambda rows: rows[:, 0], {"lactate": 1, "age": 1}, train=z)
+            >>> fl.missing_inputs(head, z, y).plot().axes[0].get_xlabel()
+            'AUROC'
         """
         from fusionlens.missing.plots import plot_expected
 

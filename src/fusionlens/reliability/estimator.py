@@ -367,6 +367,14 @@ class Reliability:
 
         Raises:
             InputError: before `fit`.
+
+        Example:
+            >>> import fusionlens as fl
+            >>> z = np.random.default_rng(0).normal(size=(100, 2))
+            >>> y = z[:, 0] > 0
+            >>> head = fl.FusionHead(lambda rows: rows[:, 0], {"lactate": 1, "age": 1}, train=z)
+            >>> fl.Reliability(head).fit(z, y).plot().axes[0].get_xlabel()
+            "Model's log-odds"
         """
         from fusionlens.reliability.plots import plot_curves
         from fusionlens.reliability.tracing import trace

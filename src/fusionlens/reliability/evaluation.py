@@ -63,6 +63,14 @@ class ReliabilityEvaluation:
 
         Returns:
             A Matplotlib figure.
+
+        Example:
+            >>> import fusionlens as fl
+            >>> z = np.random.default_rng(0).normal(size=(100, 2))
+            >>> y = z[:, 0] > 0
+            >>> head = fl.FusionHead(lambda rows: rows[:, 0], {"lactate": 1, "age": 1}, train=z)
+            >>> fl.Reliability(head).fit(z, y).evaluate(z, y).plot().axes[0].get_xlabel()
+            'Stated reliability'
         """
         from fusionlens.reliability.plots import plot_calibration
 
