@@ -5,18 +5,19 @@ import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.accelerators import CUDAAccelerator
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 from torch import Tensor
 
 from fusionlens.errors import InputError, ShareDone
-from fusionlens.models.devices import device_for
+from fusionlens.models.devices import device_for, require_gpus
 from fusionlens.models.feed import Batch, Feed
 from fusionlens.models.network import FusionNetwork, cross_entropy
 from fusionlens.stats.estimates import area_under_roc
@@ -39,8 +40,13 @@ class FusionModule(pl.LightningModule):
         self, network: FusionNetwork, feed: Feed, train: np.ndarray, validation: np.ndarray, study: Study, folder: Path
     ) -> None:
         super().__init__()
-        self.network, self.feed, self.train_rows, self.validation_rows = network, feed, train, validation
-        self.settings, self.seed, self.checkpoint = study.training, study.seed, folder / "last.ckpt"
+        self.network = network
+        self.feed = feed
+        self.train_rows = train
+        self.validation_rows = validation
+        self.settings = study.training
+        self.seed = study.seed
+        self.checkpoint = folder / "last.ckpt"
         self.history: list[dict[str, float]] = []
         self.best_weights: dict[str, Tensor] = {}
         self.losses: list[Tensor] = []
@@ -67,16 +73,15 @@ class FusionModule(pl.LightningModule):
 
     def on_train_epoch_end(self) -> None:
         # Every process must take the same decisions, so all follow the first one's figures and clock.
-        row, due = self.trainer.strategy.broadcast(
-            (self._measure(), time.monotonic() - self.saved_at >= CHECKPOINT_SECONDS)
-        )
+        checkpoint_due = time.monotonic() - self.saved_at >= CHECKPOINT_SECONDS
+        row, checkpoint_due = self.trainer.strategy.broadcast((self._measure(), checkpoint_due))
         self.history.append(row)
         if not np.isfinite(row["validation_loss"]):
             raise InputError(f"Training diverged in epoch {len(self.history)}. Lower `training.learning_rate`.")
         if best_epoch(self.history, self.settings.monitor) == self.current_epoch:
             self.best_weights = {key: value.to("cpu", copy=True) for key, value in self.network.state_dict().items()}
         self.trainer.should_stop = self.finished
-        if due or (self.finished and self.trainer.world_size > 1):
+        if checkpoint_due or (self.finished and self.trainer.world_size > 1):
             self._save()
         if self.global_rank == 0:
             self._show(row)
@@ -84,8 +89,8 @@ class FusionModule(pl.LightningModule):
     @property
     def finished(self) -> bool:
         epochs = len(self.history)
-        stale = epochs - 1 - best_epoch(self.history, self.settings.monitor) if epochs else 0
-        return epochs >= self.settings.max_epochs or stale >= self.settings.patience
+        epochs_since_best = epochs - 1 - best_epoch(self.history, self.settings.monitor) if epochs else 0
+        return epochs >= self.settings.max_epochs or epochs_since_best >= self.settings.patience
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.update(history=self.history, best_weights=self.best_weights)
@@ -96,14 +101,16 @@ class FusionModule(pl.LightningModule):
     @torch.no_grad()
     def _measure(self) -> dict[str, float]:
         self.network.eval()
-        self.network.centre(self._batches(self.train_rows[:: max(1, len(self.train_rows) // CENTRING_ROWS)]))
+        stride = max(1, len(self.train_rows) // CENTRING_ROWS)
+        self.network.centre(self._batches(self.train_rows[::stride]))
         logits = torch.cat([self.network(batch) for batch in self._batches(self.validation_rows)]).float().cpu()
         self.network.train()
         labels = self.feed.labels[self.validation_rows]
-        losses, self.losses = self.losses, []
+        train_loss = torch.stack(self.losses).mean().item()
+        self.losses = []
         return {
             "epoch": self.current_epoch + 1,
-            "train_loss": torch.stack(losses).mean().item(),
+            "train_loss": train_loss,
             "validation_loss": cross_entropy(logits, torch.from_numpy(labels)).item(),
             "validation_auroc": float(area_under_roc(logits.numpy(), labels, np.arange(len(labels))).value),
         }
@@ -143,7 +150,15 @@ class Epochs:
             yield module.feed.batch(np.sort(rows[module.global_rank :: module.trainer.world_size]))
 
 
+class PlainCuda(CUDAAccelerator):
+    """Without Lightning's advice on matrix precision. It reads an old switch, which raises once a newer one is set."""
+
+    def setup_device(self, device: torch.device) -> None:
+        torch.cuda.set_device(device)
+
+
 def best_epoch(history: list[dict[str, float]], monitor: str) -> int:
+    """The place in `history` of the lowest validation loss, or the highest validation AUROC."""
     sign = 1 if monitor == "loss" else -1
     return int(np.argmin([sign * row[f"validation_{monitor}"] for row in history]))
 
@@ -171,24 +186,25 @@ def fit(
 
 
 def _trainer(study: Study, folder: Path) -> pl.Trainer:
-    settings, device = study.training, device_for(study.training.accelerator)
-    if device.type == "cuda" and settings.devices > torch.cuda.device_count():
-        raise InputError(f"`training.devices` is {settings.devices}, but there are {torch.cuda.device_count()} GPUs.")
+    settings = study.training
+    on_gpu = device_for(settings.accelerator).type == "cuda"
+    if on_gpu:
+        require_gpus(settings.devices)
     # Spawned, because Lightning's default would start the whole pipeline again in each process.
-    several = DDPStrategy(start_method="spawn", find_unused_parameters=True)
+    shared_batches = DDPStrategy(start_method="spawn", find_unused_parameters=True)
     return pl.Trainer(
-        accelerator=device.type,
+        accelerator=PlainCuda() if on_gpu else "cpu",
         devices=settings.devices,
         num_nodes=settings.nodes,
-        strategy=several if settings.devices * settings.nodes > 1 else "auto",
-        precision="32-true"
-        if device.type == "cpu"
-        else "bf16-mixed"
-        if torch.cuda.is_bf16_supported(False)
-        else "16-mixed",
+        strategy=shared_batches if settings.devices * settings.nodes > 1 else "auto",
+        precision=_mixed_precision() if on_gpu else "32-true",
         plugins=[LightningEnvironment()],  # inside a SLURM job, do not take its tasks for training processes
         max_epochs=settings.max_epochs,
         default_root_dir=folder,
         use_distributed_sampler=False,
         barebones=True,
     )
+
+
+def _mixed_precision() -> Literal["bf16-mixed", "16-mixed"]:
+    return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
