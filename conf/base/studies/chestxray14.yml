@@ -19,7 +19,7 @@ inputs:
     encoder: densenet121.tv_in1k
     frozen: true
   age: {kind: number, column: Patient Age, unit: years}
-  sex: {kind: category, column: Patient Gender}
+  sex: {kind: category, column: [Patient Gender, Patient Sex]}  # NIH has renamed it
   view: {kind: category, column: View Position}
 
 subgroups: [sex, age, view]
