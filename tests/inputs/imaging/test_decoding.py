@@ -1,3 +1,5 @@
+import errno
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -102,3 +104,53 @@ def test_what_cannot_be_read_says_why_without_its_path(tmp_path, monkeypatch):
     monkeypatch.setattr(images, "MAX_PIXELS", 100)
     with pytest.raises(UnreadableImageError, match="limit"):
         read_image(whole, 8)
+
+
+@pytest.mark.parametrize("name", ["8.png", "grey.jpg", "16.tif", "float.npy", "12.dcm", "rle.dcm", "ct.dcm"])
+@pytest.mark.filterwarnings("ignore")
+def test_a_file_with_random_bytes_changed_is_read_or_refused(tmp_path, name):
+    WRITERS[name](file := tmp_path / name)
+    whole, rng, refused = np.frombuffer(file.read_bytes(), np.uint8), np.random.default_rng(0), 0
+    for _ in range(60):
+        changed = whole.copy()
+        changed[rng.integers(600, size=3)] = rng.integers(256, size=3)
+        file.write_bytes(changed.tobytes())
+        try:
+            assert read_image(file, 8).shape == (1, 8, 8)
+        except UnreadableImageError:
+            refused += 1
+    assert refused
+
+
+def failing(error):
+    def fail(*arguments, **options):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    "error", [MemoryError(), OSError(errno.EIO, "I/O error", "p17.png"), OSError(errno.EMFILE, "Too many", "p17.png")]
+)
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [("8.png", "PIL.ImageFile.ImageFile.load"), ("float.npy", "numpy.memmap"), ("12.dcm", "pydicom.dcmread")],
+)
+def test_the_machines_failure_is_raised_as_it_is_but_without_the_path(tmp_path, monkeypatch, name, step, error):
+    WRITERS[name](tmp_path / name)
+    monkeypatch.setattr(step, failing(error))
+    with pytest.raises(type(error)) as raised:
+        read_image(tmp_path / name, 8)
+    assert getattr(raised.value, "errno", None) == getattr(error, "errno", None)
+    assert "p17" not in str(raised.value)
+
+
+def test_a_plugin_out_of_memory_and_a_fault_of_ours_are_no_damage(tmp_path, monkeypatch):
+    for name in ("rle.dcm", "16.png"):
+        WRITERS[name](tmp_path / name)
+    monkeypatch.setattr("pydicom.pixels.decoders.rle._rle_decode_frame", failing(MemoryError()))
+    with pytest.raises(MemoryError):
+        read_image(tmp_path / "rle.dcm", 8)
+    monkeypatch.setattr(images, "_check_size", failing(TypeError("ours")))
+    with pytest.raises(TypeError, match="ours"):
+        read_image(tmp_path / "16.png", 8)

@@ -21,6 +21,8 @@ READY_MADE = "ready-made"  # in place of a side
 
 
 class Stored(NamedTuple):
+    """A MIP's file, and its highest value before clipping."""
+
     path: str
     max_intensity: float
 
@@ -29,14 +31,18 @@ Outcome = dict[str, Stored] | str  # by side, or why the exam is set aside
 
 
 def stored_mips(exams: Sequence[str], folder: Path, options: dict[str, Any]) -> dict[str, Outcome]:
-    """The MIPs of each exam, as .npy files below `folder`. `options` are those of `breast_mips`."""
-    recipe = (options, code_version("sources"))
+    """The MIPs of each exam, as .npy files below `folder`. `options` are those of `breast_mips`.
+
+    Only finished MIPs are kept. An exam that was set aside is tried again, since the cause may have been mended.
+    """
+    recipe = (options, code_version("sources", "inputs/imaging"))
     places = {exam: folder.absolute() / fingerprint(exam, listing(exam_files(Path(exam))), recipe) for exam in exams}
     outcomes = {exam: _load(place) for exam, place in places.items() if _finished(place)}
     waiting = [exam for exam in exams if exam not in outcomes]
     # Starting the workers takes about as long as reading a thousand files.
-    jobs = -1 if sum(len(exam_files(Path(exam))) for exam in waiting[:1000]) >= 1000 or len(waiting) > 50 else 1
-    made = Parallel(jobs, return_as="generator")(delayed(_make)(Path(e), places[e], options) for e in waiting)
+    worth_workers = len(waiting) > 50 or sum(len(exam_files(Path(exam))) for exam in waiting) >= 1000
+    tasks = (delayed(_make)(Path(exam), places[exam], options) for exam in waiting)
+    made = Parallel(-1 if worth_workers else 1, return_as="generator")(tasks)
     return outcomes | dict(zip(waiting, progress(made, "Making MIPs", len(waiting)), strict=True))
 
 

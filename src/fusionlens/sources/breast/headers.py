@@ -1,7 +1,8 @@
 """The few DICOM attributes that place a slice in space and time.
 
 An exam has hundreds of files with some 300 attributes each, and parsing them all takes most of its time. Plain
-little-endian files are therefore skimmed here; pydicom reads every other kind, and decodes all pixels.
+little-endian files are therefore skimmed here, which on a real exam is about ten times as fast as pydicom with
+`specific_tags` (`python -m benchmarks sources`). pydicom reads every other kind, and decodes all pixels.
 """
 
 import mmap
@@ -50,10 +51,15 @@ _FUNCTIONAL_GROUPS = {
 _TAGS = {tag: keyword for keyword in KEYWORDS if (tag := tag_for_keyword(keyword))}
 _BINARY = {tag for tag in _TAGS if DicomDictionary[tag][0] == "US"}
 _WANTED = {*_TAGS, PHILIPS_SCALE}
-_PER_FRAME_GROUPS, _PIXEL_DATA, _DELIMITERS, _SEQUENCE_END = 0x52009230, 0x7FE00010, 0xFFFE, 0xFFFEE0DD
-_MODALITY, _UNDEFINED = 0x00080060, 0xFFFFFFFF
+_MODALITY = 0x00080060
+_PER_FRAME_GROUPS = 0x52009230
+_PIXEL_DATA = 0x7FE00010
+_DELIMITERS = 0xFFFE  # a group
+_SEQUENCE_END = 0xFFFEE0DD
+_UNDEFINED = 0xFFFFFFFF  # a length
 _LONG_VRS = {b"OB", b"OD", b"OF", b"OL", b"OV", b"OW", b"SQ", b"SV", b"UC", b"UN", b"UR", b"UT", b"UV"}
-_explicit, _long = struct.Struct("<HH2sH").unpack_from, struct.Struct("<I").unpack_from
+_read_start = struct.Struct("<HH2sH").unpack_from  # of an attribute: group, element, kind of value, short length
+_read_long = struct.Struct("<I").unpack_from
 
 
 def read_headers(path: Path) -> list[Header]:
@@ -68,6 +74,7 @@ def read_headers(path: Path) -> list[Header]:
 
 
 def parse(path: Path) -> list[Header]:
+    """One header a frame, read by pydicom."""
     dataset = pydicom.dcmread(path, force=True, stop_before_pixels=True)
     if "SOPClassUID" not in dataset and "DirectoryRecordSequence" not in dataset:
         raise ValueError("not DICOM")
@@ -97,25 +104,31 @@ def _of_groups(groups: pydicom.Dataset) -> Header:
 
 
 def _text(value: Any) -> str:
-    return "\\".join(map(str, value)) if isinstance(value, MultiValue) else "" if value is None else str(value)
+    if isinstance(value, MultiValue):
+        return "\\".join(map(str, value))
+    return "" if value is None else str(value)
 
 
 def _skim(data: mmap.mmap) -> Header | None:
     """Step from attribute to attribute up to the pixels. None if the file is not of the plain kind."""
     header: Header = {}
-    at, end, depth, implicit = 132, len(data) - 12, 0, False
+    at = 132  # past the preamble
+    end = len(data) - 12
+    depth = 0  # in sequences
+    implicit = False
     while at <= end:
-        group, element, kind, length = _explicit(data, at)
+        group, element, kind, length = _read_start(data, at)
         if group == _DELIMITERS:  # of items in a sequence of undefined length
-            (length,) = _long(data, at + 4)
-            depth -= group << 16 | element == _SEQUENCE_END
+            (length,) = _read_long(data, at + 4)
+            if group << 16 | element == _SEQUENCE_END:
+                depth -= 1
             at += 8 if length == _UNDEFINED else 8 + length
             continue
         if implicit and group != 2:
-            (length,) = _long(data, at + 4)
+            (length,) = _read_long(data, at + 4)
         elif kind in _LONG_VRS:
             at += 4
-            (length,) = _long(data, at + 4)
+            (length,) = _read_long(data, at + 4)
         at += 8
         tag = group << 16 | element
         if group >= 0x5200 and not depth and tag in (_PER_FRAME_GROUPS, _PIXEL_DATA):

@@ -1,23 +1,28 @@
 """Subtract two phases of an exam in NIfTI files: one 4-D file, or a 3-D file for each phase."""
 
 import re
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fusionlens.errors import InputError
 from fusionlens.sources.breast import names
-from fusionlens.sources.breast.subtraction import Subtraction, UnusableExamError, check_size
+from fusionlens.sources.breast.subtraction import Subtraction, UnusableExamError, check_size, reading_exam
 
 SUFFIXES = (".nii", ".nii.gz")
 _RAS_TO_LPS = np.array([-1, -1, 1])[:, None]
 _CHANNEL = re.compile(r"_000(\d)\.nii")  # as nnU-Net numbers them, from the pre-contrast phase
 
 
+class _Phase(NamedTuple):
+    volume: Any  # nibabel's image
+    time: int = 0  # the place on its fourth axis
+
+
 def nifti_subtraction(files: Sequence[Path], post: int, series: str | None) -> Subtraction:
+    """Post-contrast phase `post` minus the pre-contrast phase, among the `files` whose names match `series`."""
     try:
         import nibabel
     except ImportError:
@@ -25,48 +30,55 @@ def nifti_subtraction(files: Sequence[Path], post: int, series: str | None) -> S
 
     files = [file for file in files if not series or re.search(series, file.name, re.IGNORECASE)]
     files = [file for file in files if not names.is_other_kind(file.name) and not names.is_segmentation(file.name)]
-    try:
+    with reading_exam("NIfTI"):
+        for file in files:
+            file.open("rb").close()  # nibabel calls any file that it cannot open one of an unknown format
         volumes = {file.name: nibabel.load(file) for file in files}
-        return _subtract(*_pre_and_post(volumes, post))
-    except UnusableExamError:
-        raise
-    except (OSError, EOFError, ValueError, zlib.error, nibabel.filebasedimages.ImageFileError):
-        raise UnusableExamError("a NIfTI file is damaged") from None
+    return _subtract(*_pre_and_post(volumes, post))
 
 
-def _pre_and_post(volumes: dict[str, Any], post: int) -> tuple[tuple[Any, int], tuple[Any, int]]:
-    """Each as a file and a place on its time axis."""
-    dynamic = {name: volume for name, volume in volumes.items() if volume.shape[3:4] > (1,)}
-    said = {name: int(n[1]) if (n := _CHANNEL.search(name)) else names.named_phase(name) for name in volumes}
-    before = [(volumes[name], 0) for name in volumes if said[name] == names.PRE and name not in dynamic]
+def _pre_and_post(volumes: dict[str, Any], post: int) -> tuple[_Phase, _Phase]:
+    dynamic = {name: volume for name, volume in volumes.items() if volume.ndim > 3 and volume.shape[3] > 1}
+    named_phases = {name: _named_phase(name) for name in volumes}
+    before = [_Phase(volumes[name]) for name in volumes if named_phases[name] == names.PRE and name not in dynamic]
     if len(dynamic) == 1 and len(before) <= 1:
-        ((name, volume),) = dynamic.items()
-        phases = before + [(volume, at) for at in range(volume.shape[3])]
-        if not before and said[name] not in (None, names.PRE):
+        name, volume = dynamic.popitem()
+        phases = before + [_Phase(volume, time) for time in range(volume.shape[3])]
+        if not before and named_phases[name] not in (None, names.PRE):
             raise UnusableExamError("the pre-contrast phase is missing")
         if post >= len(phases):
             raise UnusableExamError(f"post-contrast phase {post} is missing")
         return phases[0], phases[post]
-    after = [name for name in volumes if said[name] == post]
-    after = after or [name for name in volumes if said[name] == names.SOME_POST and post == 1]
+    after = [name for name in volumes if named_phases[name] == post]
+    if not after and post == 1:
+        after = [name for name in volumes if named_phases[name] == names.SOME_POST]
     if dynamic or len(before) != 1 or len(after) != 1:
         raise UnusableExamError(
             f"the phases are ambiguous: the NIfTI files are not named as one pre and one post_{post}"
         )
-    return before[0], (volumes[after[0]], 0)
+    return before[0], _Phase(volumes[after[0]])
 
 
-def _subtract(pre: tuple[Any, int], post: tuple[Any, int]) -> Subtraction:
-    first, second = pre[0], post[0]
+def _named_phase(file_name: str) -> int | None:
+    channel = _CHANNEL.search(file_name)
+    return int(channel[1]) if channel else names.named_phase(file_name)
+
+
+def _subtract(pre: _Phase, post: _Phase) -> Subtraction:
+    first, second = pre.volume, post.volume
     if not (first.header["sform_code"] or first.header["qform_code"]):
         raise UnusableExamError("the NIfTI file does not say which way the patient lies")
     if first.ndim < 3 or first.shape[:3] != second.shape[:3] or not np.allclose(first.affine, second.affine, atol=0.01):
         raise UnusableExamError("the phases do not have the same slices")
     check_size(first.shape[:3])
-    before, after = (
-        np.asarray(volume.dataobj[:, :, :, at] if volume.ndim > 3 else volume.dataobj, np.float32)
-        for volume, at in (pre, post)
-    )
+    values = (_voxels(post) - _voxels(pre)).T
     across, down, through, corner = (first.affine[:3] * _RAS_TO_LPS).T
-    values = (after - before).reshape(first.shape[:3]).T
-    return Subtraction(values, corner + np.arange(len(values))[:, None] * through, down, across)
+    corners = corner + np.arange(len(values))[:, None] * through
+    return Subtraction(values, corners, down, across)
+
+
+def _voxels(phase: _Phase) -> np.ndarray:
+    volume = phase.volume
+    with reading_exam("NIfTI"):
+        stored = volume.dataobj[:, :, :, phase.time] if volume.ndim > 3 else volume.dataobj
+        return np.asarray(stored, np.float32).reshape(volume.shape[:3])

@@ -12,7 +12,7 @@ from pydicom.pixels import get_decoder
 
 from fusionlens.inputs.imaging.decoding import UnreadableImageError, dicom_pixels
 from fusionlens.sources.breast.headers import Header, read_headers
-from fusionlens.sources.breast.subtraction import UnusableExamError
+from fusionlens.sources.breast.subtraction import UnusableExamError, reading_exam
 
 _GEOMETRY = {"ImagePositionPatient": 3, "ImageOrientationPatient": 6, "PixelSpacing": 2}
 _PIXEL_OPTIONS = {
@@ -27,6 +27,8 @@ _PIXEL_OPTIONS = {
 
 @dataclass(frozen=True, eq=False)
 class Slice:
+    """One MR image: a file, or a frame of one. An attribute that it lacks reads as empty."""
+
     path: Path
     header: Header
 
@@ -59,10 +61,8 @@ def read_slices(files: Iterable[Path]) -> list[Slice]:
     """Every MR slice in `files`. A slice that was copied twice counts once."""
     slices = {}
     for path in files:
-        try:
+        with reading_exam("DICOM"):
             headers = read_headers(path)
-        except Exception:  # pydicom raises all kinds of error, some with the path in them
-            raise UnusableExamError("a DICOM file is damaged") from None
         for header in headers:
             if header.get("Modality", "MR") == "MR" and "Rows" in header:
                 identity = tuple(item for item in header.items() if item[0] != "pixels")
@@ -72,25 +72,28 @@ def read_slices(files: Iterable[Path]) -> list[Slice]:
 
 def slice_values(slices: Iterable[Slice]) -> Iterator[np.ndarray]:
     """Each slice's rescaled values, as float32."""
-    whole = lru_cache(maxsize=2)(_all_frames)
+    frames_of = lru_cache(maxsize=2)(_all_frames)
     for one in slices:
-        try:
+        with reading_exam("DICOM", damaged="the pixels of a DICOM file are damaged"):
             stored = _plain_pixels(one)
             if stored is None:
-                stored = whole(one.path)[one.header.get("frame", 0)]
-        except UnreadableImageError as error:
-            raise UnusableExamError(str(error)) from None
-        except Exception:
-            raise UnusableExamError("the pixels of a DICOM file are damaged") from None
-        values, slope, intercept = stored.astype(np.float32), one.number("RescaleSlope"), one.number("RescaleIntercept")
-        if slope not in (None, 1) or intercept:
-            values = values * (slope or 1) + (intercept or 0)
+                frames = frames_of(one.path)
+                frame = one.header.get("frame", 0)
+                if frame >= len(frames):
+                    raise ValueError("fewer frames than the header describes")
+                stored = frames[frame]
+        values = stored.astype(np.float32)
+        slope = one.number("RescaleSlope") or 1
+        intercept = one.number("RescaleIntercept") or 0
+        if slope != 1 or intercept != 0:
+            values = values * slope + intercept
         yield values
 
 
 def seconds(time: str) -> float | None:
-    """Of a DICOM time: HHMMSS.fraction, of which any tail may be missing."""
-    whole, _, fraction = time.replace(":", "").split("+")[0].split("-")[0].partition(".")
+    """The seconds since midnight of a DICOM time: HHMMSS.fraction, of which any tail may be missing."""
+    without_zone = time.split("+")[0].split("-")[0]
+    whole, _, fraction = without_zone.replace(":", "").partition(".")
     if not (whole + fraction).isdigit() or not whole:
         return None
     whole = whole.ljust(6, "0")
@@ -120,4 +123,7 @@ def _plain_pixels(one: Slice) -> np.ndarray | None:
 
 def _all_frames(path: Path) -> np.ndarray:
     dataset = pydicom.dcmread(path, force=True)
-    return dicom_pixels(dataset).reshape(-1, dataset.Rows, dataset.Columns)
+    try:
+        return dicom_pixels(dataset).reshape(-1, dataset.Rows, dataset.Columns)
+    except UnreadableImageError as error:
+        raise UnusableExamError(str(error)) from None

@@ -4,7 +4,6 @@ import hashlib
 import io
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -18,20 +17,23 @@ from pyarrow import csv
 from fusionlens.errors import InputError
 from fusionlens.inputs.imaging.paths import files_below
 from fusionlens.sources.table_files import read_table
+from fusionlens.storage.damage import Fault, reading
 
 ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_RECORD_BYTES = 10_000_000  # the longest published record has 336 hours, in 60 kB
 
 
 class Record(NamedTuple):
+    """One stay's file: its name without the suffix, and its content."""
+
     name: str
     text: bytes
 
 
 def containers(source: Path) -> list[Path]:
     """The .psv files and the archives that `source` is or holds."""
-    found = [source] if source.is_file() else files_below(source)
-    return [file for file in found if file.name.lower().endswith((".psv", *ARCHIVES))]
+    files = [source] if source.is_file() else files_below(source)
+    return [file for file in files if file.name.lower().endswith((".psv", *ARCHIVES))]
 
 
 def records(files: Iterable[Path]) -> Iterator[Record]:
@@ -64,9 +66,9 @@ def hours_of(batch: Sequence[Record], columns: Sequence[str]) -> tuple[pd.DataFr
 def _as_published(batch: Sequence[Record], columns: Sequence[str]) -> pd.DataFrame | None:
     """Parse files of one layout in one call, which is many times quicker. None if any departs from the format."""
     lines = [record.text.split() for record in batch]
-    if not all(len(some) > 1 and some[0] == lines[0][0] for some in lines):
+    if not all(len(record_lines) > 1 and record_lines[0] == lines[0][0] for record_lines in lines):
         return None
-    text = b"\n".join([lines[0][0], *(line for some in lines for line in some[1:]), b""])
+    text = b"\n".join([lines[0][0], *(line for record_lines in lines for line in record_lines[1:]), b""])
     wanted = csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.float64()))
     try:
         table = csv.read_csv(io.BytesIO(text), None, csv.ParseOptions(delimiter="|", quote_char=False), wanted)
@@ -75,7 +77,7 @@ def _as_published(batch: Sequence[Record], columns: Sequence[str]) -> pd.DataFra
     if any(table.column_names.count(column) != 1 for column in columns):
         return None
     rows = table.select(columns).to_pandas()
-    rows.index = np.repeat([record.name for record in batch], [len(some) - 1 for some in lines])
+    rows.index = np.repeat([record.name for record in batch], [len(record_lines) - 1 for record_lines in lines])
     return None if np.isinf(rows.to_numpy()).any() else rows.dropna(how="all")
 
 
@@ -93,7 +95,11 @@ def _as_saved(record: Record, columns: Sequence[str]) -> pd.DataFrame:
 
 
 def _unpacked(file: Path) -> Iterator[Record]:
-    try:
+    def refusal(fault: Fault) -> InputError:
+        subject = "A .psv file" if file.suffix.lower() == ".psv" else str(file)  # a record's name is a patient's id
+        return InputError(f"{subject} {fault}.", pd.DataFrame({"file": [str(file)]}))
+
+    with reading(refusal):
         if file.suffix.lower() == ".psv":
             if _is_record(file.name, file.stat().st_size):
                 yield Record(file.stem, file.read_bytes())
@@ -106,10 +112,6 @@ def _unpacked(file: Path) -> Iterator[Record]:
                 for member in tar:
                     if member.isfile() and _is_record(member.name, member.size) and (body := tar.extractfile(member)):
                         yield Record(PurePosixPath(member.name).stem, body.read())
-    except (OSError, EOFError, zlib.error, tarfile.TarError, zipfile.BadZipFile) as error:
-        what = "A .psv file" if file.suffix.lower() == ".psv" else str(file)
-        message = f"{what} is damaged, cut short or not readable ({type(error).__name__})."
-        raise InputError(message, pd.DataFrame({"file": [str(file)]})) from None
 
 
 def _is_record(path: str, size: int) -> bool:
