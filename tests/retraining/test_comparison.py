@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from fusionlens.auditing.answers import Answers
 from fusionlens.auditing.audit import audit
 from fusionlens.auditing.stored import StoredAudit, head_and_samples
+from fusionlens.cohort.splits import assign_splits
 from fusionlens.models import train
 from fusionlens.retraining.change_report import change_report
 from fusionlens.retraining.comparison import compare
@@ -58,7 +60,8 @@ def test_a_model_passes_against_itself_and_its_measures_are_those_of_its_audit(m
 
 def test_patients_whom_the_champion_learned_from_are_left_out_in_any_spelling(study, made, tmp_path):
     old, champion = made
-    redrawn = build_cohort(amended(study, {"seed": 1}), tmp_path)
+    rows = old.table.drop(columns="split")
+    redrawn = replace(old, table=rows.assign(split=rows["patient"].map(assign_splits(rows, study.split, 1))))
     cohort = replace(redrawn, table=redrawn.table.assign(patient=redrawn.table["patient"].str.upper()))
     _, challenger = audited(study, tmp_path, cohort)
     paired = compare(cohort, challenger, champion, tmp_path).paired
