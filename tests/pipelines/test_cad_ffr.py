@@ -17,7 +17,7 @@ def test_own_results_lead_to_the_answer_and_an_audit_that_finds_the_flow(kedro, 
     settings = {"data": {"population": 1500}, "training": {"max_epochs": 10, "learning_rate": 0.01}}
     run = kedro("cad_ffr", source=tmp_path / "own.csv", **settings)
     summary = run.summary
-    assert run.report == run.data / "08_reporting" / "cad" / "cad_ffr" / "report.html"
+    assert (run.data / "08_reporting" / "cad" / "cad_ffr" / "report.html").read_text() == run.html
     assert "worth it? Yes" in summary["findings"][0]
     assert (summary["cohort"]["rows"], summary["cohort"]["patients"]) == (1500, 150)
     assert summary["model"]["auroc"] > 0.9

@@ -29,8 +29,13 @@ def test_own_results_replace_the_solver_and_a_patient_stays_in_one_split(lesions
 
 def test_a_spreadsheet_export_with_its_own_names_gives_the_same_rows(lesions, tmp_path):
     clean = coronary.index(study_of(lesions, tmp_path), tmp_path).table
-    renamed = lesions.rename(columns={"flow": "U", "ffr": "Pd/Pa", "artery_diameter": "Artery Diameter"})
-    changes = {"data": {"ffr": "Pd/Pa"}, "inputs": {"flow": {"column": "U"}}}
+    renamed = lesions.rename(
+        columns={"flow": "U", "stenosis_length": "L", "ffr": "Pd/Pa", "artery_diameter": "Artery Diameter"}
+    )
+    changes = {
+        "data": {"ffr": "Pd/Pa"},
+        "inputs": {"flow": {"column": "U"}, "stenosis_length": {"column": ["L1", "L"]}},
+    }
     exported = coronary.index(study_of(renamed, tmp_path, changes, sep=";", decimal=","), tmp_path).table
     pd.testing.assert_frame_equal(exported, clean)
 

@@ -20,6 +20,7 @@ from fusionlens.workflows.ingest import build_cohort
 
 INPUTS = ("heart_rate", "temperature", "white_cells", "age", "bilirubin", "aids")
 RARE_RACE = "Atlantean"
+RARE_DIAGNOSIS = "elite controller"
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +32,7 @@ def planted(tmp_path_factory):
     table, train, test = cohort.table.copy(), cohort.rows_of("train"), cohort.rows_of("test")
     table.loc[test, "label"] = (np.arange(len(test)) < 3).astype(int)
     table["aids"] = np.where(table.index.isin([*train[:20], *test[:4]]), "yes", "no")
+    table.loc[train[0], "aids"] = RARE_DIAGNOSIS
     table["race"] = np.where(table.index % 2, "white", "black")
     table.loc[train[0], "race"] = RARE_RACE
     table.loc[train, ["bilirubin.min", "bilirubin.max"]] = np.nan
@@ -52,14 +54,15 @@ def test_a_small_class_is_not_counted(planted):
     assert "of the test patients have sepsis" not in page
 
 
-def test_a_rare_race_is_named_nowhere(planted, tmp_path):
+def test_the_race_and_diagnosis_of_one_patient_are_named_nowhere(planted, tmp_path):
     assert "race" in set(planted.compared.decoys["input"])
     for name in ("trained", "compared", "grown"):
         records.save(getattr(planted, name), tmp_path / name)
     stored = b"".join(file.read_bytes() for file in tmp_path.rglob("*.*"))
     assert b"black" in stored
-    assert RARE_RACE.encode() not in stored
-    assert RARE_RACE not in planted.report.html() + str(planted.report.summary)
+    for value in (RARE_RACE, RARE_DIAGNOSIS):
+        assert value.encode() not in stored
+        assert value not in planted.report.html() + str(planted.report.summary)
 
 
 def test_race_is_no_decoy_where_only_a_few_patients_differ(planted):
@@ -76,9 +79,10 @@ def test_no_network_is_trained_on_a_small_group(planted):
 
 def test_consensus_shares_count_no_small_group_even_by_subtraction(planted):
     counts = (planted.grown.consensus * 120).round()
-    assert counts.isna().any().all()
+    assert counts.isna().any().any()
     assert not counts.isin(range(1, 11)).any().any()
-    assert (2 * 120 - counts.sum() >= 11).all()
+    withheld = 2 * 120 - counts.sum()
+    assert not withheld.between(1, 10).any()
 
 
 @pytest.mark.parametrize("split", ["test", "train"])

@@ -43,13 +43,19 @@ def read_references(file: Path, study: Study, settings: Settings) -> tuple[pd.Da
     Raises:
         InputError: if a column is missing, or holds values that no coronary artery has.
     """
-    columns = {name: getattr(study.inputs.get(name), "column", None) or name for name in MEASURES}
+    columns = {name: name for name in MEASURES}
+    aliases = {}
+    for name in MEASURES.keys() & study.inputs.keys():
+        preferred, *others = study.inputs[name].column_names(name)
+        columns[name] = preferred
+        aliases[preferred] = tuple(others)
     # A patient column that was named and is not there would let one patient's lesions into two splits.
     required_patient = [settings.patient] if "patient" in settings.model_fields_set else []
     table = read_table(
         file,
         [*columns.values(), settings.ffr, *required_patient],
         optional=[settings.patient],
+        aliases=aliases,
         sheet=settings.sheet,
         decimal=settings.decimal,
     )

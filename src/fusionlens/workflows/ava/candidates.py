@@ -11,9 +11,10 @@ from fusionlens import privacy
 from fusionlens.cohort import Cohort
 from fusionlens.cohort.assembly import require_every_class
 from fusionlens.errors import InputError
+from fusionlens.inputs import CategoryInput, InputKind, NumberInput
 from fusionlens.models import FittedModel, train
 from fusionlens.progress import progress
-from fusionlens.study import CategoryInput, Input, NumberInput, Study
+from fusionlens.study import Study
 from fusionlens.study.loading import amended, pipeline_settings
 from fusionlens.workflows.ava import performance
 from fusionlens.workflows.ava.performance import BOOSTING
@@ -124,7 +125,7 @@ def with_decoys(cohort: Cohort, seed: int) -> Cohort:
     """The cohort with inputs that should rank low: noise, and race if it still varies with its rare values pooled."""
     rng = np.random.default_rng([seed, *NOISE.encode()])  # a stream of its own
     table = cohort.table.assign(**{NOISE: rng.normal(size=len(cohort))})
-    decoys: dict[str, Input] = {NOISE: NumberInput(kind="number")}
+    decoys: dict[str, InputKind] = {NOISE: NumberInput(kind="number")}
     if RACE in table:
         table[RACE] = _pooled_race(cohort)
         if table[RACE].nunique() > 1:

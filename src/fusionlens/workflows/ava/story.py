@@ -161,13 +161,12 @@ def _clinical_values(final: Explainer, rows: list[int]) -> pd.DataFrame:
     """Inputs by id, as text, with a last column of units. An absent value is NaN."""
     table = final.cohort.table.iloc[rows].set_index("id")
     values = {}
-    units = []
-    for name, spec in final.cohort.inputs.items():
+    for name in final.cohort.inputs:
         if name in final.measurements:
             values[name] = table[final.measurements[name]].apply(_as_range, axis=1)
         else:
             values[name] = table[name]
-        units.append(getattr(spec, "unit", ""))
+    units = [spec.unit_text() for spec in final.cohort.inputs.values()]
     return pd.DataFrame(values).T.assign(unit=units)
 
 

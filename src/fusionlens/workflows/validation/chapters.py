@@ -9,13 +9,14 @@ from matplotlib.figure import Figure
 
 from fusionlens.attribution import DEFAULT, PUBLISHED, agreement
 from fusionlens.auditing.chapters.importance import METHOD_NAMES, agreement_tables
+from fusionlens.inputs import file_inputs
 from fusionlens.plotting import COLOURS, figure
 from fusionlens.report import Block, Chapter, Details, Finding, Picture, Report, Table, Text
 from fusionlens.report.wording import estimate
 from fusionlens.simulation.known_importance import INPUTS, PROBLEMS
 from fusionlens.stats.estimates import Z
 from fusionlens.stats.resampling import interval
-from fusionlens.study import ImageInput, Study
+from fusionlens.study import Study
 from fusionlens.workflows.validation.problems import IDEAL, LISTED, VARIANTS, SolvedProblem, Validation, errors, rmse
 
 # Table 4.4 of the dissertation
@@ -163,13 +164,14 @@ def _problem_chapter(study: Study, validation: Validation) -> Chapter:
 
 
 def _encoders_table(study: Study) -> pd.DataFrame:
+    images = file_inputs(study.inputs)
     lines = []
     for name in INPUTS:
-        spec = study.inputs[name]
-        if isinstance(spec, ImageInput):
-            lines.append((name, f"{spec.size} px image", spec.encoder, spec.width))
+        if name in images:
+            image = images[name]
+            lines.append((name, f"{image.shape[-1]} px image", image.model_dump()["encoder"], image.width))
         else:
-            lines.append((name, f"{name} Gaussians", "standard scaling", len(spec.fields(name))))
+            lines.append((name, f"{name} Gaussians", "standard scaling", len(study.inputs[name].fields(name))))
     return pd.DataFrame(lines, columns=["Input", "What it is", "Encoder", "Fusion columns"])
 
 
