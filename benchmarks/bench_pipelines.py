@@ -43,7 +43,8 @@ def _in_turn(folder: Path, pipelines: list[str], parameters: Callable[[Path, int
     """In one data folder, so that each pipeline's time is that of the steps which it adds."""
     folder.mkdir()
     option = f"--params={parameters(folder, size)}"
-    return [_command(folder, "run", f"--pipeline={pipeline}", option) for pipeline in pipelines]
+    new = {"score": ",new=new.csv", "evaluate": ",new=new.csv"}
+    return [_command(folder, "run", f"--pipeline={pipeline}", option + new.get(pipeline, "")) for pipeline in pipelines]
 
 
 def _command(folder: Path, *arguments: str, **options: object) -> tuple[float, float]:
@@ -77,7 +78,7 @@ def _table(folder: Path, rows: int) -> str:
     (folder / "numbers.yml").write_text(
         f"data: {{kind: table}}\ninputs: { {name: {'kind': 'number'} for name in names} }"
     )
-    return "study=numbers,source=old.csv,new=new.csv"
+    return "study=numbers,source=old.csv"
 
 
 _ROWS = (1000, 10_000, 100_000)

@@ -48,32 +48,10 @@ fusion_features:
   path: ${_data}/04_feature/${_study}/fusion_features
   metadata: {kedro-viz: {layer: model}}
 
-performance:
-  type: fusionlens.project.datasets.PlottedDataset
-  plot: fusionlens.auditing.chapters.performance.roc_figure
-  holds: fusionlens.performance.discrimination.Performance
-  path: ${_data}/07_model_output/${_study}/performance
-  metadata: {kedro-viz: {layer: audit}}
-
-importance:
-  type: fusionlens.project.datasets.PlottedDataset
-  plot: fusionlens.project.datasets.previews.importance
-  holds: fusionlens.attribution.ImportanceAssessment
-  path: ${_data}/07_model_output/${_study}/importance
-  metadata: {kedro-viz: {layer: audit}}
-
-missing_input_losses:
-  type: fusionlens.project.datasets.PlottedDataset
-  plot: fusionlens.project.datasets.previews.missing
-  holds: fusionlens.missing.MissingAssessment
-  path: ${_data}/07_model_output/${_study}/missing_input_losses
-  metadata: {kedro-viz: {layer: audit}}
-
-reliability:
-  type: fusionlens.project.datasets.PlottedDataset
-  plot: fusionlens.project.datasets.previews.reliability
-  holds: fusionlens.reliability.ReliabilityAssessment
-  path: ${_data}/07_model_output/${_study}/reliability
+# Stands for one entry for each question: performance, importance, missing_input_losses, reliability and any other.
+answers:
+  type: fusionlens.project.datasets.AnswerDataset
+  path: ${_data}/07_model_output/${_study}/{answer}
   metadata: {kedro-viz: {layer: audit}}
 
 audited_model:

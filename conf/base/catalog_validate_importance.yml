@@ -1,5 +1,5 @@
 known_problems:
   type: fusionlens.project.datasets.StepDataset
   holds: fusionlens.workflows.validation.Validation
-  path: ${oc.env:FUSIONLENS_DATA,data}/07_model_output/${runtime_params:study,synthetic}/known_problems
+  path: ${_data}/07_model_output/${_study}/known_problems
   metadata: {kedro-viz: {layer: audit}}

@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -93,6 +94,9 @@ def test_new_data_is_noticed_and_moves_no_patient(kedro, tmp_path):
         ("rcc", {"study": "clinic", "audit": {"metric": "f2"}}, "f2"),
         ("rcc", {"study": "clinic", "audit": {"importance": "guess"}}, "guess"),
         ("rcc", {"study": "clinic", "audit": {"reliability": "guess"}}, "guess"),
+        ("rcc", {"study": "clinic", "trainig": {"patience": 3}}, "trainig: no such setting"),
+        ("ingest_table", {"study": "clinic", "pipelines": {"retrian": {"min_auroc": 0.9}}}, "retrian.*retrain"),
+        ("rcc", {"study": "clinic", "pipelines": {"retrain": {"min_auc": 0.9}}}, "min_auc: no such setting"),
         ("cad_ffr", {"study": "clinic"}, "needs a study whose `data.kind` is coronary"),
     ],
 )
@@ -108,17 +112,20 @@ def test_an_unreadable_image_gives_one_message_that_names_no_patient(kedro, tmp_
     write_clinic(tmp_path, 40)
     (tmp_path / "clinic/scans/SECRET7.png").write_text("not an image")
     output = finish(start(tmp_path, "run", "--pipeline=rcc", "--params=study=clinic"), code=1)
-    assert output.count("Error: ") == 1
+    assert output.count("cannot be read") == 1
     assert "Traceback" not in output
     assert "SECRET" not in output
     assert "SECRET7.png" in Path(output.split()[-1]).read_text()
 
 
-@pytest.mark.parametrize("option", ["--pipeline", "--pipelines"])
-def test_kedro_run_in_the_checkout(kedro, tmp_path, option):
-    arguments = ("run", f"{option}=synthetic", "--params=data.rows=200")
-    output = finish(start(tmp_path, *arguments, command="kedro", cwd=CHECKOUT))
-    assert "simulated" in output
+@pytest.mark.parametrize(
+    ("command", "arguments"),
+    [("kedro", ["run", "--pipeline=synthetic"]), (sys.executable, ["-m", "fusionlens", "--pipelines=synthetic"])],
+)
+def test_kedro_run_in_the_checkout(kedro, tmp_path, command, arguments):
+    parameters = "--params=data.rows=2e2,title=Ward #2,network.hidden=[8,4]"
+    output = finish(start(tmp_path, *arguments, parameters, command=command, cwd=CHECKOUT))
+    assert "Ward #2 (simulated data)" in output
     assert "Warning" not in output
     assert json.loads((tmp_path / "data/08_reporting/synthetic/summary.json").read_text())["cohort"]["rows"] == 200
 

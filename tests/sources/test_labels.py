@@ -8,9 +8,9 @@ from fusionlens.sources.labels import Label
 from fusionlens.sources.table_files import CellTable
 
 
-def read(cells, **settings):
+def read(cells, patients=None, **settings):
     table = CellTable(pd.DataFrame({"label": cells, "other": "x"}, dtype="str"), Path("t.csv"))
-    return Label(**settings).read(table).fillna(-1).tolist()
+    return Label(**settings).read(table, patients=pd.Series(patients or range(len(cells)))).fillna(-1).tolist()
 
 
 @pytest.mark.parametrize(
@@ -22,6 +22,8 @@ def read(cells, **settings):
         (["Malignant", "benign", "MALIGNANT"], {"positive": "malignant"}, [1, 0, 1]),
         (["2", "1", "0"], {"positive": 2, "negative": [0, 1]}, [1, 0, 0]),
         (["1", "0", "-1"], {"exclude": -1}, [1, 0, -1]),
+        (["042", "42", "428.20", "428.2"], {"positive": ["042", "428.20"], "negative": [42, 428.2]}, [1, 0, 1, 0]),
+        (["042;7", "42", "428.2", "428.20"], {"positive": ["042", "428.20"], "separator": ";"}, [1, 0, 0, 1]),
         (["c", "A", "b"], {"classes": ["a", "b", "c"]}, [2, 0, 1]),
         (["Mass| edema", "Pulmonary edema", "Edema", ""], {"positive": "Edema", "separator": "|"}, [1, 0, 1, -1]),
     ],
@@ -42,13 +44,29 @@ def test_labels(cells, settings, expected):
 )
 def test_a_value_without_a_class_is_never_taken_as_negative(cells, settings):
     with pytest.raises(InputError, match=f"gives no class. Its values are '{cells[0]}'"):
-        read(cells * 3, **settings)
+        read(cells * 11, **settings)
 
 
-def test_a_column_of_ids_is_not_quoted():
-    with pytest.raises(InputError) as error:
-        read(["p1", "p2", "p3"])
-    assert "p1" not in str(error.value)
+def test_only_values_that_enough_patients_share_are_named():
+    cells = ["well"] * 11 + ["rabies"] * 10 + ["frequent visitor"] * 30
+    with pytest.raises(InputError, match=r"Its values include 'well'\.") as error:
+        read(cells, patients=[*range(21), *[21] * 30])
+    assert "rabies" not in str(error.value)
+    assert "visitor" not in str(error.value)
+    assert set(error.value.rows["label"]) == set(cells)
+
+
+@pytest.mark.parametrize(
+    ("cells", "settings"),
+    [
+        (["042", "428.2"], {"positive": ["042", "428.20"]}),
+        (["42|7", "9"], {"positive": "042", "separator": "|"}),
+        (["042|7", "9"], {"positive": 42, "separator": "|"}),
+    ],
+)
+def test_a_code_with_other_zeros_is_never_taken_as_negative(cells, settings):
+    with pytest.raises(InputError, match="other zeros"):
+        read(cells, **settings)
 
 
 def test_a_list_with_another_separator_is_refused():

@@ -1,7 +1,9 @@
 import pytest
 
 from fusionlens.errors import InputError
-from fusionlens.study.loading import SHIPPED_CONF, load_study
+from fusionlens.sources.labels import Label
+from fusionlens.study import Study
+from fusionlens.study.loading import SHIPPED_CONF, checked, load_study
 
 
 @pytest.mark.parametrize("name", sorted(file.stem for file in SHIPPED_CONF.glob("base/studies/*.yml")))
@@ -20,6 +22,7 @@ def test_a_users_file_wins_and_overrides_are_laid_over_it(tmp_path):
     ("text", "message"),
     [
         ("inputs: [", "not valid YAML"),
+        ("data: {kind: table}\ninputs:\n  a: {kind: number}\n  a: {kind: category}", "'a' is given twice"),
         ("", "must hold settings"),
         ("data: {kind: table}\ninputs: {a: {kind: numbr}}", "inputs.a.*numbr"),
         ("data: {kind: table}\ninputs: {label: {kind: number}}", "'label' cannot name an input"),
@@ -30,3 +33,54 @@ def test_a_wrong_file_is_named_with_the_cause(tmp_path, text, message):
     (tmp_path / "mine.yml").write_text(text)
     with pytest.raises(InputError, match=f"mine.yml.*{message}"):
         load_study("mine", folders=[tmp_path])
+
+
+@pytest.mark.parametrize("code", ["042", "428.20", "1e3", "NO", "1:30", "2020-01-01", "0x1F", "1_000", "7", "true"])
+def test_a_code_is_text_as_typed_also_once_the_study_is_stored(tmp_path, code):
+    (tmp_path / "mine.yml").write_text(f"""
+title: {code}
+data:
+  kind: table
+  label:
+    column: {code}
+    names:
+      - other
+      - "{code}"
+inputs:
+  {code}:
+    kind: category
+    column: {code}
+subgroups:
+  - {code}
+""")
+    study = Study.model_validate_json(load_study("mine", folders=[tmp_path]).model_dump_json())
+    label = checked(Label, study.data.model_extra["label"], "label")
+    assert {study.title, study.inputs[code].column, *study.subgroups, label.column, label.names[1]} == {code}
+
+
+def test_numeric_settings_and_a_models_arguments_still_get_numbers(tmp_path):
+    (tmp_path / "mine.yml").write_text("""
+data: {kind: table, official_split: no}
+inputs:
+  age: &number {kind: number, mark_absent: yes}
+  weight: {<<: *number, mark_absent: off}
+  ward: {kind: category}
+training: {learning_rate: 1e-3, weight_decay: 0.10, max_epochs: 1e2, batch_size: 1_000}
+network: {hidden: [0x10, 08]}
+model:
+  factory: mine.py:Mine
+  weights: weights.pt
+  threshold: 0.50
+  arguments: {rate: 1e-3, share: 0.50, bias: no, name: "8", sizes: [1_000]}
+  preprocessing: {age: {absent: -1.50}, ward: {levels: [01, 02], absent: 01}}
+""")
+    study = load_study("mine", folders=[tmp_path])
+    training = study.training
+    assert (training.learning_rate, training.weight_decay) == (0.001, 0.1)
+    assert (training.max_epochs, training.batch_size, study.network.hidden) == (100, 1000, (16, 8))
+    assert (study.inputs["age"].mark_absent, study.inputs["weight"].mark_absent) == (True, False)
+    assert study.model.arguments == {"rate": 0.001, "share": 0.5, "bias": False, "name": "8", "sizes": [1000]}
+    assert (study.model.threshold, study.model.prepared("age").absent) == (0.5, -1.5)
+    assert (study.model.prepared("ward").levels, study.model.prepared("ward").absent) == (("01", "02"), "01")
+    with pytest.raises(InputError, match="must say which patients"):
+        study.model.require_split(study.data)

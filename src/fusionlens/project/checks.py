@@ -55,12 +55,11 @@ def check_pipeline_settings(study: Study) -> None:
 
 def check_model_settings(study: Study) -> None:
     """What would otherwise stop the run only after its training."""
-    from fusionlens.auditing.audit import check_settings
+    from fusionlens.auditing.settings import QuestionSettings
 
     if study.model:
         study.model.require_split(study.data)
-    audit = study.audit
-    check_settings(audit.importance, audit.metric, [audit.reliability, *(audit.compare or ())])
+    QuestionSettings.of(study)
 
 
 def _schema_of(pipeline: str) -> type[Section] | None:

@@ -15,6 +15,7 @@ from kedro.utils import find_kedro_project
 from omegaconf.resolvers import oc
 
 from fusionlens.errors import InputError
+from fusionlens.project.datasets.answers import answer_entries
 from fusionlens.project.overrides import RUN_KEYS, STUDY_KEYS, KeyPath, Overrides, flattened, nested
 from fusionlens.storage.atomic import temporary_folder
 from fusionlens.storage.runs import data_folder
@@ -124,6 +125,8 @@ class ConfigLoader(OmegaConfigLoader):
 
     def _catalog(self) -> dict[str, Any]:
         catalog = super().__getitem__("catalog")
+        answers = answer_entries(catalog.pop("answers"))
+        catalog = answers | catalog
         overrides = self._overrides()
         catalog["study"] |= {"overrides": overrides, "folders": [str(folder) for folder in self.study_folders]}
         catalog["overrides"] |= {"overrides": overrides}

@@ -88,42 +88,83 @@ def step(
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        signature = inspect.signature(function)
-        folder_names = [name for name in _FOLDERS if name in signature.parameters]
-        inputs = [parameter for name, parameter in signature.parameters.items() if name not in _FOLDERS]
-        signature = signature.replace(parameters=inputs)
+        definition = _Step(function, uses, costly, watch, key)
 
         @wraps(function)
         def node_function(*arguments: Any, **keywords: Any) -> Any:
-            running = RUNNING_NODE.get()
-            if running is None or running.output is None or not _calls(running.node, node_function):
-                return function(*arguments, **keywords, **{name: temporary_folder() for name in folder_names})
-            if delegate := DELEGATE.get():
-                delegate(running, node_function, arguments, keywords)
-                return running.output.result()
+            return definition.run(node_function, arguments, keywords)
 
-            call = signature.bind(*arguments, **keywords)
-            call.apply_defaults()
-            values = _input_values(call)
-            version = fingerprint(
-                _code(function, costly),
-                key(*call.args, **call.kwargs) if key else {name: _identity(value, uses) for name, value in values},
-                listing(watch(*call.args, **call.kwargs)) if watch else None,
-                installed_decoders() if watch else None,  # a file that was set aside may be readable now
-            )
-
-            def make(folders: dict[str, Path]) -> Any:
-                for name in folder_names:
-                    folders[name].mkdir(parents=True, exist_ok=True)
-                return function(*arguments, **keywords, **{name: folders[name] for name in folder_names})
-
-            running.output.store(version, {} if key else _ancestors(value for _, value in values), make)
-            return running.output.result()
-
-        node_function.__signature__ = signature  # type: ignore[attr-defined]
+        node_function.__signature__ = definition.signature  # type: ignore[attr-defined]
         return node_function
 
     return decorate
+
+
+@dataclass(frozen=True)
+class _Step:
+    """A function with the arguments of `step`."""
+
+    function: Callable[..., Any]
+    uses: Sequence[str] | None
+    costly: bool
+    watch: Callable[..., Iterable[Path]] | None
+    key: Callable[..., Any] | None
+
+    @property
+    def folder_names(self) -> list[str]:
+        return [name for name in _FOLDERS if name in inspect.signature(self.function).parameters]
+
+    @property
+    def signature(self) -> inspect.Signature:
+        """Of the node's inputs: the function's parameters without the folders."""
+        whole = inspect.signature(self.function)
+        return whole.replace(parameters=[value for name, value in whole.parameters.items() if name not in _FOLDERS])
+
+    def run(self, node_function: Callable[..., Any], arguments: tuple, keywords: dict[str, Any]) -> Any:
+        running = RUNNING_NODE.get()
+        if running is None or running.output is None or not _calls(running.node, node_function):
+            folders = {name: temporary_folder() for name in self.folder_names if name not in keywords}
+            return self.function(*arguments, **keywords, **folders)
+        if delegate := DELEGATE.get():
+            delegate(running, node_function, arguments, keywords)
+            return running.output.result()
+
+        def make(folders: dict[str, Path]) -> Any:
+            for name in self.folder_names:
+                folders[name].mkdir(parents=True, exist_ok=True)
+            return self.function(*arguments, **keywords, **{name: folders[name] for name in self.folder_names})
+
+        call = self.signature.bind(*arguments, **keywords)
+        call.apply_defaults()
+        ancestors = {} if self.key else _ancestors(_named_inputs(call).values())
+        running.output.store(self._version(call), ancestors, make)
+        return running.output.result()
+
+    def _version(self, call: inspect.BoundArguments) -> str:
+        if self.key:
+            inputs = self.key(*call.args, **call.kwargs)
+        else:
+            inputs = {name: self._identity(value) for name, value in _named_inputs(call).items()}
+        if not self.watch:
+            return fingerprint(self._code(), inputs)
+        # A file that was set aside may be readable once its decoder is installed.
+        return fingerprint(self._code(), inputs, listing(self.watch(*call.args, **call.kwargs)), installed_decoders())
+
+    def _code(self) -> list[str]:
+        function = self.function
+        files = imported_files(function) if self.costly else []
+        parts = [inspect.getsource(function), code_version(*files)]
+        if not function.__module__.startswith("fusionlens."):
+            parts.append(Path(inspect.getfile(function)).read_text(encoding="utf-8"))
+        for value in inspect.getclosurevars(function).nonlocals.values():
+            parts.append(inspect.getsource(value) if inspect.isfunction(value) else content_digest(value))
+        return parts
+
+    def _identity(self, value: Any) -> Any:
+        if isinstance(value, Study):
+            return value.model_dump(mode="json", include=None if self.uses is None else set(self.uses))
+        origin = origin_of(value)
+        return origin.version if origin else content_digest(value)
 
 
 def _calls(node: Node, function: Callable[..., Any]) -> bool:
@@ -134,32 +175,18 @@ def _calls(node: Node, function: Callable[..., Any]) -> bool:
     return inspect.unwrap(own, stop=lambda wrapped: wrapped is function) is function
 
 
-def _input_values(call: inspect.BoundArguments) -> list[tuple[str, Any]]:
-    """Each input with its name, those under `*args` and `**kwargs` one by one."""
-    values: list[tuple[str, Any]] = []
+def _named_inputs(call: inspect.BoundArguments) -> dict[str, Any]:
+    """The inputs that have a say in the result, with those under `*args` and `**kwargs` one by one."""
+    inputs: dict[str, Any] = {}
     for name, value in call.arguments.items():
         kind = call.signature.parameters[name].kind
         if kind is inspect.Parameter.VAR_POSITIONAL:
-            values += [(f"{name}[{place}]", item) for place, item in enumerate(value)]
+            inputs |= {f"{name}[{place}]": item for place, item in enumerate(value)}
         elif kind is inspect.Parameter.VAR_KEYWORD:
-            values += sorted(value.items())
+            inputs |= value
         elif name != "after":
-            values.append((name, value))
-    return values
-
-
-def _code(function: Callable[..., Any], costly: bool) -> list[str]:
-    parts = [inspect.getsource(function), code_version(*imported_files(function)) if costly else code_version()]
-    if not function.__module__.startswith("fusionlens."):
-        parts.append(Path(inspect.getfile(function)).read_text(encoding="utf-8"))
-    return parts
-
-
-def _identity(value: Any, uses: Sequence[str] | None) -> Any:
-    if isinstance(value, Study):
-        return value.model_dump(mode="json", include=None if uses is None else set(uses))
-    origin = origin_of(value)
-    return origin.version if origin else content_digest(value)
+            inputs[name] = value
+    return inputs
 
 
 def _ancestors(inputs: Iterable[Any]) -> dict[str, str]:

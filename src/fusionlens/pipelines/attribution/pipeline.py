@@ -2,33 +2,17 @@
 
 from kedro.pipeline import Node, Pipeline
 
-from fusionlens.pipelines.attribution.nodes import measure_importance, report_attribution
-from fusionlens.pipelines.training.pipeline import training_steps
-from fusionlens.project.steps import GPU
-
-
-def importance_steps() -> Pipeline:
-    return training_steps() + Pipeline(
-        [
-            Node(
-                func=measure_importance,
-                inputs=["study", "model", "fusion_features"],
-                outputs="importance",
-                name="measure_importance",
-                tags=GPU,
-            ),
-        ]
-    )
+from fusionlens.pipelines.attribution.nodes import report_attribution
+from fusionlens.pipelines.questions import answer_datasets, question_steps
+from fusionlens.pipelines.training.pipeline import model_steps
 
 
 def create_pipeline() -> Pipeline:
-    return importance_steps() + Pipeline(
-        [
-            Node(
-                func=report_attribution,
-                inputs=["study", "cohort", "model", "performance", "importance"],
-                outputs="attribution_report",
-                name="report_attribution",
-            ),
-        ]
+    questions = ["performance", "importance"]
+    report = Node(
+        func=report_attribution,
+        inputs={"study": "study", "cohort": "cohort", "model": "model", **answer_datasets(questions)},
+        outputs="attribution_report",
+        name="report_attribution",
     )
+    return model_steps() + question_steps(questions) + Pipeline([report])

@@ -1,4 +1,4 @@
-"""The steps from any study's source to its cohort."""
+"""Read any study's source into its cohort, and describe that."""
 
 from fusionlens.pipelines.ingest.pipeline import create_pipeline
 

@@ -2,31 +2,17 @@
 
 from kedro.pipeline import Node, Pipeline
 
-from fusionlens.pipelines.attribution.pipeline import importance_steps
-from fusionlens.pipelines.missing_inputs.nodes import remove_inputs, report_missing_inputs
-
-
-def missing_input_steps() -> Pipeline:
-    return importance_steps() + Pipeline(
-        [
-            Node(
-                func=remove_inputs,
-                inputs=["study", "model", "fusion_features", "importance"],
-                outputs="missing_input_losses",
-                name="remove_inputs",
-            ),
-        ]
-    )
+from fusionlens.pipelines.missing_inputs.nodes import report_missing_inputs
+from fusionlens.pipelines.questions import answer_datasets, question_steps
+from fusionlens.pipelines.training.pipeline import model_steps
 
 
 def create_pipeline() -> Pipeline:
-    return missing_input_steps() + Pipeline(
-        [
-            Node(
-                func=report_missing_inputs,
-                inputs=["study", "cohort", "model", "performance", "importance", "missing_input_losses"],
-                outputs="missing_inputs_report",
-                name="report_missing_inputs",
-            ),
-        ]
+    questions = ["performance", "importance", "missing"]
+    report = Node(
+        func=report_missing_inputs,
+        inputs={"study": "study", "cohort": "cohort", "model": "model", **answer_datasets(questions)},
+        outputs="missing_inputs_report",
+        name="report_missing_inputs",
     )
+    return model_steps() + question_steps(questions) + Pipeline([report])

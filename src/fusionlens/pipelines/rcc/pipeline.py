@@ -2,37 +2,26 @@
 
 from kedro.pipeline import Node, Pipeline
 
-from fusionlens.pipelines.missing_inputs.pipeline import missing_input_steps
-from fusionlens.pipelines.rcc.nodes import fit_reliability_curves, gather_audit, report_audit, show_examples
+from fusionlens.pipelines.questions import answer_datasets, question_steps
+from fusionlens.pipelines.rcc.nodes import gather_audit, report_audit, show_examples
+from fusionlens.pipelines.training.pipeline import model_steps
 
 
 def audit_steps() -> Pipeline:
     """Everything up to the dataset `audited_model`."""
-    return missing_input_steps() + Pipeline(
-        [
-            Node(
-                func=fit_reliability_curves,
-                inputs=["study", "model", "fusion_features", "importance"],
-                outputs="reliability",
-                name="fit_reliability_curves",
-            ),
-            Node(
-                func=gather_audit,
-                inputs=[
-                    "study",
-                    "cohort",
-                    "model",
-                    "fusion_features",
-                    "performance",
-                    "importance",
-                    "missing_input_losses",
-                    "reliability",
-                ],
-                outputs="audited_model",
-                name="gather_audit",
-            ),
-        ]
+    gather = Node(
+        func=gather_audit,
+        inputs={
+            "study": "study",
+            "cohort": "cohort",
+            "model": "model",
+            "features": "fusion_features",
+            **answer_datasets(),
+        },
+        outputs="audited_model",
+        name="gather_audit",
     )
+    return model_steps() + question_steps() + Pipeline([gather])
 
 
 def create_pipeline() -> Pipeline:

@@ -1,13 +1,14 @@
 """The nodes of the `training` pipeline."""
 
 from pathlib import Path
+from typing import Any
 
 from fusionlens.attribution import importance
-from fusionlens.auditing.stored import head_and_samples, model_report
+from fusionlens.auditing.answers import Answers
+from fusionlens.auditing.stored import answers_report, head_and_samples
 from fusionlens.cohort import Cohort
 from fusionlens.cohort.assembly import require_every_class
 from fusionlens.models import EncodedCohort, FrozenFeatures, Model, adopt, encode_frozen, model_files, train
-from fusionlens.performance.discrimination import Performance, measure_performance
 from fusionlens.project.steps import step
 from fusionlens.report import Chapter, Report
 from fusionlens.study import Study
@@ -31,19 +32,19 @@ def encode_rows(model: Model, cohort: Cohort, frozen: FrozenFeatures) -> Encoded
     return model.encode(cohort, frozen)
 
 
-@step(uses=("seed",))
-def judge_model(study: Study, model: Model, features: EncodedCohort) -> Performance:
-    return measure_performance(*head_and_samples(study, model, features), seed=study.seed)
-
-
 @step()
-def report_training(
-    study: Study, cohort: Cohort, model: Model, features: EncodedCohort, performance: Performance
-) -> Report:
+def report_training(study: Study, cohort: Cohort, model: Model, features: EncodedCohort, **answers: Any) -> Report:
+    """Its summary has the inputs' shares of importance, as that of every report on a model has."""
     head, rows, _ = head_and_samples(study, model, features)
     shares = importance(
-        head, rows.z, rows.y, method=study.audit.importance, metric=study.audit.metric,
-        patients=rows.patients, missing=rows.missing, seed=study.seed,
-    )  # fmt: skip
+        head,
+        rows.z,
+        rows.y,
+        method=study.audit.importance,
+        metric=study.audit.metric,
+        patients=rows.patients,
+        missing=rows.missing,
+        seed=study.seed,
+    )
     summary = Chapter("Importance", [], summary={"importance": shares.table["share"].to_dict()})
-    return model_report(study, cohort, model, performance, [summary])
+    return answers_report(study, cohort, model, Answers(answers), [summary])

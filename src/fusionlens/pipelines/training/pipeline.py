@@ -3,9 +3,9 @@
 from kedro.pipeline import Node, Pipeline
 
 from fusionlens.pipelines.ingest.pipeline import cohort_steps
+from fusionlens.pipelines.questions import answer_datasets, question_steps
 from fusionlens.pipelines.training.nodes import (
     encode_rows,
-    judge_model,
     report_training,
     run_frozen_encoders,
     train_model,
@@ -13,8 +13,8 @@ from fusionlens.pipelines.training.nodes import (
 from fusionlens.project.steps import GPU
 
 
-def training_steps() -> Pipeline:
-    """Everything up to the model's performance."""
+def model_steps() -> Pipeline:
+    """Everything up to the dataset `fusion_features`."""
     return cohort_steps() + Pipeline(
         [
             Node(
@@ -38,24 +38,22 @@ def training_steps() -> Pipeline:
                 name="encode_rows",
                 tags=GPU,
             ),
-            Node(
-                func=judge_model,
-                inputs=["study", "model", "fusion_features"],
-                outputs="performance",
-                name="judge_model",
-            ),
         ]
     )
 
 
 def create_pipeline() -> Pipeline:
-    return training_steps() + Pipeline(
-        [
-            Node(
-                func=report_training,
-                inputs=["study", "cohort", "model", "fusion_features", "performance"],
-                outputs="training_report",
-                name="report_training",
-            ),
-        ]
+    questions = ["performance"]
+    report = Node(
+        func=report_training,
+        inputs={
+            "study": "study",
+            "cohort": "cohort",
+            "model": "model",
+            "features": "fusion_features",
+            **answer_datasets(questions),
+        },
+        outputs="training_report",
+        name="report_training",
     )
+    return model_steps() + question_steps(questions) + Pipeline([report])

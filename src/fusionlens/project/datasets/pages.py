@@ -4,19 +4,20 @@ import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NewType
 
 from filelock import FileLock
 
 from fusionlens.errors import InputError
-from fusionlens.project.datasets.previews import JSONPreview, why_no_preview
-from fusionlens.project.datasets.step import StepDataset
+from fusionlens.project.datasets.step import StepDataset, why_no_preview
 from fusionlens.storage import records
 from fusionlens.storage.atomic import atomic_write
 from fusionlens.storage.versions import LATEST, LINEAGE
 
 if TYPE_CHECKING:
     from fusionlens.report import Report
+
+JSONPreview = NewType("JSONPreview", str)  # Kedro-Viz tells the kind of a preview by the name of its type
 
 # The study's own report is its newest audit. Until there is one, a report on a part, such as the cohort, stands in.
 AUDITS = ("rcc", "retrain", "cad_ffr", "sepsis_ava")

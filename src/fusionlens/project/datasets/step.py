@@ -36,6 +36,10 @@ def content_digest(value: Any) -> str:
     return joblib.hash(value, hash_name="sha1", coerce_mmap=True)[:16]
 
 
+def why_no_preview(error: InputError) -> str:
+    return f"{error} For another study, start Kedro-Viz with --params=study=NAME."
+
+
 class StoredDataset(AbstractDataset[Any, Any]):
     """A dataset whose value a step can tell by its version, without reading it through."""
 
@@ -88,6 +92,10 @@ class StepDataset(StoredDataset):
     @property
     def label(self) -> str:
         return self.versions.path.name.replace("_", " ")
+
+    @property
+    def stored_type(self) -> Any:
+        return load_obj(self.holds)
 
     @property
     def folder(self) -> Path:
@@ -145,13 +153,13 @@ class StepDataset(StoredDataset):
         return self._result
 
     def read(self, folder: Path) -> Any:
-        return records.load(load_obj(self.holds), folder)
+        return records.load(self.stored_type, folder)
 
     def write(self, value: Any, folder: Path) -> None:
-        if not isinstance(value, load_obj(self.holds)):
+        if not isinstance(value, self.stored_type):
             raise InputError(
-                f"The catalog says that {self.versions.path} holds a {self.holds}, but its node gave a "
-                f"{type(value).__name__}. Set `holds` in its entry."
+                f"{self.versions.path} is to hold a {self.stored_type}, but its node gave a {type(value)}. "
+                "Correct `holds` in its catalog entry, or its question's `answer_type`."
             )
         records.save(value, folder)
 

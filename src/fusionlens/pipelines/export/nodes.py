@@ -1,0 +1,30 @@
+"""The nodes of the `export` pipeline. They are plain Kedro nodes."""
+
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from fusionlens.auditing.question import LeftOut
+from fusionlens.auditing.questions import QUESTIONS
+from fusionlens.auditing.stored import StoredAudit
+from fusionlens.cohort import Cohort
+from fusionlens.project.datasets.pages import Pages
+
+
+def tabulate_cohort(cohort: Cohort) -> pd.DataFrame:
+    return cohort.table
+
+
+def collect_metrics(report: Pages) -> dict[str, Any]:
+    return report.summary
+
+
+def draw_figures(audited: StoredAudit) -> dict[str, Figure]:
+    """Each question's figure, by file name."""
+    answers = audited.model.results
+    figures = {}
+    for question in QUESTIONS:
+        if question.preview and question.name in answers and not isinstance(answers[question.name], LeftOut):
+            figures[f"{question.name}.png"] = question.preview(answers[question.name])
+    return figures

@@ -1,0 +1,128 @@
+"""A copy of the checkout, extended as Kedro's tutorial and docs/kedro.md teach, and given one more question."""
+
+import base64
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from tests.projects import finish, start, write_clinic
+
+CHECKOUT = Path(__file__).parents[2]
+
+NODES = """
+from fusionlens.project.steps import step
+
+def sample_rows(table, options):
+    return table.sample(frac=options["share"], random_state=options["random_state"])
+
+@step()
+def mean_age(rows):
+    return rows.groupby("label")[["age"]].mean()
+"""
+PIPELINE = """
+from kedro.pipeline import Node, Pipeline
+from .nodes import mean_age, sample_rows
+
+def create_pipeline(**kwargs):
+    return Pipeline([
+        Node(func=sample_rows, inputs=["cohort_table", "params:model_options"], outputs="sampled", name="sample"),
+        Node(func=mean_age, inputs={"rows": "sampled"}, outputs="mean_ages", name="mean_age"),
+    ])
+"""
+CATALOG = """
+sampled:
+  type: pandas.CSVDataset
+  filepath: ${_data}/sampled.csv
+  versioned: true
+  metadata: {kedro-viz: {preview: false}}
+mean_ages:
+  type: fusionlens.project.datasets.StepDataset
+  path: ${_data}/07_model_output/${_study}/mean_ages
+"""
+HOOK = """
+from kedro.framework.hooks import hook_impl
+
+class Watcher:
+    @hook_impl
+    def after_node_run(self, node, outputs):
+        print("SAW", node.name, *(type(value).__name__ for value in outputs.values()))
+
+HOOKS = (*HOOKS, Watcher())
+"""
+QUESTION = """
+from dataclasses import dataclass
+from fusionlens.auditing.question import Question
+from fusionlens.report import Chapter, Text
+
+@dataclass(frozen=True)
+class Counts:
+    rows: int
+
+def draw(counts):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(1, 1))
+    figure.subplots().bar(0, counts.rows)
+    return figure
+
+QUESTION = Question(
+    name="toy",
+    title="Toy",
+    answer_type=Counts,
+    answer=lambda inquiry: Counts(inquiry.earlier["performance"].rows),
+    chapters=lambda counts, _: [Chapter("Toy", [Text("Counted.")], summary={"toy": counts.rows})],
+    preview=draw,
+    takes=("performance",),
+)
+"""
+
+
+def replace(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+
+
+def test_a_users_nodes_parameters_pipeline_hook_and_question_run_and_show_in_viz(kedro, tmp_path):
+    pytest.importorskip("kedro_viz")
+    package = tmp_path / "src/fusionlens"
+    shutil.copytree(CHECKOUT / "src", tmp_path / "src")
+    shutil.copytree(CHECKOUT / "conf", tmp_path / "conf", ignore=shutil.ignore_patterns("local"))
+    shutil.copy(CHECKOUT / "pyproject.toml", tmp_path)
+    write_clinic(tmp_path, images=False)
+
+    def command(*arguments):
+        return finish(start(tmp_path, *arguments, command="kedro", env={"PYTHONPATH": str(tmp_path / "src")}))
+
+    command("pipeline", "create", "ages")
+    (package / "pipelines/ages/nodes.py").write_text(NODES)
+    (package / "pipelines/ages/pipeline.py").write_text(PIPELINE)
+    (tmp_path / "conf/base/parameters_ages.yml").write_text("model_options: {share: 0.2, random_state: 3}")
+    (tmp_path / "conf/base/catalog_ages.yml").write_text(CATALOG)
+    registered = 'pipelines["mine"] = pipelines["rcc"] + pipelines["export"] + pipelines["ages"]\n    return pipelines'
+    replace(package / "pipeline_registry.py", "return pipelines", registered)
+    (package / "settings.py").write_text((package / "settings.py").read_text() + HOOK)
+    (package / "auditing/questions/toy.py").write_text(QUESTION)
+    with (package / "auditing/questions/__init__.py").open("a") as questions:
+        questions.write("from fusionlens.auditing.questions import toy\nQUESTIONS.append(toy.QUESTION)\n")
+
+    output = command("run", "--pipelines=mine", "--params=study=clinic,model_options.share=0.50,network.hidden=[8,4]")
+    assert {"SAW mean_age DataFrame", "SAW answer_toy Counts", "SAW assemble_cohort Cohort"} <= set(output.splitlines())
+    assert len(pd.read_csv(next(tmp_path.glob("data/sampled.csv/*/sampled.csv")))) == 120
+    assert (tmp_path / "data/07_model_output/clinic/mean_ages/latest").exists()
+    reports = tmp_path / "data/08_reporting/clinic"
+    assert json.loads((reports / "metrics.json").read_text())["toy"] == 48
+    assert {"toy.png", "importance.png"} <= {file.name for file in (reports / "figures").iterdir()}
+
+    command("viz", "build", "--include-previews")
+    published = [file.read_text() for file in (tmp_path / "build/api/nodes").iterdir()]
+    assert not [text for text in published if "SECRET" in text]
+    datasets = {Path(node["filepath"]).name: node for node in map(json.loads, published) if node.get("filepath")}
+    assert "/clinic/" in datasets["toy"]["filepath"]
+    width = int.from_bytes(base64.b64decode(datasets["toy"]["preview"])[16:20])
+    assert width == 120  # the question's own figure of one inch
+    assert json.loads(datasets["rcc"]["preview"])["toy"] == 48
+    assert "is not stored" in datasets["evaluate"]["preview"]
+    assert not datasets["cohort_table.parquet"].get("preview")
