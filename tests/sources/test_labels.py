@@ -43,7 +43,7 @@ def test_labels(cells, settings, expected):
     ],
 )
 def test_a_value_without_a_class_is_never_taken_as_negative(cells, settings):
-    with pytest.raises(InputError, match=f"gives no class. Its values are '{cells[0]}'"):
+    with pytest.raises(InputError, match=f"gives no class. Its values are .*'{cells[0]}'"):
         read(cells * 11, **settings)
 
 

@@ -1,6 +1,8 @@
 """Kedro's `run` command, with a `--params` that keeps values as typed and takes lists."""
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +18,14 @@ _NULL = ("", "~", "null", "Null", "NULL")
 
 
 def run_command() -> click.Command:
+    """A copy of Kedro's command, with other readers for two of its options."""
     command = copy.copy(kedro_run)
     command.params = [copy.copy(option) for option in kedro_run.params]
     for option in command.params:
         if option.name == "params":
             option.callback = _read_option
+        if option.name == "config" and option.callback:
+            option.callback = partial(_read_options_file, option.callback)
     return command
 
 
@@ -54,15 +59,22 @@ def parse_params(text: str) -> dict[str, Any]:
     return nested(values)
 
 
-def _read_option(context: click.Context, _: click.Parameter, value: Any) -> dict[str, Any]:
-    if isinstance(value, str):
-        return parse_params(value)
-    # From the file of --config, which Kedro has read as plain YAML.
-    root = yaml.compose(Path(context.params["config"]).read_bytes(), yaml.SafeLoader)
-    assert root
-    as_typed = read_settings(yaml.serialize(_child(_child(root, "run"), "params")))
-    ours = {key: item for key, item in as_typed.items() if key in (*STUDY_KEYS, *RUN_KEYS)}
-    return value | ours
+def _read_option(context: click.Context, option: click.Parameter, value: str | dict[str, Any]) -> dict[str, Any]:
+    return parse_params(value) if isinstance(value, str) else value
+
+
+def _read_options_file(
+    read_as_kedro: Callable[..., Any], context: click.Context, option: click.Parameter, file: str | None
+) -> str | None:
+    """The callback of --config. Kedro reads its `params` as plain YAML, so those of a study are read again."""
+    read_as_kedro(context, option, file)
+    params = (context.default_map or {}).get("params")
+    if file and isinstance(params, dict):
+        root = yaml.compose(Path(file).read_bytes(), yaml.SafeLoader)
+        assert root
+        as_typed = read_settings(yaml.serialize(_child(_child(root, "run"), "params")))
+        params |= {key: value for key, value in as_typed.items() if key in (*STUDY_KEYS, *RUN_KEYS)}
+    return file
 
 
 def _child(mapping: yaml.Node, name: str) -> yaml.Node:
