@@ -29,10 +29,11 @@ def test_later_runs_keep_the_audit_and_earlier_scores_and_obey_or_refuse_overrid
 
     (tmp_path / "conf/local").mkdir(parents=True)
     (tmp_path / "conf/local/parameters.yml").write_text("training: {max_epochs: 99}")
-    evaluation = kedro("evaluate", **south, data={"label": "outcome"}, subgroups=["site"], source="/moved", seed=0)
+    label = {"column": "outcome", "names": ["negative", "positive"]}
+    evaluation = kedro("evaluate", **south, data={"label": label}, subgroups=["site"], source="/moved", seed=0)
     assert "site" in str(evaluation.summary["subgroups"])
     logged = mlflow_runs(audit.data)[1][-1].data.params
-    assert (logged["data.label"], logged["training.max_epochs"]) == ("outcome", "8")
+    assert (logged["data.label.column"], logged["training.max_epochs"]) == ("outcome", "8")
     with pytest.raises(InputError, match="not made with this `seed`"):
         kedro("score", **north, seed=1)
 

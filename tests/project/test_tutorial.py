@@ -119,10 +119,9 @@ def test_a_users_nodes_parameters_pipeline_hook_and_question_run_and_show_in_viz
     command("viz", "build", "--include-previews")
     published = [file.read_text() for file in (tmp_path / "build/api/nodes").iterdir()]
     assert not [text for text in published if "SECRET" in text]
-    datasets = {Path(node["filepath"]).name: node for node in map(json.loads, published) if node.get("filepath")}
-    assert "/clinic/" in datasets["toy"]["filepath"]
-    width = int.from_bytes(base64.b64decode(datasets["toy"]["preview"])[16:20])
+    previews = {node.get("filepath"): node.get("preview") for node in map(json.loads, published)}
+    width = int.from_bytes(base64.b64decode(previews[f"{tmp_path}/data/07_model_output/clinic/toy"])[16:20])
     assert width == 120  # the question's own figure of one inch
-    assert json.loads(datasets["rcc"]["preview"])["toy"] == 48
-    assert "is not stored" in datasets["evaluate"]["preview"]
-    assert not datasets["cohort_table.parquet"].get("preview")
+    assert json.loads(previews[f"{reports}/rcc"])["toy"] == 48
+    assert "is not stored" in previews[f"{reports}/evaluate"]
+    assert previews[f"{tmp_path}/data/03_primary/clinic/cohort_table.parquet"] is None

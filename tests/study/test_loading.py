@@ -3,7 +3,7 @@ import pytest
 from fusionlens.errors import InputError
 from fusionlens.sources.labels import Label
 from fusionlens.study import Study
-from fusionlens.study.loading import SHIPPED_CONF, checked, load_study
+from fusionlens.study.loading import SHIPPED_CONF, amended, checked, load_study
 
 
 @pytest.mark.parametrize("name", sorted(file.stem for file in SHIPPED_CONF.glob("base/studies/*.yml")))
@@ -16,6 +16,9 @@ def test_a_users_file_wins_and_overrides_are_laid_over_it(tmp_path):
     study = load_study("cad", {"inputs": {"a": None}, "training": {"patience": 2}, "source": 2024}, folders=[tmp_path])
     assert (list(study.inputs), study.training.patience, study.source.name) == (["b"], 2, "2024")
     assert study.source.is_absolute()
+
+    named = amended(amended(study, {"data": {"label": "died"}}), {"data": {"label": {"names": ["no", "yes"]}}})
+    assert named.data.model_extra["label"] == {"column": "died", "names": ["no", "yes"]}
 
 
 @pytest.mark.parametrize(
@@ -80,7 +83,7 @@ model:
     assert (training.max_epochs, training.batch_size, study.network.hidden) == (100, 1000, (16, 8))
     assert (study.inputs["age"].mark_absent, study.inputs["weight"].mark_absent) == (True, False)
     assert study.model.arguments == {"rate": 0.001, "share": 0.5, "bias": False, "name": "8", "sizes": [1000]}
-    assert (study.model.threshold, study.model.prepared("age").absent) == (0.5, -1.5)
-    assert (study.model.prepared("ward").levels, study.model.prepared("ward").absent) == (("01", "02"), "01")
+    assert (study.model.threshold, study.model.expectation("age").absent) == (0.5, -1.5)
+    assert (study.model.expectation("ward").levels, study.model.expectation("ward").absent) == (("01", "02"), "01")
     with pytest.raises(InputError, match="must say which patients"):
         study.model.require_split(study.data)

@@ -109,6 +109,8 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
             merged.pop(key, None)
         elif isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
             merged[key] = _merged(merged[key], value)
+        elif isinstance(value, Mapping) and key == "label" and key in merged:  # `label: x` is short for its `column`
+            merged[key] = _merged({"column": merged[key]}, value)
         else:
             merged[key] = value
     return merged
