@@ -9,12 +9,14 @@ COPY src /build/src
 RUN pip install --no-cache-dir -c /build/requirements.txt "/build[imaging,xray,dask]" \
     && rm -r /build \
     && useradd --uid 10001 --create-home fusionlens \
-    && install -d -o fusionlens /project /project/data
+    && install -d -o fusionlens /project /project/data \
+    && ln -s /project/data /home/fusionlens/.torchxrayvision
 
 # Mount the study files at /project/studies, and a lasting volume at /project/data.
 USER 10001
 WORKDIR /project
-# Pretrained weights are kept on that volume, so that they are downloaded once.
+# Pretrained weights are kept on that volume, so that they are downloaded once. TorchXRayVision has no setting
+# for its folder, so the link above leads it to /project/data/models_data.
 ENV HF_HOME=/project/data/huggingface PYTHONUNBUFFERED=1
 # Compiles UMAP now, and not in every new pod. Numba uses a cache only where its user can write.
 ENV NUMBA_CACHE_DIR=/home/fusionlens/numba
