@@ -1,15 +1,18 @@
-# Needs only Python 3.11 or newer. uv makes the install quicker where it is there.
+# Needs only Python 3.11 to 3.14. uv makes the install quicker where it is there.
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(if $(shell command -v uv),uv pip install --compile-bytecode --python $(BIN)/python,$(BIN)/python -m pip install)
 
-.PHONY: run test lint benchmarks viz mlflow
+.PHONY: run test test-floors lint benchmarks viz mlflow
 
 run: .venv/installed
 	$(BIN)/kedro run --pipeline=rcc
 
 test: .venv/installed-dev
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses=2 --dist=worksteal
+
+test-floors:
+	.ci/floors --numprocesses=2 --dist=worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -27,6 +30,9 @@ mlflow: .venv/installed
 	$(BIN)/fusionlens mlflow
 
 $(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 14))' || { \
+		echo "FusionLens needs Python 3.11 to 3.14, and $(PYTHON) is not one. Name another: make PYTHON=python3.13"; \
+		exit 1; }
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml requirements.txt | $(BIN)/python
