@@ -22,6 +22,7 @@ from fusionlens.simulation.stand_ins.chest import draw_chest
 from fusionlens.simulation.stand_ins.mri_files import Grid
 from fusionlens.sources.breast import breast_mips
 from fusionlens.sources.breast.cache import stored_mips
+from fusionlens.sources.breast.headers import KEYWORDS, PHILIPS_SCALE, read_headers
 from fusionlens.study import Study
 from fusionlens.study.loading import load_study
 from fusionlens.workflows.ingest import read_index
@@ -76,9 +77,19 @@ def exams(folder: Path) -> Iterator[Result]:
     for name, exam in named.items():
         ours, theirs = seconds(lambda exam=exam: breast_mips(exam), 5), seconds(lambda exam=exam: _stack(exam), 5)
         yield speedup(f"{name} to MIPs", ours, theirs, "pydicom's reading and stacking", 2)
-    few, many = (cost(_mips_of_copies, folder, count)[1] for count in (5, 50))
+        yield _headers(name, sorted(exam.rglob("*.dcm")))
+    _, few = cost(_mips_of_copies, folder, 5)
+    _, many = cost(_mips_of_copies, folder, 50)
     measured = f"{few * 1000:.0f} MB for 5 exams, {many * 1000:.0f} MB for 50"
     yield Result("Peak memory of one worker making MIPs", measured, "flat", many < 1.25 * few)
+
+
+def _headers(name: str, files: list[Path]) -> Result:
+    """The skimming of headers is kept only while it is twice as fast as pydicom, which here converts no value."""
+    tags = [*map(pydicom.tag.Tag, KEYWORDS), PHILIPS_SCALE]
+    ours = seconds(lambda: [read_headers(file) for file in files], 5)
+    theirs = seconds(lambda: [pydicom.dcmread(file, stop_before_pixels=True, specific_tags=tags) for file in files], 5)
+    return speedup(f"{name}: headers", ours, theirs, "pydicom with `specific_tags`", 2)
 
 
 def _stack(exam: Path) -> np.ndarray:

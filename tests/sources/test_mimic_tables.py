@@ -1,9 +1,10 @@
 import gzip
 
+import duckdb
 import pytest
 
 from fusionlens.errors import InputError
-from fusionlens.sources.mimic_tables import connect, find_table, open_table, require_table
+from fusionlens.sources.mimic_tables import connect, find_table, header, open_table, require_table
 
 
 def read(file, columns, **options):
@@ -49,3 +50,29 @@ def test_a_download_that_was_cut_short_is_refused(tmp_path):
     (file := tmp_path / "t.csv.gz").write_bytes(whole[: len(whole) // 2])
     with pytest.raises(InputError, match="damaged"):
         read(file, {"id": "BIGINT"})
+
+
+def test_a_download_that_ends_at_a_line_break_is_refused_too(tmp_path):
+    whole = gzip.compress(b"id\n" + b"".join(b"%d\n" % number for number in range(100_000)), compresslevel=0)
+    (file := tmp_path / "t.csv.gz").write_bytes(whole[: whole.index(b"\n50000\n") + 1])
+    with pytest.raises(InputError, match=r"t\.csv\.gz is damaged or cut short"):
+        read(file, {"id": "BIGINT"})
+
+
+def test_an_intact_table_is_not_called_damaged_for_another_failure(tmp_path):
+    resource = pytest.importorskip("resource")
+    (file := tmp_path / "t.csv").write_text("id\n1\n")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with pytest.raises(duckdb.IOException, match="Too many open files"), connect() as connection:
+        table = open_table(connection, file, {"id": "BIGINT"})
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        try:
+            with pytest.raises(OSError, match="Too many open files"):
+                header(file)
+            with pytest.raises(OSError, match="Too many open files"):
+                find_table(tmp_path, "t")
+            table.fetchall()
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    with pytest.raises(duckdb.InvalidInputException, match="ours"), connect() as connection:
+        connection.execute("SELECT error('ours')").fetchall()

@@ -1,16 +1,22 @@
 """Exams of a known body: a mass that enhances by 200 in the left breast and one by 90 in the right."""
 
+import errno
+import os
 import shutil
 import struct
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 from pydicom import uid
+from pydicom.pixels import get_decoder
 
 import fusionlens as fl
 from fusionlens.simulation.stand_ins.breast import LAYOUTS, write_exam
 from fusionlens.simulation.stand_ins.mri_files import AXIAL, SAGITTAL, Grid, multi_frame, save, save_nifti, series
+from fusionlens.sources.breast.cache import stored_mips
+from fusionlens.storage.fingerprints import code_version
 
 GRID = Grid((5, 16, 32), (10, 10, 10))
 BOTH = {"left": 200, "right": 90}
@@ -282,3 +288,36 @@ def test_the_real_exam(real_data, tmp_path):
     assert (mip.side, mip.plane, mip.slices, mip.max_intensity) == ("right", "sagittal", 60, 168)
     assert np.percentile(mip.projection, 99.5) == 105
     assert mip.image[115:130, 105:120].mean() > 0.9  # the tumour
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_only_a_fault_of_the_files_sets_an_exam_aside_and_only_until_it_is_mended(tmp_path, monkeypatch, layout):
+    rng = np.random.default_rng(0)
+    exam = write_exam(body(), GRID, layout, tmp_path / "exam", rng)
+
+    def outcome(error=None):
+        def failing_open(path, *arguments, **options):
+            raise OSError(error, os.strerror(error), str(path))
+
+        with monkeypatch.context() as patch:
+            if error:
+                patch.setattr(Path, "open", failing_open)
+            return stored_mips([str(exam)], tmp_path / "mips", {"size": 8})[str(exam)]
+
+    code_version("sources", "inputs/imaging")  # read before files fail to open
+    assert "no permission" in outcome(errno.EACCES)
+    with pytest.raises(OSError, match="Too many open files") as raised:
+        outcome(errno.EMFILE)
+    assert raised.value.filename is None
+    assert set(outcome()) == {"left", "right"}
+
+
+def test_an_exam_is_read_once_its_decoder_is_there(tmp_path, monkeypatch, jpeg_lossless):
+    slices = one_series()
+    for one in slices:
+        jpeg_lossless(one)
+    save(slices, exam := tmp_path / "exam")
+    with monkeypatch.context() as patch:
+        patch.setattr(type(get_decoder(uid.JPEGLosslessSV1)), "is_available", False)
+        assert "needs a decoder" in stored_mips([str(exam)], tmp_path / "mips", {"size": 8})[str(exam)]
+    assert set(stored_mips([str(exam)], tmp_path / "mips", {"size": 8})[str(exam)]) == {"left", "right"}

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import numpy as np
@@ -132,3 +133,20 @@ def test_an_exam_that_the_system_cannot_look_up_is_set_aside(folder, tmp_path):
     edit(folder, lambda table: table.replace("exams/00001", "x" * 300))
     assert listing(breast.files(study(folder)))
     assert "00001" not in set(build_cohort(study(folder), tmp_path).table["patient"])
+
+
+def test_exams_of_equal_size_and_time_that_were_swapped_are_made_again(tmp_path):
+    files = [tmp_path / "a.npy", tmp_path / "b.npy"]
+    for maximum, file in enumerate(files, 2):
+        np.save(file, np.eye(8) * maximum)
+        os.utime(file, (1e9, 1e9))
+
+    def maxima():
+        outcomes = cache.stored_mips(list(map(str, files)), tmp_path / "mips", {"size": 8})
+        return [outcome[cache.READY_MADE].max_intensity for outcome in outcomes.values()]
+
+    assert maxima() == [2, 3]
+    aside = files[0].rename(tmp_path / "aside")
+    files[1].rename(files[0])
+    aside.rename(files[1])
+    assert maxima() == [3, 2]

@@ -24,8 +24,21 @@ def breast_mips(
         series: A regular expression; only series, or NIfTI files, with a name that it matches are considered.
         front: The share of the field to keep, from the front. Less than 1 leaves out the heart, which enhances too.
 
+    Returns:
+        A `BreastMip` for each breast that the exam shows: one or two.
+
     Raises:
-        ValueError: With the reason, if the phases or the side are ambiguous or the files incomplete.
+        ValueError: With the reason, if an option is out of range, the phases or the side are ambiguous, or a file is
+            missing, damaged or may not be read.
+
+    Example:
+        >>> from tempfile import TemporaryDirectory
+        >>> from fusionlens.simulation.stand_ins import write_stand_in
+        >>> with TemporaryDirectory() as scratch:
+        ...     folder = write_stand_in("breast", scratch, patients=1)
+        ...     mips = breast_mips(folder / "exams/00001", size=64)
+        >>> [(mip.side, mip.image.shape) for mip in mips]
+        [('left', (64, 64)), ('right', (64, 64))]
     """
     exam = Path(exam)
     if size < 1 or post < 1 or not 0 < front <= 1:
@@ -45,15 +58,18 @@ def breast_mips(
 
 
 def exam_files(exam: Path) -> list[Path]:
+    """The files of an exam that is a folder or one file."""
     return list(files_below(exam)) if exam.is_dir() else [exam]
 
 
 def _enhancing(subtraction: Subtraction) -> Subtraction:
     """Noise and motion brighten as much as they darken, and contrast only brightens: a check on what the tags said."""
-    brighter, darker = subtraction.values.max(axis=0), subtraction.values.min(axis=0)
+    brighter = subtraction.values.max(axis=0)
+    darker = subtraction.values.min(axis=0)
     if not (np.isfinite(brighter).all() and np.isfinite(darker).all()):
         raise UnusableExamError("the images hold values that are not finite")
-    gain, loss = (np.square(np.maximum(change, 0), dtype=float).sum() for change in (brighter, -darker))
+    gain = np.square(np.maximum(brighter, 0), dtype=float).sum()
+    loss = np.square(np.minimum(darker, 0), dtype=float).sum()
     if loss > 2 * gain:
         raise UnusableExamError("the phases are ambiguous: the later one is the darker")
     if gain == 0:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from fusionlens.errors import InputError
 from fusionlens.inputs.imaging.decoding import IMAGE_SUFFIXES
+from fusionlens.privacy import rows_text
 from fusionlens.sources.breast.nifti import SUFFIXES
 from fusionlens.spelling import patient_key
 
@@ -19,7 +20,8 @@ def exams_by_patient(patients: pd.Series, folder: Path) -> pd.Series:
 
     Only the highest level with such a name counts: deeper down, series can be named like patients.
     """
-    keys, level = patients.map(patient_key), [folder.absolute()]
+    keys = patients.map(patient_key)
+    level = [folder.absolute()]
     named: dict[str, list[Path]] = defaultdict(list)
     for _ in range(_DEPTH):
         readable = (parent for parent in level if os.access(parent, os.R_OK | os.X_OK) and parent.is_dir())
@@ -32,7 +34,7 @@ def exams_by_patient(patients: pd.Series, folder: Path) -> pd.Series:
         if keys.isin(list(named)).any():
             break
     if (several := keys.map(lambda key: len(named[key]) > 1)).any():
-        message = f"{several.sum():,} rows have a patient whose id names several exams. Add a column of paths."
+        message = f"For {rows_text(several, patients)}, the patient's id names several exams. Add a column of paths."
         raise InputError(message, patients[several].to_frame())
-    found = [named[key][0] if named[key] else folder.absolute() / f"{key} (not found)" for key in keys]
-    return pd.Series(map(str, found), patients.index, dtype="str")
+    exams = [named[key][0] if named[key] else folder.absolute() / f"{key} (not found)" for key in keys]
+    return pd.Series(map(str, exams), patients.index, dtype="str")

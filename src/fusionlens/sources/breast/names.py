@@ -2,7 +2,8 @@
 
 import re
 
-PRE, SOME_POST = 0, -1
+PRE = 0
+SOME_POST = -1  # after contrast, with no number
 
 _DYNAMIC = re.compile(r"dyn|vibrant|multiphase|\bdce\b|twist|thrive|disco|\bpass\b")
 _OTHER = re.compile(
@@ -21,10 +22,8 @@ def _words(name: str) -> str:
 def named_phase(name: str) -> int | None:
     """`PRE`, the number of a post-contrast phase, `SOME_POST`, or None if the name does not say."""
     words = _words(name)
-    pre, post = (
-        bool(re.search(r"\b(pre(contrast|gad)?|mask)\b", words)),
-        bool(re.search(r"\bpost(contrast|gad)?\b", words)),
-    )
+    pre = re.search(r"\b(pre(contrast|gad)?|mask)\b", words)
+    post = re.search(r"\bpost(contrast|gad)?\b", words)
     if pre:
         return None if post else PRE
     if number := _NUMBERED.search(words):
@@ -33,6 +32,7 @@ def named_phase(name: str) -> int | None:
 
 
 def is_dynamic(name: str) -> bool:
+    """Whether the name is that of a dynamic acquisition, or of one of its phases."""
     return named_phase(name) is not None or bool(_DYNAMIC.search(_words(name)))
 
 
@@ -42,7 +42,7 @@ def is_other_kind(name: str) -> bool:
 
 
 def is_segmentation(name: str) -> bool:
-    """Of a file. In a scanner's name for a series, "mask" is the pre-contrast phase."""
+    """Whether a file is named as a mask. Not for series: to a scanner, "mask" is the pre-contrast phase."""
     return bool(re.search(r"\b(seg|segmentation|mask|label|roi)s?\b", _words(name)))
 
 

@@ -18,21 +18,24 @@ _ALIGNED = 0.5  # mm between the same slice of two phases
 
 
 def dicom_subtractions(files: Sequence[Path], post: int, series: str | None) -> list[Subtraction]:
-    """One for each dynamic acquisition: sagittal exams may have one for each breast."""
+    """A subtraction for each dynamic acquisition: sagittal exams may have one for each breast."""
     slices = read_slices(files)
     if not slices:
         raise UnusableExamError("the exam has no MR images")
     stacks = [stack for stack in find_stacks(slices) if not series or re.search(series, stack.name, re.IGNORECASE)]
-    found = [family for family in map(_without_bystanders, _families(stacks)) if _is_repeated_volume(family)]
-    found = [family for family in found if any(names.is_dynamic(stack.name) for stack in family)] or found
-    if not found:
+    families = [_without_bystanders(family) for family in _families(stacks)]
+    repeated = [family for family in families if _is_repeated_volume(family)]
+    named_dynamic = [family for family in repeated if any(names.is_dynamic(stack.name) for stack in family)]
+    acquisitions = named_dynamic or repeated
+    if not acquisitions:
         raise UnusableExamError("no dynamic series with a pre- and a post-contrast phase was found")
-    if len({family[0].first.text("StudyInstanceUID") for family in found}) > 1:
+    if len({family[0].first.text("StudyInstanceUID") for family in acquisitions}) > 1:
         raise UnusableExamError("the folder holds more than one exam")
-    return [_subtract(*_pre_and_post(family, post)) for family in found]
+    return [_subtract(*_pre_and_post(family, post)) for family in acquisitions]
 
 
 def _families(stacks: list[Stack]) -> list[list[Stack]]:
+    """The stacks in groups that could each be the phases of one acquisition."""
     families: list[list[Stack]] = []
     for stack in stacks:
         family = next((family for family in families if any(_alike(stack, other) for other in family)), None)
@@ -57,9 +60,8 @@ def _alike(a: Stack, b: Stack) -> bool:
     for keyword in ("RepetitionTime", "EchoTime", "FlipAngle"):
         if (x := one.number(keyword)) and (y := other.number(keyword)) and not math.isclose(x, y, rel_tol=0.05):
             return False
-    return _fat_suppressed(one) == _fat_suppressed(other) and bool(
-        a.depths.min() <= b.depths.max() and b.depths.min() <= a.depths.max()
-    )
+    overlapping = a.depths.min() <= b.depths.max() and b.depths.min() <= a.depths.max()
+    return bool(overlapping) and _fat_suppressed(one) == _fat_suppressed(other)
 
 
 def _fat_suppressed(one: Slice) -> bool:
@@ -73,12 +75,17 @@ def _without_bystanders(family: list[Stack]) -> list[Stack]:
     phases = {names.named_phase(stack.name) for stack in named}
     if names.PRE in phases or (None in phases and len(phases) > 1):
         return named
-    others = [s for s in family if s not in named and (_fat_suppressed(s.first) or not names.is_plain_t1(s.name))]
+    unnamed = [stack for stack in family if stack not in named]
+    others = [stack for stack in unnamed if _fat_suppressed(stack.first) or not names.is_plain_t1(stack.name)]
     if None not in phases:  # if there is a pre-contrast phase, it is among the others
         return named + others
-    if any(strict_order(since_first([named[0].first.acquired, s.first.acquired])) != [0, 1] for s in others):
+    if not all(_taken_after(stack, named[0]) for stack in others):
         raise UnusableExamError("the phases are ambiguous: another series may be the pre-contrast one; set `series`")
     return named
+
+
+def _taken_after(stack: Stack, earlier: Stack) -> bool:
+    return strict_order(since_first([earlier.first.acquired, stack.first.acquired])) == [0, 1]
 
 
 def _is_repeated_volume(family: list[Stack]) -> bool:
@@ -88,16 +95,20 @@ def _is_repeated_volume(family: list[Stack]) -> bool:
 
 def _pre_and_post(family: list[Stack], post: int) -> tuple[list[Slice], list[Slice]]:
     phases = [(stack, phase) for stack in _in_order(family) for phase in stack.phases()]
-    said = [names.named_phase(stack.name) for stack, _ in phases]
-    if said[0] not in (names.PRE, None):
+    name_phases = [names.named_phase(stack.name) for stack, _ in phases]
+    if name_phases[0] not in (names.PRE, None):
         raise UnusableExamError("the pre-contrast phase is missing, or does not match the others")
-    if said[-1] != names.PRE or len(family) > 1:  # of repeated pre-contrast phases, the last is the one to subtract
-        start = max((at for at, phase in enumerate(said) if phase == names.PRE), default=0)
-        phases, said = phases[start:], said[start:]
-    if post >= len(phases) or (phases[post][0].repeats == 1 and said[post] not in (post, names.SOME_POST, None)):
+    if (
+        name_phases[-1] != names.PRE or len(family) > 1
+    ):  # of repeated pre-contrast phases, the last is the one to subtract
+        start = max((at for at, phase in enumerate(name_phases) if phase == names.PRE), default=0)
+        phases = phases[start:]
+        name_phases = name_phases[start:]
+    if post >= len(phases) or (phases[post][0].repeats == 1 and name_phases[post] not in (post, names.SOME_POST, None)):
         raise UnusableExamError(f"post-contrast phase {post} is missing, or does not match the others")
     numbered = [phase[0].number("TemporalPositionIdentifier") for _, phase in phases[: post + 1]]
-    if len(family) == 1 and len(set(numbered)) > 1 and numbered not in ([*range(post + 1)], [*range(1, post + 2)]):
+    unbroken = numbered in (list(range(post + 1)), list(range(1, post + 2)))  # scanners count from 0 or from 1
+    if len(family) == 1 and len(set(numbered)) > 1 and not unbroken:
         raise UnusableExamError("an early phase of the dynamic series is missing")
     return phases[0][1], phases[post][1]
 
@@ -106,31 +117,38 @@ def _in_order(family: list[Stack]) -> list[Stack]:
     """By time, by name, or both. Series numbers are no evidence: scanners also give them to later reconstructions."""
     if len(family) == 1:
         return family
-    acquired = [since_first([family[0].first.acquired, *(one.acquired for one in s.slices)])[1:] for s in family]
     clocks = (
-        [min((time for time in times if time is not None), default=None) for times in acquired],
+        [_start_time(stack, family[0].first.acquired) for stack in family],
         since_first([seconds(stack.first.text("SeriesTime")) for stack in family]),
         [stack.first.number("TemporalPositionIdentifier") for stack in family],
     )
     by_time = next(filter(None, map(strict_order, clocks)), None)
-    said = [names.named_phase(stack.name) for stack in family]
+    name_phases = [names.named_phase(stack.name) for stack in family]
     # Beside "Ph1/dyn" and "Ph2/dyn", a plain "dyn" comes first; beside "pre", it comes after.
-    ranks = {None: 0.5 if names.PRE in said else 0, names.SOME_POST: 0.5}
-    ranked = [ranks.get(phase, phase) for phase in said]
+    ranks = {None: 0.5 if names.PRE in name_phases else 0, names.SOME_POST: 0.5}
+    ranked = [ranks.get(phase, phase) for phase in name_phases]
     if by_time is None:
         if by_name := strict_order(ranked):
             return [family[at] for at in by_name]
         raise UnusableExamError("the phases are ambiguous: neither times nor names tell the order of the series")
-    in_time = [phase for at in by_time if (phase := said[at]) is not None]
-    numbered, after = [phase for phase in in_time if phase != names.SOME_POST], [bool(phase) for phase in in_time]
-    if numbered != sorted(numbered) or after != sorted(after):
+    in_time = [phase for at in by_time if (phase := name_phases[at]) is not None]
+    numbered = [phase for phase in in_time if phase != names.SOME_POST]
+    after_contrast = [phase != names.PRE for phase in in_time]
+    if numbered != sorted(numbered) or after_contrast != sorted(after_contrast):
         raise UnusableExamError("the phases are ambiguous: the names of the series contradict their times")
     return [family[at] for at in by_time]
 
 
+def _start_time(stack: Stack, reference: float | None) -> float | None:
+    """When the stack's earliest slice was taken, in seconds from the time of day `reference`."""
+    _, *times = since_first([reference, *(one.acquired for one in stack.slices)])
+    return min((time for time in times if time is not None), default=None)
+
+
 def _subtract(pre: list[Slice], post: list[Slice]) -> Subtraction:
-    corners, later = (np.array([one.numbers("ImagePositionPatient") for one in phase]) for phase in (pre, post))
-    if corners.shape != later.shape or not np.allclose(corners, later, rtol=0, atol=_ALIGNED):
+    corners = np.array([one.numbers("ImagePositionPatient") for one in pre])
+    post_corners = np.array([one.numbers("ImagePositionPatient") for one in post])
+    if corners.shape != post_corners.shape or not np.allclose(corners, post_corners, rtol=0, atol=_ALIGNED):
         raise UnusableExamError("the phases do not have the same slices")
     first = pre[0]
     shape = (len(pre), int(first.text("Rows")), int(first.text("Columns")))
@@ -142,6 +160,7 @@ def _subtract(pre: list[Slice], post: list[Slice]) -> Subtraction:
     for at, before in enumerate(slice_values(pre)):
         factor = first.display_scale / pre[at].display_scale
         values[at] -= before if factor == 1 else before * factor
-    orientation, spacing = np.array(first.numbers("ImageOrientationPatient")), first.numbers("PixelSpacing")
+    orientation = np.array(first.numbers("ImageOrientationPatient"))
+    spacing = first.numbers("PixelSpacing")
     side = {"L": "left", "R": "right"}.get(first.text("ImageLaterality") or first.text("Laterality"))
     return Subtraction(values, corners, orientation[3:] * spacing[0], orientation[:3] * spacing[1], side)

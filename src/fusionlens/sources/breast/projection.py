@@ -17,18 +17,27 @@ _UPRIGHT = {"sagittal": ((_Z, -1), (_Y, 1)), "coronal": ((_Z, -1), (_X, 1)), "ax
 
 @dataclass(frozen=True, eq=False)
 class BreastMip:
-    """The maximum-intensity projection (MIP) of one breast's enhancement."""
+    """The maximum-intensity projection (MIP) of one breast's enhancement, as `breast_mips` returns it.
 
-    side: str  # "left" or "right"
-    max_intensity: float  # of `projection`, so before clipping
-    plane: str  # "axial", "sagittal" or "coronal"
-    slices: int  # how many were projected
-    image: np.ndarray = field(repr=False)  # the model's input: (size, size), float32 from 0 to 1
-    projection: np.ndarray = field(repr=False)  # in the scanner's units and pixels, turned as radiologists view it
+    Attributes:
+        side: "left" or "right".
+        max_intensity: The highest value of `projection`, so before clipping.
+        plane: "axial", "sagittal" or "coronal".
+        slices: How many slices were projected.
+        image: The model's input: (size, size), float32 from 0 to 1.
+        projection: The MIP in the scanner's units and pixels, turned as radiologists view it.
+    """
+
+    side: str
+    max_intensity: float
+    plane: str
+    slices: int
+    image: np.ndarray = field(repr=False)
+    projection: np.ndarray = field(repr=False)
 
 
 def project(subtraction: Subtraction, size: int, front: float) -> list[BreastMip]:
-    """Along the slice normal. Of the field from front to back, the share `front` is kept."""
+    """Each breast's MIP along the slice normal. Of the field from front to back, the share `front` is kept."""
     normal = np.cross(subtraction.across, subtraction.down)
     if not np.linalg.norm(normal) > 0:
         raise UnusableExamError("the slices do not say where in the patient they lie")
@@ -41,46 +50,60 @@ def project(subtraction: Subtraction, size: int, front: float) -> list[BreastMip
     if plane == "sagittal":
         x = centres[:, _X]
     else:
-        x = centres[:, _X].mean() + (np.arange(values.shape[2]) - (values.shape[2] - 1) / 2) * steps[1, _X]
+        columns_from_centre = np.arange(values.shape[2]) - (values.shape[2] - 1) / 2
+        x = centres[:, _X].mean() + columns_from_centre * steps[1, _X]
     mips = []
     for side, part in _sides(x, subtraction.laterality, plane).items():
         _require_even_spacing(depths[part] if plane == "sagittal" else depths)
         breast = values[_span(part)] if plane == "sagittal" else values[:, :, _span(part)]
         if plane == "coronal" and centres[0, _Y] > centres[-1, _Y]:
             breast = breast[::-1]
-        depth_axis = {"coronal": 0, "axial": 1, "sagittal": 2}[plane]
-        breast = breast[(slice(None),) * depth_axis + (slice(max(1, round(front * breast.shape[depth_axis]))),)]
+        breast = _front_part(breast, plane, front)
         projection = breast.max(axis=0)
         image = model_input(projection, size, (spacing[0], spacing[1]))
         mips.append(BreastMip(side, float(projection.max()), plane, len(breast), image, projection))
     return mips
 
 
+def _front_part(breast: np.ndarray, plane: str, front: float) -> np.ndarray:
+    backward_axis = {"coronal": 0, "axial": 1, "sagittal": 2}[plane]
+    depth = max(1, round(front * breast.shape[backward_axis]))
+    kept, _ = np.split(breast, [depth], axis=backward_axis)
+    return kept
+
+
 def model_input(projection: np.ndarray, size: int, spacing: tuple[float, float] = (1, 1)) -> np.ndarray:
     """Clip the brightest pixels, scale to 0..1, and resize, with black margins so that shapes stay true."""
-    low, high = projection.min(), np.percentile(projection, 100 - CLIPPED_PERCENT)
+    low = projection.min()
+    high = np.percentile(projection, 100 - CLIPPED_PERCENT)
     high = high if high > low else max(projection.max(), low + 1e-6)
     scaled = np.clip((projection - low) / (high - low), 0, 1).astype(np.float32)
     side = max(np.multiply(scaled.shape, spacing))
     margins = [round(side / step) - length for step, length in zip(spacing, scaled.shape, strict=True)]
-    return np.clip(resize(np.pad(scaled, [(margin // 2, margin - margin // 2) for margin in margins]), size), 0, 1)
+    square = np.pad(scaled, [(margin // 2, margin - margin // 2) for margin in margins])
+    return np.clip(resize(square, size), 0, 1)
 
 
 def _upright(subtraction: Subtraction, plane: str) -> tuple[np.ndarray, np.ndarray]:
     """The same values whichever way they were stored, and the steps from row to row and from column to column."""
-    values, steps = subtraction.values, np.array([subtraction.down, subtraction.across])
+    values = subtraction.values
+    steps = np.array([subtraction.down, subtraction.across])
     directions = np.abs(steps) / np.linalg.norm(steps, axis=1, keepdims=True)
-    if directions[:, _UPRIGHT[plane][0][0]].argmax() == 1:
-        values, steps = values.transpose(0, 2, 1), steps[::-1]
+    downward_axis, _ = _UPRIGHT[plane][0]
+    if directions[:, downward_axis].argmax() == 1:
+        values = values.transpose(0, 2, 1)
+        steps = steps[::-1]
     for at, (axis, sign) in enumerate(_UPRIGHT[plane]):
         if steps[at, axis] * sign < 0:
-            values, steps[at] = np.flip(values, at + 1), -steps[at]
+            values = np.flip(values, at + 1)
+            steps[at] = -steps[at]
     return values, steps
 
 
 def _sides(x: np.ndarray, laterality: str | None, plane: str) -> dict[str, np.ndarray]:
     """Which columns, or sagittal slices, show each breast. The scanner's x = 0 runs between the cups of the coil."""
-    width, centre = np.ptp(x), (x.min() + x.max()) / 2
+    width = np.ptp(x)
+    centre = (x.min() + x.max()) / 2
     straddles = abs(centre) < width / 4
     # A field that begins at exactly 0 has lost its origin in a conversion.
     unplaced = np.isclose([x.min(), x.max()], 0, atol=1e-6).any() and plane != "sagittal"

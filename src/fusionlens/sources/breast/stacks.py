@@ -28,7 +28,8 @@ _NOT_ANATOMY = {
     "P",
     "PHASE",
 }
-_WATER, _DIXON_ECHOES = {"WATER", "W"}, {"IN_PHASE", "OPP_PHASE", "OUT_OF_PHASE", "IP", "OP"}
+_WATER = {"WATER", "W"}
+_DIXON_ECHOES = {"IN_PHASE", "OPP_PHASE", "OUT_OF_PHASE", "IP", "OP"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,7 @@ class Stack:
 
     @property
     def repeats(self) -> int:
+        """How often its most imaged position was imaged."""
         return max(map(len, self.by_position))
 
     def phases(self) -> list[list[Slice]]:
@@ -74,7 +76,9 @@ class Stack:
         orders = [order for clock in _CLOCKS if (order := self._ordered(clock)) is not None]
         if any(order != orders[0] for order in orders):
             raise UnusableExamError("the phases are ambiguous: their time tags contradict each other")
-        order = orders[0] if orders else self._ordered(_tag("AcquisitionNumber")) or self._ordered_by_instance()
+        order = orders[0] if orders else self._ordered(_tag("AcquisitionNumber"))
+        if order is None:
+            order = self._ordered_by_instance()
         if order is None:
             raise UnusableExamError("the phases are ambiguous: no tag tells their order")
         return [list(phase) for phase in zip(*order, strict=True)]

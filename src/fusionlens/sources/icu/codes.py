@@ -27,11 +27,11 @@ _VENTILATION = {9: "9670 9671 9672"}  # procedures
 
 def admissions_with(coded: pd.DataFrame, condition: dict[int, str]) -> set[int]:
     """The admissions in `coded` (hadm_id, version, code) that have a code of the condition."""
-    found: set[int] = set()
+    admissions: set[int] = set()
     for version, entries in condition.items():
         matching = _matching(coded["code"].dropna().unique(), entries)
-        found.update(coded.loc[(coded["version"] == version) & coded["code"].isin(matching), "hadm_id"])
-    return found
+        admissions.update(coded.loc[(coded["version"] == version) & coded["code"].isin(matching), "hadm_id"])
+    return admissions
 
 
 def chronic_conditions(admissions: pd.Series, diagnoses: pd.DataFrame) -> dict[str, pd.Series]:

@@ -7,6 +7,7 @@ import pandas as pd
 from duckdb import DuckDBPyConnection
 
 from fusionlens.errors import InputError
+from fusionlens.privacy import rows_text
 from fusionlens.sources.flow import Flow
 from fusionlens.sources.icu import codes, saps
 from fusionlens.sources.icu.events import Events
@@ -28,22 +29,28 @@ _LABEL_NOTES = {
 
 
 def files(folder: Path, settings: IcuSettings) -> list[Path]:
-    found = [find_table(folder, name) for name in (*TABLES, "procedures_icd")]
-    return [file for file in (*found, settings.sepsis3 and folder / settings.sepsis3) if file and file.exists()]
+    """Every file that `read_mimic` may read."""
+    tables = [find_table(folder, name) for name in (*TABLES, "procedures_icd")]
+    if settings.sepsis3:
+        tables.append(folder / settings.sepsis3)
+    return [file for file in tables if file and file.exists()]
 
 
 def read_mimic(folder: Path, settings: IcuSettings, *, labelled: bool = True) -> Stays:
     """Each adult's first stay. For new patients, every stay, and a table that is not there leaves its inputs absent."""
-    needed = TABLES if labelled else TABLES[:2]
-    tables = {name: (require_table if name in needed else find_table)(folder, name) for name in TABLES}
-    found = {name: file for name, file in tables.items() if file}
-    release = "MIMIC-III" if "icustay_id" in header(found["icustays"]) else "MIMIC-IV"
+    needed = TABLES if labelled else ("icustays", "patients")
+    tables = {}
+    for name in TABLES:
+        file = require_table(folder, name) if name in needed else find_table(folder, name)
+        if file:
+            tables[name] = file
+    release = "MIMIC-III" if "icustay_id" in header(tables["icustays"]) else "MIMIC-IV"
     with connect() as connection:
-        table = _stays(connection, found, release)
-        if "admissions" in found:
-            table = table.join(_admissions(connection, found), on="hadm_id")
-        if "diagnoses_icd" in found:
-            diagnoses = _coded(connection, found["diagnoses_icd"], table)
+        table = _stays(connection, tables, release)
+        if "admissions" in tables:
+            table = table.join(_admissions(connection, tables), on="hadm_id")
+        if "diagnoses_icd" in tables:
+            diagnoses = _coded(connection, tables["diagnoses_icd"], table)
             table = table.assign(**codes.chronic_conditions(table["hadm_id"], diagnoses))
         flow = Flow(f"ICU stays in {release}", table)
         if labelled:
@@ -57,7 +64,7 @@ def read_mimic(folder: Path, settings: IcuSettings, *, labelled: bool = True) ->
         else:
             young = table["age"] < settings.adult_age
             table["problem"] = np.where(young, "The model was made for adults, and this patient is younger.", "")
-        table = table.join(_measurements(connection, found, table, release, settings.hours), on="stay")
+        table = table.join(_measurements(connection, tables, table, release, settings.hours), on="stay")
     if labelled and settings.hours == 24:
         table["saps_ii"] = saps.saps_ii(table)
     table = table.assign(id=table["stay"].astype("str"), patient=table["subject_id"].astype("str"))
@@ -85,36 +92,43 @@ def _stays(connection: DuckDBPyConnection, files: dict[str, Path], release: str)
     """Every stay with the patient's age and sex, each patient's earliest first."""
     if release == "MIMIC-III":
         # Ages over 89 are stored as 300, which is more than a difference of nanosecond times can hold.
-        stay, born, age = "icustay_id", {"dob": "TIMESTAMP"}, "date_diff('day', dob, intime) / 365.2425"
+        stay = "icustay_id"
+        born = {"dob": "TIMESTAMP"}
+        age = "date_diff('day', dob, intime) / 365.2425"
     else:
-        stay, born = "stay_id", {"anchor_age": "DOUBLE", "anchor_year": "INTEGER"}
+        stay = "stay_id"
+        born = {"anchor_age": "DOUBLE", "anchor_year": "INTEGER"}
         age = "anchor_age + year(intime) - anchor_year"
     ids = {stay: "BIGINT", "subject_id": "BIGINT", "hadm_id": "BIGINT", "intime": "TIMESTAMP"}
     patients = open_table(connection, files["patients"], {"subject_id": "BIGINT", "gender": "VARCHAR", **born})
     joined = open_table(connection, files["icustays"], ids).join(patients, "subject_id", "left")
     table = joined.project(f"{stay} AS stay, subject_id, hadm_id, intime, {age} AS age, gender AS sex").df()
-    if (bad := table[["stay", "subject_id", "intime"]].isna().any(axis=1) | table["stay"].duplicated(False)).any():
-        raise InputError(
-            f"{bad.sum()} rows of {files['icustays']} lack an id or `intime`, or repeat a stay.", table[bad]
-        )
-    table["age"] = table["age"].astype(float).pipe(lambda years: years.mask(years >= 90, OLDEST))
+    incomplete = table[["stay", "subject_id", "intime"]].isna().any(axis=1)
+    faulty = incomplete | table["stay"].duplicated(keep=False)
+    if faulty.any():
+        extent = rows_text(faulty, table["subject_id"].astype(float))
+        message = f"In {files['icustays']}, {extent} lack an id or `intime`, or repeat a stay."
+        raise InputError(message, table[faulty])
+    years = table["age"].astype(float)
+    table["age"] = years.mask(years >= 90, OLDEST)
     table["sex"] = table["sex"].map({"F": "female", "M": "male"})
     return table.sort_values(["subject_id", "intime", "stay"], ignore_index=True)
 
 
 def _admissions(connection: DuckDBPyConnection, files: dict[str, Path]) -> pd.DataFrame:
+    """The race and, if `services` is there, the SAPS-II type of each admission."""
     columns = {"hadm_id": "BIGINT", "admission_type": "VARCHAR", "race": "VARCHAR", "ethnicity": "VARCHAR"}
     rows = open_table(connection, files["admissions"], columns, optional=("race", "ethnicity"))
     table = rows.project("hadm_id, admission_type, coalesce(race, ethnicity) AS race").df().set_index("hadm_id")
-    found = pd.DataFrame({"race": ethnic_groups(table["race"])})
+    admissions = pd.DataFrame({"race": ethnic_groups(table["race"])})
     if "services" in files:
         columns = {"hadm_id": "BIGINT", "transfertime": "TIMESTAMP", "curr_service": "VARCHAR"}
         services = open_table(connection, files["services"], columns)
         first = services.aggregate("hadm_id, arg_min(curr_service, (transfertime, curr_service)) AS service").df()
         surgical = table.index.isin(first.loc[first["service"].str.contains("SURG", na=False), "hadm_id"])
         planned = table["admission_type"].isin(("ELECTIVE", "SURGICAL SAME DAY ADMISSION"))
-        found["admission_type"] = np.select([~surgical, planned], [saps.MEDICAL, saps.SCHEDULED], saps.UNSCHEDULED)
-    return found
+        admissions["admission_type"] = np.select([~surgical, planned], [saps.MEDICAL, saps.SCHEDULED], saps.UNSCHEDULED)
+    return admissions
 
 
 def _coded(connection: DuckDBPyConnection, file: Path, stays: pd.DataFrame) -> pd.DataFrame:
@@ -132,7 +146,7 @@ def _listed_stays(file: Path, known: pd.Series) -> pd.Series:
     ids = table.numbers("stay_id")
     table.reject(ids.isna(), "no `stay_id`")
     if not ids.isin(known).any():
-        raise InputError(f"None of the {len(ids):,} stays in {file} is in `icustays`. Is it from another release?")
+        raise InputError(f"None of the stays in {file} is in `icustays`. Is it from another release?")
     if not (column := next((name for name in _MARKS if name in table), None)):
         return ids
     marked = Label(column=column, positive=("1", "t"), negative=("0", "f")).read(table)

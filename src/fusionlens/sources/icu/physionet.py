@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fusionlens.errors import InputError
+from fusionlens.privacy import count_text
 from fusionlens.progress import progress
 from fusionlens.sources.flow import Flow
 from fusionlens.sources.icu import psv
@@ -62,18 +63,25 @@ _COLUMNS = (*dict.fromkeys(column for column, _, _ in MEASUREMENTS.values()), "A
 
 def read_physionet(files: list[Path], settings: IcuSettings, *, labelled: bool = True) -> Stays:
     """The stays that last through the window without turning septic in it. For new patients, every record."""
-    found, parts = iter(progress(psv.records(files), "Reading records")), []
-    while batch := list(islice(found, BATCH)):
+    records = iter(progress(psv.records(files), "Reading records"))
+    parts = []
+    while batch := list(islice(records, BATCH)):
         parts.append(_summarise(batch, settings.hours, labelled))
     if not parts:
         raise InputError(f"{files[0]} holds no .psv files. A MIMIC download must be unpacked first.")
-    table, window = pd.concat(parts).sort_index(), f"the first {settings.hours} hours"
+    window = f"the first {settings.hours} hours"
+    table = pd.concat(parts).sort_index()
     table = table.assign(id=table.index, patient=table.index)
-    short, late = table["last_hour"] < settings.hours, table["first_hour"] > settings.hours
+    short = table["last_hour"] < settings.hours
+    late = table["first_hour"] > settings.hours
     flow = Flow("ICU stays in PhysioNet 2019", table)
     if labelled:
-        if len(bad := table.loc[table["problem"] != "", ["id", "problem"]]):
-            raise InputError(f"{len(bad):,} .psv files cannot be read. The first: {bad['problem'].iloc[0]}", bad)
+        unreadable = table.loc[table["problem"] != "", ["id", "problem"]]
+        if len(unreadable):
+            count = count_text(len(unreadable)).capitalize()
+            raise InputError(
+                f"{count} .psv files cannot be read. The first: {unreadable['problem'].iloc[0]}", unreadable
+            )
         flow.keep(~short, f"Shorter than {settings.hours} hours")
         flow.keep(~late[flow.rows.index], f"Record starts after {window}")
         flow.keep(~flow.rows["early"], f"Septic within {window}")
@@ -92,10 +100,14 @@ def read_physionet(files: list[Path], settings: IcuSettings, *, labelled: bool =
 
 
 def _summarise(batch: list[psv.Record], hours: int, labelled: bool) -> pd.DataFrame:
+    """A row a record: its features in the first `hours`, the hours that it spans, and its `problem`, if any."""
     rows, unreadable = psv.hours_of(batch, (*_COLUMNS, "SepsisLabel") if labelled else _COLUMNS)
-    hour, inside = rows["ICULOS"], rows[rows["ICULOS"] <= hours]
+    hour = rows["ICULOS"]
+    inside = rows[hour <= hours]
     inside = inside.assign(FiO2=inside["FiO2"].mask(inside["FiO2"] <= 1, 100 * inside["FiO2"]))  # mostly a fraction
-    values = {name: inside[c].where(inside[c].between(low, high)) for name, (c, low, high) in MEASUREMENTS.items()}
+    values = {}
+    for name, (column, low, high) in MEASUREMENTS.items():
+        values[name] = inside[column].where(inside[column].between(low, high))
     table = pd.DataFrame(values).groupby(level=0).agg(["min", "max"]).reindex([record.name for record in batch])
     table.columns = [".".join(parts) for parts in table.columns]
     fixed = rows[["Age", "Gender", "HospAdmTime"]].groupby(level=0).first()
@@ -115,4 +127,5 @@ def _summarise(batch: list[psv.Record], hours: int, labelled: bool) -> pd.DataFr
         early = table.index.isin(inside.index[inside["SepsisLabel"] == 1])
         table = table.assign(label=label.groupby(level=0).max(), early=early)
     problems |= unreadable
-    return table.assign(problem=[(text := problems.get(name, ""))[:1].upper() + text[1:] for name in table.index])
+    sentences = {name: text[:1].upper() + text[1:] for name, text in problems.items()}
+    return table.assign(problem=[sentences.get(name, "") for name in table.index])

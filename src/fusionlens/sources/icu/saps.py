@@ -34,5 +34,7 @@ def saps_ii(table: pd.DataFrame) -> pd.Series:
     total = table["admission_type"].map({MEDICAL: 6, UNSCHEDULED: 8}).astype(float).fillna(0)
     for name, (edges, points) in _BANDS.items():
         values = table.filter(regex=rf"^{name}(\.|$)").to_numpy(float)
-        total += np.where(np.isnan(values), 0, np.take(points, np.digitize(values, edges))).max(1)
-    return total + np.max([(table[name] == "yes") * points for name, points in _CHRONIC.items()], axis=0)
+        earned = np.take(points, np.digitize(values, edges))
+        total += np.where(np.isnan(values), 0, earned).max(axis=1)
+    chronic = [np.where(table[name] == "yes", points, 0) for name, points in _CHRONIC.items()]
+    return total + np.max(chronic, axis=0)

@@ -11,7 +11,11 @@ from fusionlens.sources.mimic_cxr.download import Download
 from fusionlens.sources.mimic_tables import header, open_table
 
 CATEGORIES = ("gender", "insurance", "marital_status", "ethnicity", "language")
-RULES = ("admission", "emergency stay", "nearest admission", "no admission")
+_IN_ADMISSION = "admission"
+_IN_EMERGENCY_STAY = "emergency stay"
+_NEAR_ADMISSION = "nearest admission"
+_NO_ADMISSION = "no admission"
+RULES = (_IN_ADMISSION, _IN_EMERGENCY_STAY, _NEAR_ADMISSION, _NO_ADMISSION)
 OLDEST = 91  # MIMIC-IV records every age over 89 as this
 
 # By the start of `ethnicity` (release 1.0) or `race` (later). The first that fits wins.
@@ -50,20 +54,20 @@ def demographics(
     connection: duckdb.DuckDBPyConnection, download: Download, studies: pd.DataFrame, *, nearest: bool = True
 ) -> pd.DataFrame:
     """For each of `studies` (subject_id, taken): age, `CATEGORIES`, `known` to MIMIC-IV, and which rule `matched`."""
-    found = pd.DataFrame(index=studies.index, columns=list(CATEGORIES), dtype="str")
-    found = found.assign(age=float("nan"), known=False, matched=RULES[3])
+    facts = pd.DataFrame(index=studies.index, columns=list(CATEGORIES), dtype="str")
+    facts = facts.assign(age=float("nan"), known=False, matched=_NO_ADMISSION)
     if download.patients is None or download.admissions is None:
-        return found
+        return facts
     connection.register("studies", studies[["subject_id", "taken"]].reset_index(names="row"))
 
     columns = {"subject_id": "BIGINT", "gender": "VARCHAR", "anchor_age": "DOUBLE", "anchor_year": "DOUBLE"}
     patients = open_table(connection, download.patients, columns).df().set_index("subject_id")
     if patients.index.has_duplicates:
         raise InputError(f"{download.patients} has duplicate values of 'subject_id'.")
-    own = patients.reindex(studies["subject_id"]).set_axis(studies.index)
-    found["known"] = studies["subject_id"].isin(patients.index)
-    found["age"] = (own["anchor_age"] + studies["taken"].dt.year - own["anchor_year"]).clip(upper=OLDEST)
-    found["gender"] = own["gender"].astype("str")
+    patient = patients.reindex(studies["subject_id"]).set_axis(studies.index)
+    facts["known"] = studies["subject_id"].isin(patients.index)
+    facts["age"] = (patient["anchor_age"] + studies["taken"].dt.year - patient["anchor_year"]).clip(upper=OLDEST)
+    facts["gender"] = patient["gender"].astype("str")
 
     columns = {
         **dict.fromkeys(("subject_id", "hadm_id"), "BIGINT"),
@@ -76,29 +80,30 @@ def demographics(
     admission = connection.sql(_ADMISSION).df().set_index("row")
     admission = admission if nearest else admission[admission["gap"] == 0]
     for column in CATEGORIES[1:]:
-        found[column] = admission[column].astype("str")
-    found.loc[admission.index, "matched"] = admission["gap"].eq(0).map({True: RULES[0], False: RULES[2]})
+        facts[column] = admission[column].astype("str")
+    facts.loc[admission.index, "matched"] = admission["gap"].eq(0).map({True: _IN_ADMISSION, False: _NEAR_ADMISSION})
 
     if download.ed_stays:
         columns = {"subject_id": "BIGINT", "stay_id": "BIGINT", "intime": "TIMESTAMP", "outtime": "TIMESTAMP"}
         answers = {"race": "VARCHAR", "gender": "VARCHAR"}
         open_table(connection, download.ed_stays, columns | answers, optional=answers).create_view("ed_stays")
         stay = connection.sql(_EMERGENCY_STAY).df().set_index("row")
-        found["gender"] = found["gender"].fillna(stay["gender"].astype("str"))
-        stay = stay[found.loc[stay.index, "matched"] != RULES[0]]
-        found.loc[stay.index, "matched"] = RULES[1]
-        found["ethnicity"] = stay["race"].astype("str").reindex(found.index).fillna(found["ethnicity"])
+        facts["gender"] = facts["gender"].fillna(stay["gender"].astype("str"))
+        stay = stay[facts.loc[stay.index, "matched"] != _IN_ADMISSION]
+        facts.loc[stay.index, "matched"] = _IN_EMERGENCY_STAY
+        facts["ethnicity"] = stay["race"].astype("str").reindex(facts.index).fillna(facts["ethnicity"])
 
-    return found.assign(
-        gender=found["gender"].str.strip().str.upper(),
-        marital_status=found["marital_status"].str.strip().str.lower(),
-        insurance=_grouped(found["insurance"], _INSURERS),
-        language=_grouped(found["language"], _LANGUAGES),
-        ethnicity=ethnic_groups(found["ethnicity"]),
+    return facts.assign(
+        gender=facts["gender"].str.strip().str.upper(),
+        marital_status=facts["marital_status"].str.strip().str.lower(),
+        insurance=_grouped(facts["insurance"], _INSURERS),
+        language=_grouped(facts["language"], _LANGUAGES),
+        ethnicity=ethnic_groups(facts["ethnicity"]),
     )
 
 
 def ethnic_groups(values: pd.Series) -> pd.Series:
+    """MIMIC's many spellings of race as six groups. Unknown and declined are absent."""
     return _grouped(values, _ETHNIC_GROUPS)
 
 

@@ -16,6 +16,8 @@ METADATA = PREFIX + "metadata"
 
 
 class MimicSettings(Section):
+    """The keys under `data` of a study on MIMIC-CXR."""
+
     cxr: Path | None = None  # the two downloads, where `source` does not hold both
     mimic_iv: Path | None = None
     finding: str = "Cardiomegaly"
@@ -29,6 +31,8 @@ class MimicSettings(Section):
 
 @dataclass(frozen=True)
 class Download:
+    """The files of the tables. Those of MIMIC-IV are None where they were not downloaded."""
+
     metadata: Path
     patients: Path | None
     admissions: Path | None
@@ -39,15 +43,15 @@ class Download:
 
 
 def locate(source: Path | None, settings: MimicSettings, *, labelled: bool) -> Download:
-    """New patients (not `labelled`) may come without MIMIC-IV."""
+    """Find the tables. New patients (not `labelled`) may come without MIMIC-IV."""
     for key, folder in (("source", source), ("data.cxr", settings.cxr), ("data.mimic_iv", settings.mimic_iv)):
         if folder is not None and not folder.is_dir():
             raise InputError(f"`{key}` must be a folder, and {folder} is not one.")
     metadata = require_table(_cxr_folder(source, settings.cxr), METADATA).absolute()
     root = settings.mimic_iv or source or metadata.parent
-    everyone = find_tables(root, "patients")
-    patients = [file for file in everyone if "dob" not in header(file)]
-    if everyone and not patients:
+    of_any_release = find_tables(root, "patients")
+    patients = [file for file in of_any_release if "dob" not in header(file)]
+    if of_any_release and not patients:
         raise InputError(f"{root} holds MIMIC-III, whose patients cannot be linked to MIMIC-CXR. MIMIC-IV is needed.")
     if len(patients) > 1:
         raise InputError(f"{root} holds more than one MIMIC-IV `patients` table. Name one release in `data.mimic_iv`.")

@@ -8,6 +8,7 @@ import pandas as pd
 
 from fusionlens.errors import InputError
 from fusionlens.inputs.imaging.paths import file_sizes
+from fusionlens.privacy import rows_text
 from fusionlens.sources.mimic_cxr.download import Download, MimicSettings
 from fusionlens.sources.mimic_tables import header, open_table
 
@@ -29,7 +30,8 @@ def read_images(connection: duckdb.DuckDBPyConnection, download: Download, setti
     open_table(connection, download.metadata, columns).create_view("metadata")
     images = connection.sql(_IMAGES).df()
     if (empty := images[["id", *_IDS]].isna().any(axis=1)).any():
-        raise InputError(f"{empty.sum():,} rows of {download.metadata} lack one of their ids.", images[empty])
+        extent = rows_text(empty, images["subject_id"].astype(float))
+        raise InputError(f"In {download.metadata}, {extent} lack one of their ids.", images[empty])
     _refuse_duplicates(images, "id", download.metadata)
     order = {view.strip().upper(): place for place, view in enumerate(settings.views)}
     return images.assign(preference=images["view"].map(order).astype(float))
@@ -37,7 +39,8 @@ def read_images(connection: duckdb.DuckDBPyConnection, download: Download, setti
 
 def read_labels(connection: duckdb.DuckDBPyConnection, download: Download, settings: MimicSettings) -> pd.Series:
     """By study: 1 present, 0 stated absent, -1 uncertain, NaN not mentioned. Some studies have no entry at all."""
-    file, finding = download.beside_metadata(settings.labeller), settings.finding.strip().lower()
+    file = download.beside_metadata(settings.labeller)
+    finding = settings.finding.strip().lower()
     findings = [name for name in header(file) if name not in _IDS]
     if finding not in findings and "study_id" in header(file):
         raise InputError(f"{file} has no finding {settings.finding!r}. It has: {', '.join(findings)}.")
@@ -49,6 +52,7 @@ def read_labels(connection: duckdb.DuckDBPyConnection, download: Download, setti
 
 
 def read_splits(connection: duckdb.DuckDBPyConnection, download: Download) -> pd.Series:
+    """The official split of each image."""
     file = download.beside_metadata("split")
     splits = open_table(connection, file, {"dicom_id": "VARCHAR", "split": "VARCHAR"}).df()
     _refuse_duplicates(splits, "dicom_id", file)
@@ -56,18 +60,11 @@ def read_splits(connection: duckdb.DuckDBPyConnection, download: Download) -> pd
 
 
 def image_paths(images: pd.DataFrame, download: Download) -> pd.Series:
-    patient, study = "p" + images["subject_id"].astype("str"), "s" + images["study_id"].astype("str")
-    return (
-        f"{download.metadata.parent}/files/"
-        + patient.str[:3]
-        + "/"
-        + patient
-        + "/"
-        + study
-        + "/"
-        + images["id"]
-        + ".jpg"
-    )
+    """Where each image lies in the download: files/p10/p<subject_id>/s<study_id>/<dicom_id>.jpg."""
+    patient = "p" + images["subject_id"].astype("str")
+    study = "s" + images["study_id"].astype("str")
+    folder = f"{download.metadata.parent}/files/" + patient.str[:3] + "/" + patient + "/" + study
+    return folder + "/" + images["id"] + ".jpg"
 
 
 def downloaded(paths: pd.Series) -> np.ndarray:
@@ -77,4 +74,4 @@ def downloaded(paths: pd.Series) -> np.ndarray:
 
 def _refuse_duplicates(rows: pd.DataFrame, column: str, file: Path) -> None:
     if (twice := rows[column].duplicated(keep=False)).any():
-        raise InputError(f"{twice.sum():,} rows of {file} have a duplicate id.", rows[twice])
+        raise InputError(f"Some rows of {file} have a duplicate id.", rows[twice])
