@@ -25,7 +25,7 @@ from fusionlens.models.preprocessing import (
 )
 from fusionlens.progress import progress
 from fusionlens.storage.records import Weights
-from fusionlens.study.schema import NetworkSettings
+from fusionlens.study.training import NetworkSettings
 
 _ROWS_WITHOUT_FILES = 8192  # encoded at once
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 from fusionlens.head import Layout
 from fusionlens.inputs import FileKind, Input, file_inputs
 from fusionlens.models.feed import Batch
-from fusionlens.study.schema import NetworkSettings
+from fusionlens.study.training import NetworkSettings
 
 
 class Standardise(nn.Module):

@@ -1,13 +1,14 @@
 """A study: the data, the model and the audit's settings."""
 
 from collections.abc import Collection
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, model_validator
 
 from fusionlens.inputs import Input
 from fusionlens.section import Location, Section
 from fusionlens.study.own_model import OwnModel
+from fusionlens.study.training import NetworkSettings, TrainingSettings
 
 RESERVED_COLUMNS = ("id", "patient", "label", "split", "problem")
 MAX_INPUTS = 256
@@ -29,24 +30,6 @@ class SplitSettings(Section):
         if self.validation + self.test >= 1:
             raise ValueError("validation and test must add up to less than 1")
         return self
-
-
-class NetworkSettings(Section):
-    hidden: tuple[PositiveInt, ...] = (64, 32)
-    activation: Literal["relu", "sigmoid"] = "relu"
-    dropout: float = Field(0, ge=0, lt=1)
-
-
-class TrainingSettings(Section):
-    learning_rate: PositiveFloat = 1e-3
-    weight_decay: NonNegativeFloat = 0
-    batch_size: int = Field(128, ge=2)
-    max_epochs: PositiveInt = 100
-    patience: PositiveInt = 10
-    monitor: Literal["loss", "auroc"] = "loss"
-    accelerator: Literal["auto", "cpu", "cuda"] = "auto"
-    devices: PositiveInt = 1
-    nodes: PositiveInt = 1
 
 
 class AuditSettings(Section):
