@@ -121,13 +121,3 @@ def _class_names(names: Sequence[str] | None, classes: int) -> tuple[str, ...]:
     if len(names) != classes:
         raise InputError(f"`classes` has {len(names)} names, but the head has {classes} classes.")
     return tuple(names)
-
-
-def Assessments(performance: Any, importance: Any, missing: Any, reliability: Any) -> Answers:
-    """Goes once pipelines/rcc builds `Answers`."""
-    return Answers(performance=performance, importance=importance, missing=missing, reliability=reliability)
-
-
-def check_settings(method: str | None, metric: str, scores: Iterable[str | None]) -> None:
-    """Goes once the hooks call `QuestionSettings.of(study)`."""
-    QuestionSettings(method=method, metric=metric, compare=tuple(filter(None, scores)))

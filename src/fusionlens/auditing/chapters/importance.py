@@ -2,4 +2,3 @@
 
 from fusionlens.auditing.questions.importance import METHOD_NAMES as METHOD_NAMES
 from fusionlens.auditing.questions.importance import agreement_tables as agreement_tables
-from fusionlens.auditing.questions.importance import importance_chapter as importance_chapter
