@@ -292,8 +292,8 @@ def test_the_real_exam(real_data, tmp_path):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_only_a_fault_of_the_files_sets_an_exam_aside_and_only_until_it_is_mended(tmp_path, monkeypatch, layout):
-    rng = np.random.default_rng(0)
-    exam = write_exam(body(), GRID, layout, tmp_path / "exam", rng)
+    exam = tmp_path / ("exam.nii.gz" if layout == "nifti" else "exam")
+    write_exam(body(), GRID, layout, exam, np.random.default_rng(0))
 
     def outcome(error=None):
         def failing_open(path, *arguments, **options):
