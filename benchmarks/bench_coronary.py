@@ -9,12 +9,12 @@ from benchmarks.harness import Result, seconds
 from fusionlens.simulation.coronary import simulate
 from fusionlens.simulation.coronary.cfd import simulate_all
 from fusionlens.simulation.coronary.estimators import poiseuille_loss_pa
-from fusionlens.simulation.coronary.settings import Settings
+from fusionlens.simulation.coronary.settings import CoronarySettings
 from fusionlens.study.loading import load_study, source_settings
 
 
 def main() -> Iterator[Result]:
-    settings = source_settings(Settings, load_study("cad"))
+    settings = source_settings(CoronarySettings, load_study("cad"))
     cases, physiology = settings.cases(), settings.physiology
     with TemporaryDirectory() as folder:
 

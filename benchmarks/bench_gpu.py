@@ -37,9 +37,9 @@ def main() -> Iterator[Result]:
 
 
 def _images() -> Iterator[Result]:
+    from fusionlens.inputs import ImageInput
     from fusionlens.inputs.imaging.backbones import build_backbone
     from fusionlens.models.frozen import FrozenEncoder
-    from fusionlens.study import ImageInput
 
     pixels = np.random.default_rng(0).integers(256, size=(1024, 1, 224, 224), dtype=np.uint8)
     backbone = build_backbone(ImageInput(kind="image", encoder="densenet121"), pretrained=False)

@@ -15,12 +15,11 @@ from sklearn.isotonic import IsotonicRegression
 
 import fusionlens as fl
 from benchmarks.harness import Result
-from fusionlens.cohort import assemble
 from fusionlens.cohort.splits import assign_splits
-from fusionlens.inputs.imaging.cache import prepare_images
 from fusionlens.models import train
 from fusionlens.reliability.scores import DEFAULT, SCORES
 from fusionlens.simulation.known_importance import PROBLEMS, draw
+from fusionlens.sources.decoding import decoded_cohort
 from fusionlens.study.loading import load_study
 
 FIT, FITS, FRESH = 2000, 10, 50_000
@@ -36,9 +35,9 @@ def trained_problems() -> Iterator[tuple[fl.FusionHead, np.ndarray, np.ndarray]]
         fresh = drawn.fresh(FIT * FITS + FRESH)
         for problem in PROBLEMS:
             index, later = drawn.index(problem), fresh.index(problem)
-            cohort = assemble(index, prepare_images(index, work), assign_splits(index.table, study.split, study.seed))
+            cohort = decoded_cohort(index, work, assign_splits(index.table, study.split, study.seed))
             model = train(cohort, study)
-            rows = model.encode(assemble(later, prepare_images(later, work))).sample()
+            rows = model.encode(decoded_cohort(later, work)).sample()
             yield model.head(model.encode(cohort).sample("train").z, 0.5), rows.z, rows.y
 
 

@@ -11,12 +11,13 @@ import torch
 
 from benchmarks.harness import Result, seconds, speedup
 from fusionlens.cohort import Cohort
+from fusionlens.inputs import ImageInput
 from fusionlens.inputs.imaging.backbones import build_backbone
 from fusionlens.models import FrozenFeatures, train
 from fusionlens.models.frozen import FrozenEncoder
 from fusionlens.models.network import cross_entropy
 from fusionlens.models.training import untrained
-from fusionlens.study import ImageInput, Study
+from fusionlens.study import Study
 from fusionlens.study.loading import amended, load_study
 from fusionlens.workflows.ingest import build_cohort
 

@@ -6,7 +6,7 @@ import pytest
 from nbclient import NotebookClient
 
 import fusionlens as fl
-from fusionlens.study import ImageInput, NumberInput
+from fusionlens.inputs import ImageInput, NumberInput
 from fusionlens.study.schema import AuditSettings, NetworkSettings, SplitSettings, Study, TrainingSettings
 
 ROOT = Path(__file__).parents[1]

@@ -6,7 +6,7 @@ ava_networks:
 
 ava_comparison:
   type: fusionlens.project.datasets.StepDataset
-  holds: fusionlens.workflows.ava.Comparison
+  holds: fusionlens.workflows.ava.ExplanationComparison
   path: ${_data}/07_model_output/${_study}/ava_comparison
   metadata: {kedro-viz: {layer: audit}}
 

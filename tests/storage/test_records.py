@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 import torch
 
+from fusionlens.inputs import Input, NumberInput
 from fusionlens.storage import records
 from fusionlens.storage.fingerprints import listing
 from fusionlens.storage.versions import Versions
-from fusionlens.study import Input, NumberInput
 
 
 @dataclass

@@ -53,37 +53,31 @@ class _Describer:
 
     def counts(self, title: str, values: pd.Series, most: int | None = None, order: tuple[str, ...] = ()) -> list[Line]:
         """A line for each of the text `values` that may be named, in `order` or else the commonest first."""
+        by_split = self._may_split(values)
         values = privacy.pooled(values, self.patients, most)
         levels = list(values.value_counts().index)
         if set(levels) <= set(order):
             levels.sort(key=order.index)
-        members = [(values == level).to_numpy() for level in levels]
-        by_split = self._may_split(members)
         return [
-            self._count_line(f"{title}: {level}", rows, by_split=shown)
-            for level, rows, shown in zip(levels, members, by_split, strict=True)
+            self._count_line(f"{title}: {level}", (values == level).to_numpy(), by_split=by_split) for level in levels
         ]
 
     def _absence(self, title: str, absent: np.ndarray) -> Line:
         if privacy.may_count(absent, self.patients):
-            return self._count_line(title, absent, by_split=self._may_split([absent, ~absent])[0])
+            return self._count_line(title, absent, by_split=self._may_split(pd.Series(absent)))
         return [title, *(WITHHELD for _ in self.splits), privacy.rows_text(absent, self.patients)]
 
-    def _may_split(self, groups: list[np.ndarray]) -> list[bool]:
-        """Which of `groups`, which share out all rows, may be counted by split.
+    def _may_split(self, values: pd.Series) -> bool:
+        """Whether no value has a small group in any split.
 
-        None that is small in some split may. Nor may the next smallest, until the sum of those withheld is not small.
+        Otherwise none of the counts by split is shown. The subgroups pool the test rows by themselves, and any exact
+        count beside theirs could give a small group away.
         """
-        withheld = [self._is_small_in_a_split(rows) for rows in groups]
-        for position in np.argsort([rows.sum() for rows in groups], kind="stable"):
-            together = np.any([rows & hidden for rows, hidden in zip(groups, withheld, strict=True)], axis=0)
-            if not self._is_small_in_a_split(together):
-                break
-            withheld[position] = True
-        return [not hidden for hidden in withheld]
-
-    def _is_small_in_a_split(self, members: np.ndarray) -> bool:
-        return any(privacy.is_small(privacy.group_size(members & rows, self.patients)) for rows in self.splits.values())
+        for rows in self.splits.values():
+            sizes = pd.Series(self.patients[rows]).groupby(values[rows].to_numpy()).nunique()
+            if sizes.map(privacy.is_small).any():
+                return False
+        return True
 
     def _count_line(self, title: str, members: np.ndarray, *, by_split: bool) -> Line:
         cells = []

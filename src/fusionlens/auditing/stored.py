@@ -7,12 +7,10 @@ from pathlib import Path
 
 from fusionlens.auditing.answers import Answers, answer_types
 from fusionlens.auditing.cohort_chapter import cohort_chapter, cohort_report
-from fusionlens.auditing.questions.performance import performance_chapter
 from fusionlens.auditing.training_chapter import training_chapter
 from fusionlens.cohort import Cohort
 from fusionlens.head import FusionHead, Moments, Sample
 from fusionlens.models import EncodedCohort, Model
-from fusionlens.performance.discrimination import Performance
 from fusionlens.report import Chapter, Report
 from fusionlens.storage import records
 from fusionlens.storage.records import folder_checksum
@@ -46,6 +44,7 @@ class StoredAudit:
     def of(
         cls, study: Study, cohort: Cohort, fitted: Model, features: EncodedCohort, results: Answers
     ) -> "StoredAudit":
+        """The audit of the model `fitted`, which gave `features` for `cohort`."""
         moments = fitted.audited_head(features).moments
         return cls(AuditedModel(study, fitted, moments, results, cohort.simulated), features)
 
@@ -66,17 +65,9 @@ class StoredAudit:
 
 
 def head_and_samples(study: Study, model: Model, features: EncodedCohort) -> tuple[FusionHead, Sample, Sample]:
-    """The head, the held-out rows and the test rows."""
+    """The head, the validation rows and the test rows."""
     head = model.audited_head(features)
     return head, features.sample("validation", study.subgroups), features.sample("test", study.subgroups)
-
-
-def model_report(
-    study: Study, cohort: Cohort, model: Model, performance: Performance, chapters: list[Chapter]
-) -> Report:
-    """`chapters`, between the model's performance and the account of its cohort and training."""
-    around = [performance_chapter(performance, cohort.classes), *chapters, cohort_chapter(cohort)]
-    return cohort_report(study, cohort, [*around, training_chapter(model.history)])
 
 
 def answers_report(
@@ -88,4 +79,5 @@ def answers_report(
 
 
 def audit_report(cohort: Cohort, audited: AuditedModel) -> Report:
+    """The whole report on a model that was audited on `cohort`."""
     return answers_report(audited.study, cohort, audited.fitted, audited.results)

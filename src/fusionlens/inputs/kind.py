@@ -142,7 +142,7 @@ class FileKind(InputKind):
     suffixes: ClassVar[tuple[str, ...]] = ()  # which files a template that ends in `.*` takes
 
     def source_columns(self, name: str) -> dict[str, tuple[str, ...]]:
-        from fusionlens.inputs.imaging.paths import template_columns
+        from fusionlens.inputs.paths import template_columns
 
         if not self.path:
             return super().source_columns(name)
@@ -154,7 +154,7 @@ class FileKind(InputKind):
         return {} if self.path else super().own_names(name)
 
     def read(self, name: str, table: CellTable, folder: Path) -> dict[str, pd.Series]:
-        from fusionlens.inputs.imaging.paths import fill_template
+        from fusionlens.inputs.paths import fill_template
 
         template = self.path or f"{{{self.column_names(name)[0]}}}"
         return {name: fill_template(template, table, folder, self.suffixes, self.noun)}

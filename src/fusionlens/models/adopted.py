@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from fusionlens.cohort import Cohort
 from fusionlens.errors import InputError
 from fusionlens.head import FusionHead, Layout
+from fusionlens.head.faults import is_machine_fault
 from fusionlens.head.modes import placement
 from fusionlens.head.splitting.batches import Call
 from fusionlens.head.splitting.split import Encoder
@@ -120,9 +121,9 @@ class AdoptedModel(Model):
         cuts = {name: self.own.expectation(name).cut for name in self.inputs}
         try:
             encoder = Encoder(network, {name: cut and f"model.{cut}" for name, cut in cuts.items()}, empty_call)
-        except torch.OutOfMemoryError:
-            raise
         except (TypeError, RuntimeError, IndexError) as error:
+            if is_machine_fault(error):
+                raise
             shapes = ", ".join(f"{name} {tuple(tensor.shape[1:])}" for name, tensor in empty_call.args[0].items())
             raise InputError(
                 f"{self.own.factory} cannot be run on the study's inputs, whose shapes for one row are {shapes}. "

@@ -17,6 +17,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from fusionlens.errors import InputError
+from fusionlens.head.faults import is_machine_fault
 from fusionlens.models.devices import seeded
 from fusionlens.storage.fingerprints import fingerprint
 from fusionlens.storage.records import Weights
@@ -40,7 +41,7 @@ def read_checkpoint(file: Path) -> tuple[Weights, dict[str, Any]]:
     except PermissionError as error:
         raise InputError(f"There is no permission to read {file}, which `model.weights` names.") from error
     except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, KeyError, OSError) as error:
-        if "allocate memory" in str(error):
+        if is_machine_fault(error):
             raise
         raise InputError(
             f"{file} is damaged, or holds Python objects, which are not loaded as they can run code. "
@@ -60,6 +61,8 @@ def build(settings: OwnModel, weights: Weights) -> nn.Module:
         with seeded(0):
             model = factory(**settings.arguments)
     except Exception as error:  # the user's code
+        if is_machine_fault(error):
+            raise
         raise InputError(f"{settings.factory} failed with `model.arguments`: {error!r}") from error
     if not isinstance(model, nn.Module):
         raise InputError(f"{settings.factory} gave a {type(model).__name__}, not a PyTorch module.")
@@ -78,6 +81,8 @@ def find_factory(settings: OwnModel) -> Any:
         code = _run_file(settings.code_file) if settings.code_file else importlib.import_module(module)
         return attrgetter(name)(code)
     except Exception as error:  # the user's code
+        if is_machine_fault(error):
+            raise
         raise InputError(f"`model.factory` {settings.factory} cannot be imported: {error}") from error
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from fusionlens.cohort import Cohort
 from fusionlens.errors import InputError
 from fusionlens.inputs import Input
-from fusionlens.inputs.imaging.cache import decoded_cohort
 from fusionlens.report.wording import listed
+from fusionlens.sources.decoding import decoded_cohort
 from fusionlens.study import Study
 from fusionlens.workflows.ingest import read_index
 

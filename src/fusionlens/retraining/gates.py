@@ -11,7 +11,8 @@ from fusionlens import privacy
 from fusionlens.performance.discrimination import Performance
 from fusionlens.report.wording import estimate, listed
 from fusionlens.retraining.comparison import Comparison, Paired
-from fusionlens.study import Section, Study
+from fusionlens.section import Section
+from fusionlens.study import Study
 from fusionlens.study.loading import pipeline_settings
 
 Share = Annotated[float, Field(ge=0, le=1)]

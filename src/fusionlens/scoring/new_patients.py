@@ -11,7 +11,7 @@ import pandas as pd
 from fusionlens.auditing.stored import StoredAudit
 from fusionlens.cohort import Cohort
 from fusionlens.errors import InputError
-from fusionlens.inputs.imaging.cache import decoded_cohort
+from fusionlens.sources.decoding import decoded_cohort
 from fusionlens.study import Study
 from fusionlens.study.loading import amended
 from fusionlens.study.schema import DataSettings

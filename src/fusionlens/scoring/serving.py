@@ -10,10 +10,10 @@ import pandas as pd
 from fusionlens.cohort import SourceRows
 from fusionlens.errors import InputError
 from fusionlens.inputs import FileKind, cell_inputs, file_inputs
-from fusionlens.inputs.imaging.cache import decoded_cohort
 from fusionlens.models import Model
 from fusionlens.scoring.scorer import Scorer
 from fusionlens.sources.columns import input_columns, read_inputs
+from fusionlens.sources.decoding import decoded_cohort
 from fusionlens.sources.table_files import read_table
 from fusionlens.spelling import fold
 

@@ -1,8 +1,8 @@
 """Rows that a user brings to a simulated study, to be scored, evaluated or trained on."""
 
+from fusionlens.section import Section
 from fusionlens.sources.labels import Label
 from fusionlens.sources.table import TableSettings
-from fusionlens.study import Section
 
 
 def table_settings(settings: Section, classes: tuple[str, str]) -> TableSettings:

@@ -10,9 +10,9 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from fusionlens import privacy
 from fusionlens.errors import InputError
+from fusionlens.section import Section
 from fusionlens.sources.table_files import CellTable
 from fusionlens.spelling import fold
-from fusionlens.study import Section
 
 MAX_CLASSES = 50
 _MOST_NAMED = 12

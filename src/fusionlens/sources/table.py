@@ -11,13 +11,14 @@ import pandas as pd
 from fusionlens.cohort import FlowStep, SourceRows
 from fusionlens.errors import InputError
 from fusionlens.inputs import Input, file_inputs
-from fusionlens.inputs.imaging.paths import file_sizes
+from fusionlens.inputs.paths import file_sizes
+from fusionlens.section import Section
 from fusionlens.sources.columns import input_columns, read_inputs
 from fusionlens.sources.labels import Label
 from fusionlens.sources.marker import is_stand_in
 from fusionlens.sources.table_files import CellTable, find_table, read_table
 from fusionlens.spelling import fold
-from fusionlens.study import Section, Study
+from fusionlens.study import Study
 from fusionlens.study.loading import source_settings
 
 _MOST_CODES = 20  # a subgroup column of numbers with more values is a measurement

@@ -12,7 +12,7 @@ from fusionlens.cohort import Cohort, SourceRows
 from fusionlens.cohort.assembly import check_rows
 from fusionlens.cohort.splits import assign_splits
 from fusionlens.errors import InputError
-from fusionlens.inputs.imaging.cache import decoded_cohort
+from fusionlens.sources.decoding import decoded_cohort
 from fusionlens.study import Study
 
 SOURCES = {

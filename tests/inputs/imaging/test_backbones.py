@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from fusionlens.errors import InputError
+from fusionlens.inputs import ImageInput
 from fusionlens.inputs.imaging.backbones import Backbone, build_backbone
 from fusionlens.models import encode_frozen, train
 from fusionlens.models.frozen import FrozenEncoder
-from fusionlens.study import ImageInput
 from tests.cohorts import toy
 
 TINY_TIMM = {"encoder": "test_resnet.r160_in1k", "pretrained": False, "size": 32}

@@ -4,7 +4,7 @@ import pytest
 
 from fusionlens.errors import InputError
 from fusionlens.simulation import coronary
-from fusionlens.simulation.coronary.settings import Settings
+from fusionlens.simulation.coronary.settings import CoronarySettings
 from fusionlens.study.loading import load_study, source_settings
 from fusionlens.workflows.ingest import build_cohort
 
@@ -15,7 +15,7 @@ def study_of(frame, folder, changes=None, **csv):
 
 
 def test_the_shipped_study_has_sixty_reference_patients():
-    assert len(set(source_settings(Settings, load_study("cad")).cases())) == 60
+    assert len(set(source_settings(CoronarySettings, load_study("cad")).cases())) == 60
 
 
 def test_own_results_replace_the_solver_and_a_patient_stays_in_one_split(lesions, tmp_path):

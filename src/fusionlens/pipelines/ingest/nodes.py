@@ -5,9 +5,9 @@ from pathlib import Path
 from fusionlens.auditing.cohort_chapter import cohort_chapter, cohort_report
 from fusionlens.cohort import Cohort, DecodedInputs, SourceRows, assemble
 from fusionlens.cohort.splits import lasting_splits
-from fusionlens.inputs.imaging.cache import images_wanted, prepare_images
 from fusionlens.project.steps import step
 from fusionlens.report import Report
+from fusionlens.sources.decoding import decode_inputs, decoding_key
 from fusionlens.study import Study
 from fusionlens.workflows.ingest import read_index, source_of
 
@@ -21,9 +21,9 @@ def read_source(study: Study, *, work: Path) -> SourceRows:
     return read_index(study, work)
 
 
-@step(costly=True, key=images_wanted)
+@step(costly=True, key=decoding_key)
 def decode_images(rows: SourceRows, *, scratch: Path) -> DecodedInputs:
-    return prepare_images(rows, scratch)
+    return decode_inputs(rows, scratch)
 
 
 @step(uses=("split",), costly=True)

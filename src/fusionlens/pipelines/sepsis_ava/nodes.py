@@ -13,7 +13,7 @@ def train_six_networks(study: Study, cohort: Cohort) -> ava.Candidates:
 
 
 @step()
-def compare_explanations(cohort: Cohort, candidates: ava.Candidates) -> ava.Comparison:
+def compare_explanations(cohort: Cohort, candidates: ava.Candidates) -> ava.ExplanationComparison:
     return ava.compare_explanations(cohort, candidates)
 
 
@@ -24,7 +24,7 @@ def follow_growth(cohort: Cohort, candidates: ava.Candidates) -> ava.Growth:
 
 @step(uses=("name", "title"))
 def report_ava(
-    study: Study, cohort: Cohort, candidates: ava.Candidates, comparison: ava.Comparison, growth: ava.Growth
+    study: Study, cohort: Cohort, candidates: ava.Candidates, comparison: ava.ExplanationComparison, growth: ava.Growth
 ) -> Report:
     return ava.ava_report(study, cohort, candidates, comparison, growth)
 

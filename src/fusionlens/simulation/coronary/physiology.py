@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
-from fusionlens.study import Section
+from fusionlens.section import Section
 
 PA_PER_MMHG = 133.322
 HIGH_RISK_FFR = 0.8  # high risk is below this

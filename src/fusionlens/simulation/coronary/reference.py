@@ -12,7 +12,7 @@ import pandas as pd
 
 from fusionlens.cohort import FlowStep
 from fusionlens.simulation.coronary.cfd import SolvedCase
-from fusionlens.simulation.coronary.settings import Settings
+from fusionlens.simulation.coronary.settings import CoronarySettings
 from fusionlens.sources.flow import Flow
 from fusionlens.sources.table_files import CellTable, read_table
 from fusionlens.study import Study
@@ -35,7 +35,7 @@ def solved_references(flows: Sequence[SolvedCase]) -> pd.DataFrame:
     return table.assign(patient=names, ffr=[flow.ffr for flow in flows], mass_error=[flow.mass_error for flow in flows])
 
 
-def read_references(file: Path, study: Study, settings: Settings) -> tuple[pd.DataFrame, tuple[FlowStep, ...]]:
+def read_references(file: Path, study: Study, settings: CoronarySettings) -> tuple[pd.DataFrame, tuple[FlowStep, ...]]:
     """A user's results, a row a lesion, and the steps that left rows out.
 
     Without a patient column, each row is a patient.

@@ -5,14 +5,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from fusionlens.section import Section
 from fusionlens.simulation.coronary.physiology import Case, Physiology
-from fusionlens.study import Section
 
 MAX_CASES = 1_000
 Noise = Annotated[float, Field(ge=0, le=0.5)]
 
 
-class Settings(Section):
+class CoronarySettings(Section):
     # The reference patients are every combination of these, so that flow says nothing about anatomy.
     flows_m_s: tuple[Annotated[float, Field(ge=0.001, le=3)], ...] = (0.040, 0.080, 0.120, 0.161)
     diameter_ratios: tuple[Annotated[float, Field(ge=0.05, le=0.95)], ...] = (0.25, 0.275, 0.30, 0.35, 0.45)

@@ -13,7 +13,7 @@ from fusionlens.simulation.coronary.cfd import simulate_all
 from fusionlens.simulation.coronary.physiology import HIGH_RISK_FFR
 from fusionlens.simulation.coronary.population import CLASSES, draw_population, percent_stenosis
 from fusionlens.simulation.coronary.reference import MEASURES, read_references, solved_references
-from fusionlens.simulation.coronary.settings import Settings
+from fusionlens.simulation.coronary.settings import CoronarySettings
 from fusionlens.simulation.tabled import table_settings
 from fusionlens.sources.table import read_study_table
 from fusionlens.sources.table_files import find_table, read_table
@@ -24,11 +24,11 @@ INPUTS = (*MEASURES, "percent_stenosis")
 
 
 def files(study: Study) -> Iterable[Path]:
-    return [] if study.source is None else [find_table(study.source, source_settings(Settings, study).table)]
+    return [] if study.source is None else [find_table(study.source, source_settings(CoronarySettings, study).table)]
 
 
 def index(study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFrame | None = None) -> SourceRows:
-    settings = source_settings(Settings, study)
+    settings = source_settings(CoronarySettings, study)
     _check_inputs(study)
     if not labelled or frame is not None or _has_labels_in_place_of_ffr(study, settings):
         rows = read_study_table(study, table_settings(settings, CLASSES), labelled=labelled, frame=frame)
@@ -64,7 +64,7 @@ def _check_inputs(study: Study) -> None:
             raise InputError(f"Input {name!r} of the coronary source must be a single number.")
 
 
-def _has_labels_in_place_of_ffr(study: Study, settings: Settings) -> bool:
+def _has_labels_in_place_of_ffr(study: Study, settings: CoronarySettings) -> bool:
     """Such rows are patients to evaluate or train on as they are, not references to copy."""
     if study.source is None:
         return False

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from fusionlens.errors import InputError
-from fusionlens.inputs.imaging.paths import files_below
+from fusionlens.inputs.paths import files_below
 from fusionlens.sources.breast import nifti
 from fusionlens.sources.breast.phases import dicom_subtractions
 from fusionlens.sources.breast.projection import BreastMip, project

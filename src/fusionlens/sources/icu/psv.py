@@ -15,7 +15,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from fusionlens.errors import InputError
-from fusionlens.inputs.imaging.paths import files_below
+from fusionlens.inputs.paths import files_below
 from fusionlens.sources.table_files import read_table
 from fusionlens.storage.damage import Fault, reading
 

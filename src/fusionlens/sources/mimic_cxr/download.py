@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from fusionlens.errors import InputError
+from fusionlens.section import Section
 from fusionlens.sources.labels import Values
 from fusionlens.sources.mimic_tables import find_table, find_tables, header, require_table
-from fusionlens.study import Section
 
 PREFIX = "mimic-cxr-2.0.0-"  # release 2.1.0 keeps it
 METADATA = PREFIX + "metadata"

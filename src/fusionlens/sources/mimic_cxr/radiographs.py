@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fusionlens.errors import InputError
-from fusionlens.inputs.imaging.paths import file_sizes
+from fusionlens.inputs.paths import file_sizes
 from fusionlens.privacy import rows_text
 from fusionlens.sources.mimic_cxr.download import Download, MimicSettings
 from fusionlens.sources.mimic_tables import header, open_table

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fusionlens import privacy
-from fusionlens.auditing.chapters.performance import FEW_PATIENTS
 from fusionlens.auditing.cohort_chapter import cohort_chapter, cohort_report
+from fusionlens.auditing.questions.performance import FEW_PATIENTS
 from fusionlens.cohort import Cohort
 from fusionlens.influence.quality import RESAMPLE_ROWS, RESAMPLES
 from fusionlens.report import Block, Chapter, Details, Finding, Note, Picture, Report, Table, Text
@@ -17,13 +17,15 @@ from fusionlens.sources.icu.stays import UNTIMED
 from fusionlens.study import Study
 from fusionlens.workflows.ava import figures
 from fusionlens.workflows.ava.candidates import Candidates
-from fusionlens.workflows.ava.comparison import ALL_MODELS, EXPLAINING_METHODS, METHODS, Comparison
+from fusionlens.workflows.ava.comparison import ALL_MODELS, EXPLAINING_METHODS, METHODS, ExplanationComparison
 from fusionlens.workflows.ava.growth import Growth
 from fusionlens.workflows.ava.performance import BOOSTING
 from fusionlens.workflows.ava.verdict import percent, verdict
 
 
-def ava_report(study: Study, cohort: Cohort, candidates: Candidates, comparison: Comparison, growth: Growth) -> Report:
+def ava_report(
+    study: Study, cohort: Cohort, candidates: Candidates, comparison: ExplanationComparison, growth: Growth
+) -> Report:
     """The shareable report: models, explanations, features, anchors, growth and the cohort."""
     test = cohort.table.iloc[cohort.rows_of("test")]
     rarer_class_size = int(test.groupby("label")["patient"].nunique().min())
@@ -106,7 +108,7 @@ def _models_chapter(candidates: Candidates, prevalence: float | None) -> Chapter
     return Chapter("Models", blocks, [Finding("How good it is", text)], summary)
 
 
-def _mean_scores_table(comparison: Comparison) -> pd.DataFrame:
+def _mean_scores_table(comparison: ExplanationComparison) -> pd.DataFrame:
     """Each method's recall, gain and faithfulness over all six networks."""
     overall = comparison.scores[comparison.scores["model"] == ALL_MODELS]
     gains = comparison.gains
@@ -122,14 +124,14 @@ def _mean_scores_table(comparison: Comparison) -> pd.DataFrame:
     )
 
 
-def _recall_table(comparison: Comparison, models: list[str]) -> pd.DataFrame:
+def _recall_table(comparison: ExplanationComparison, models: list[str]) -> pd.DataFrame:
     """Recall, with a row a method and a column a network."""
     scores = comparison.scores.assign(text=_cells(comparison.scores, "recall", percent))
     table = scores.pivot(index="method", columns="model", values="text")
     return table.loc[list(METHODS), models].rename_axis("Method").reset_index()
 
 
-def _explanations_chapter(comparison: Comparison, candidates: Candidates, enough: bool) -> Chapter:
+def _explanations_chapter(comparison: ExplanationComparison, candidates: Candidates, enough: bool) -> Chapter:
     answer = verdict(comparison, enough=enough)
     scores = comparison.scores
     overall = scores[scores["model"] == ALL_MODELS]
@@ -190,7 +192,7 @@ def _explanations_chapter(comparison: Comparison, candidates: Candidates, enough
     return Chapter("Explanations", blocks, [finding], {"explanations": summary})
 
 
-def _features_chapter(comparison: Comparison, cohort: Cohort, enough: bool) -> Chapter:
+def _features_chapter(comparison: ExplanationComparison, cohort: Cohort, enough: bool) -> Chapter:
     ranks = _by_mean_rank(comparison.input_ranks)
     leading = list(ranks.index[: len(comparison.gold)])
     text = f"The explanations lean most on {listed(leading)}."
@@ -223,7 +225,7 @@ def _features_chapter(comparison: Comparison, cohort: Cohort, enough: bool) -> C
     return Chapter("Features", blocks, findings, summary)
 
 
-def _anchors_chapter(comparison: Comparison, candidates: Candidates) -> Chapter:
+def _anchors_chapter(comparison: ExplanationComparison, candidates: Candidates) -> Chapter:
     anchors = comparison.anchors
     columns = {
         "Outcome is not the call": _cells(anchors, "contrary", percent),

@@ -31,7 +31,7 @@ Places = dict[str, np.ndarray]  # by method: (rows, inputs), 0 for the input ran
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ExplanationComparison:
     """How well each method explains. It holds no patient rows. An estimate `x` has `x_low` and `x_high` beside it."""
 
     explained: int  # test rows
@@ -50,7 +50,7 @@ class Comparison:
     counterfactual: pd.DataFrame  # by input: the size of the change in risk
 
 
-def compare_explanations(cohort: Cohort, candidates: Candidates) -> Comparison:
+def compare_explanations(cohort: Cohort, candidates: Candidates) -> ExplanationComparison:
     """Explain the test patients by every method under every network, and measure recall and faithfulness.
 
     Raises:
@@ -82,7 +82,7 @@ def compare_explanations(cohort: Cohort, candidates: Candidates) -> Comparison:
     input_ranks = _input_ranks(best_places, names, rng)
     method_ranks = _method_ranks(row_scores[candidates.best], rng)
     kinds: list[InfluenceKind] = ["relative", "raw"]
-    return Comparison(
+    return ExplanationComparison(
         explained=len(best.explained),
         unsupported=int((anchors.influence[:, 0] <= 0).sum()),
         gold=tuple(names[position] for position in gold),

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from fusionlens.study import Section
+from fusionlens.section import Section
 
 
 class AvaSettings(Section):

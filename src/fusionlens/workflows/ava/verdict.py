@@ -9,7 +9,7 @@ from fusionlens.influence.explanations import AGGREGATED, PLAIN
 from fusionlens.report import wording
 from fusionlens.report.wording import triple
 from fusionlens.stats.estimates import Z
-from fusionlens.workflows.ava.comparison import ALL_MODELS, Comparison
+from fusionlens.workflows.ava.comparison import ALL_MODELS, ExplanationComparison
 
 # The best of six aggregates has had six chances, so its interval is widened accordingly (Bonferroni).
 _WIDENING = float(ndtri(1 - 0.025 / len(AGGREGATED))) / Z
@@ -32,7 +32,7 @@ def percent(value: float, low: float, high: float) -> str:
     return wording.percent(value, max(low, 0), min(high, 1))
 
 
-def verdict(comparison: Comparison, *, enough: bool) -> Verdict:
+def verdict(comparison: ExplanationComparison, *, enough: bool) -> Verdict:
     """Whether aggregation beat the plain methods. Without `enough` test patients, the answers are "undecided"."""
     scores = comparison.scores.set_index(["model", "method"]).loc[ALL_MODELS]
     plain_scores = scores.loc[list(PLAIN)]

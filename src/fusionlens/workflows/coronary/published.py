@@ -3,7 +3,7 @@
 import pandas as pd
 
 from fusionlens.attribution import ImportanceAssessment
-from fusionlens.auditing.chapters.importance import METHOD_NAMES
+from fusionlens.auditing.questions.importance import METHOD_NAMES
 from fusionlens.missing import MissingAssessment
 from fusionlens.report import Block, Chapter, Finding, Picture, Table, Text
 from fusionlens.report.wording import cells, estimate, percent

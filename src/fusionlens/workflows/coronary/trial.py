@@ -8,15 +8,16 @@ from pydantic import Field
 
 from fusionlens import privacy
 from fusionlens.cohort import SourceRows
+from fusionlens.section import Section
 from fusionlens.simulation.coronary.cfd import SolvedCase, simulate
 from fusionlens.simulation.coronary.estimators import estimates
 from fusionlens.simulation.coronary.physiology import HIGH_RISK_FFR, Case
 from fusionlens.simulation.coronary.population import draw_population, references_of
 from fusionlens.simulation.coronary.reference import MEASURES
-from fusionlens.simulation.coronary.settings import Noise, Settings
+from fusionlens.simulation.coronary.settings import CoronarySettings, Noise
 from fusionlens.stats.estimates import difference, mean, measure
 from fusionlens.stats.roc import roc_band
-from fusionlens.study import Section, Study
+from fusionlens.study import Study
 from fusionlens.study.loading import pipeline_settings, source_settings
 
 
@@ -47,7 +48,7 @@ class Trial:
         example: the simulated case that is nearest to the threshold.
     """
 
-    settings: Settings
+    settings: CoronarySettings
     patients: int
     lesions: int
     high_risk: int | None
@@ -64,7 +65,7 @@ def run_trial(study: Study, rows: SourceRows) -> Trial:
     Raises:
         InputError: if the rows have a label but no FFR.
     """
-    settings = source_settings(Settings, study)
+    settings = source_settings(CoronarySettings, study)
     noise_levels = sorted({settings.noise, *pipeline_settings(TrialSettings, study, "cad_ffr").noise_levels})
     references = references_of(rows.table)
     patients = pd.factorize(references["patient"])[0]
@@ -93,7 +94,7 @@ def run_trial(study: Study, rows: SourceRows) -> Trial:
 
 
 def _compare_estimators(
-    references: pd.DataFrame, settings: Settings, noise: float
+    references: pd.DataFrame, settings: CoronarySettings, noise: float
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows of `Trial.performance` and of `Trial.curves` for one level of noise."""
     population = draw_population(references, settings.population, settings.prevalence, noise, settings.seed)

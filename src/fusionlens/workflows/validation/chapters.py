@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fusionlens.attribution import DEFAULT, PUBLISHED, agreement
-from fusionlens.auditing.chapters.importance import METHOD_NAMES, agreement_tables
+from fusionlens.auditing.questions.importance import METHOD_NAMES, agreement_tables
 from fusionlens.inputs import file_inputs
 from fusionlens.plotting import COLOURS, figure
 from fusionlens.report import Block, Chapter, Details, Finding, Picture, Report, Table, Text

@@ -12,18 +12,18 @@ from pydantic import Field
 from fusionlens.attribution import DEFAULT, PUBLISHED
 from fusionlens.attribution.game import By
 from fusionlens.attribution.shares import ShareEstimator
-from fusionlens.cohort import assemble
 from fusionlens.cohort.splits import assign_splits
 from fusionlens.errors import InputError
 from fusionlens.head import FusionHead
-from fusionlens.inputs.imaging.cache import prepare_images
 from fusionlens.models import train
 from fusionlens.progress import progress
+from fusionlens.section import Section
 from fusionlens.simulation.known_importance import INPUTS, PROBLEMS, Draw, draw
+from fusionlens.sources.decoding import decoded_cohort
 from fusionlens.stats.estimates import measure
 from fusionlens.storage import records
 from fusionlens.storage.atomic import atomic_write
-from fusionlens.study import Section, Study
+from fusionlens.study import Study
 from fusionlens.study.loading import pipeline_settings
 from fusionlens.study.own_model import OneOrMore
 
@@ -38,7 +38,7 @@ VARIANTS: dict[str, tuple[str, By]] = {
 }
 
 
-class Settings(Section):
+class ValidationSettings(Section):
     """`pipelines.validate_importance` of a study file."""
 
     problems: OneOrMore[Annotated[int, Field(ge=1, le=len(PROBLEMS))]] = Field(tuple(PROBLEMS), min_length=1)
@@ -88,12 +88,12 @@ def validate_importance(study: Study, work: Path, *, finished: Path | None = Non
     Raises:
         InputError: if the study lacks one of the four inputs, or brings its own model.
     """
-    problems = sorted(set(pipeline_settings(Settings, study, "validate_importance").problems))
+    problems = sorted(set(pipeline_settings(ValidationSettings, study, "validate_importance").problems))
     if set(study.inputs) != set(INPUTS) or study.model:
         raise InputError(f"The truth is that of a model trained on all four inputs: {', '.join(INPUTS)}.")
     drawn = draw(study, work)
     unlabelled = drawn.index(problems[0]).table.assign(label=0)  # so that all problems share one split
-    splits = assign_splits(unlabelled, study.split, study.seed)
+    splits = assign_splits(unlabelled, study.split, 0)
 
     folders = {number: finished / str(number) for number in problems} if finished else {}
     solved = {number: records.load(SolvedProblem, folder) for number, folder in folders.items() if folder.exists()}
@@ -118,7 +118,7 @@ def solve(drawn: Draw, problem: int, splits: pd.Series, work: Path) -> SolvedPro
     """Train a model on one problem, and estimate its inputs' shares by every variant on the test rows."""
     study = drawn.study
     source_rows = drawn.index(problem)
-    cohort = assemble(source_rows, prepare_images(source_rows, work), splits)
+    cohort = decoded_cohort(source_rows, work, splits)
     model = train(cohort, study)
     features = model.encode(cohort)
     head = model.head(features.sample("train").z, 0.5)

@@ -14,7 +14,7 @@ from joblib import Parallel, delayed
 from fusionlens.cohort import Cohort, DecodedInputs, SourceRows, assemble
 from fusionlens.errors import InputError
 from fusionlens.inputs import FileKind, file_inputs
-from fusionlens.inputs.imaging.paths import file_sizes
+from fusionlens.inputs.paths import file_sizes
 from fusionlens.progress import progress
 from fusionlens.storage.atomic import atomic_write
 from fusionlens.storage.fingerprints import listing
@@ -28,10 +28,10 @@ def decoded_cohort(rows: SourceRows, folder: Path, splits: pd.Series | None = No
 
     A file that cannot be read raises if the rows have labels. Otherwise it is absent, and its row's problem says why.
     """
-    return assemble(rows, prepare_images(rows, folder, strict="label" in rows.table), splits)
+    return assemble(rows, decode_inputs(rows, folder, strict="label" in rows.table), splits)
 
 
-def prepare_images(rows: SourceRows, folder: Path, *, strict: bool = True) -> DecodedInputs:
+def decode_inputs(rows: SourceRows, folder: Path, *, strict: bool = True) -> DecodedInputs:
     """The files of every input of `rows` that has some, decoded and mapped from .npy files in `folder`.
 
     A file that cannot be read raises if `strict`. Otherwise it is absent, and its row's problem says why.
@@ -65,8 +65,8 @@ def prepare_images(rows: SourceRows, folder: Path, *, strict: bool = True) -> De
     return DecodedInputs(pixels, positions, () if strict else tuple(problems))
 
 
-def images_wanted(rows: SourceRows) -> list[object]:
-    """All that `prepare_images` depends on. Another label, encoder or seed need not decode the files again."""
+def decoding_key(rows: SourceRows) -> list[object]:
+    """All that `decode_inputs` depends on. Another label, encoder or seed need not decode the files again."""
     wanted: list[object] = [len(rows.table)]
     for name, spec in file_inputs(rows.inputs).items():
         cells = rows.table[name]

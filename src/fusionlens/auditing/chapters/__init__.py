@@ -1,1 +1,0 @@
-"""Each question's part of the report."""
