@@ -81,10 +81,9 @@ def main():
         write_chart(file, 30_000_000)
         taken, memory = cost(ours, file, 30_000_000)
         peer, _ = cost(chunked_pandas, file, 30_000_000)
-        found, expected = (pd.read_parquet(file.with_name(name)) for name in ("ours", "peer"))
-        pd.testing.assert_series_equal(
-            found["heart_rate.max"].dropna(), expected.loc["heart_rate", "max"], check_names=False, check_rows=False
-        )
+        our_ranges = pd.read_parquet(file.with_name("ours"))
+        peer_ranges = pd.read_parquet(file.with_name("peer"))
+        assert our_ranges["heart_rate.max"].dropna().to_dict() == peer_ranges.loc["heart_rate", "max"].to_dict()
     yield speedup("First-day features from 30 million gzipped chart rows", taken, peer, "chunked pandas", 2)
     measured = f"{memory:.2f} GB; {small:.2f} GB for a tenth of the rows"
     yield Result("Memory of the same", measured, "under 2 GB, and flat", memory < min(2, 2 * small))
