@@ -6,7 +6,7 @@ Kedro tells a node's function nothing of its datasets. So `StepHooks` notes them
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any
@@ -28,12 +28,21 @@ _FOLDERS = ("work", "scratch")
 
 
 @dataclass(frozen=True)
+class Source:
+    """A step's own code, and the files of FusionLens that it depends on. No files stand for all of them."""
+
+    texts: list[str]
+    files: list[str]
+
+
+@dataclass(frozen=True)
 class RunningNode:
     """A node, its inputs that came from storage, and its output if that is one `StepDataset`."""
 
     node: Node
     stored_inputs: list[tuple[Any, StoredDataset]]
     output: StepDataset | None
+    source: Source | None = None  # for a worker, where a function that came by value has no source to read
 
     def dataset_of(self, value: Any) -> StoredDataset | None:
         """The dataset that gave this very object. A copy, or what a hook put in its place, has none."""
@@ -125,8 +134,9 @@ class _Step:
         if running is None or running.output is None or not _calls(running.node, node_function):
             folders = {name: temporary_folder() for name in self.folder_names if name not in keywords}
             return self.function(*arguments, **keywords, **folders)
+        source = running.source or self._source()
         if delegate := DELEGATE.get():
-            delegate(running, node_function, arguments, keywords)
+            delegate(replace(running, source=source), node_function, arguments, keywords)
             return running.output.result()
 
         def make(folders: dict[str, Path]) -> Any:
@@ -137,28 +147,28 @@ class _Step:
         call = self.signature.bind(*arguments, **keywords)
         call.apply_defaults()
         ancestors = {} if self.key else _ancestors(_named_inputs(call).values())
-        running.output.store(self._version(call), ancestors, make)
+        running.output.store(self._version(call, source), ancestors, make)
         return running.output.result()
 
-    def _version(self, call: inspect.BoundArguments) -> str:
+    def _version(self, call: inspect.BoundArguments, source: Source) -> str:
+        parts: list[Any] = [source.texts, code_version(*source.files)]
         if self.key:
-            inputs = self.key(*call.args, **call.kwargs)
+            parts.append(self.key(*call.args, **call.kwargs))
         else:
-            inputs = {name: self._identity(value) for name, value in _named_inputs(call).items()}
-        if not self.watch:
-            return fingerprint(self._code(), inputs)
-        # A file that was set aside may be readable once its decoder is installed.
-        return fingerprint(self._code(), inputs, listing(self.watch(*call.args, **call.kwargs)), installed_decoders())
+            parts.append({name: self._identity(value) for name, value in _named_inputs(call).items()})
+        if self.watch:
+            parts.append(listing(self.watch(*call.args, **call.kwargs)))
+            parts.append(installed_decoders())  # a file that was set aside may be readable now
+        return fingerprint(*parts)
 
-    def _code(self) -> list[str]:
+    def _source(self) -> Source:
         function = self.function
-        files = imported_files(function) if self.costly else []
-        parts = [inspect.getsource(function), code_version(*files)]
+        texts = [inspect.getsource(function)]
         if not function.__module__.startswith("fusionlens."):
-            parts.append(Path(inspect.getfile(function)).read_text(encoding="utf-8"))
+            texts.append(Path(inspect.getfile(function)).read_text(encoding="utf-8"))
         for value in inspect.getclosurevars(function).nonlocals.values():
-            parts.append(inspect.getsource(value) if inspect.isfunction(value) else content_digest(value))
-        return parts
+            texts.append(inspect.getsource(value) if inspect.isfunction(value) else content_digest(value))
+        return Source(texts, imported_files(function) if self.costly else [])
 
     def _identity(self, value: Any) -> Any:
         if isinstance(value, Study):
