@@ -34,7 +34,9 @@ def main() -> Iterator[Result]:
 
         began = afresh()
         finish(start(work, *RUN))
-        duration, undisturbed, outcomes = time.perf_counter() - began, summary(), []
+        duration = time.perf_counter() - began
+        undisturbed = summary()
+        outcomes = []
         for moment in np.random.default_rng(0).uniform(0, 0.95 * duration, KILLS):
             afresh()
             process = start(work, *RUN)

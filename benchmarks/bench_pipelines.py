@@ -30,7 +30,8 @@ def main() -> Iterator[Result]:
 
 
 def _main_job(folder: Path) -> Iterator[Result]:
-    first, second = (_command(folder, "run", "--pipeline=rcc", command="kedro", cwd=CHECKOUT) for _ in range(2))
+    first = _command(folder, "run", "--pipeline=rcc", command="kedro", cwd=CHECKOUT)
+    second = _command(folder, "run", "--pipeline=rcc", command="kedro", cwd=CHECKOUT)
     yield Result("`kedro run --pipeline=rcc`", "{:.0f} s, {:.2f} GB".format(*first), "90 s", first[0] <= 90)
     yield Result("The same again, with nothing to do", "{:.1f} s, {:.2f} GB".format(*second), "22 s", second[0] <= 22)
     yield Result(
@@ -50,7 +51,9 @@ def _in_turn(folder: Path, pipelines: list[str], parameters: Callable[[Path, int
 def _command(folder: Path, *arguments: str, **options: object) -> tuple[float, float]:
     """Seconds, and the peak memory in GB of all its processes."""
     with (log := folder / "log").open("w") as output:
-        began, peak, process = time.perf_counter(), 0, start(folder, *arguments, stdout=output, **options)
+        began = time.perf_counter()
+        peak = 0
+        process = start(folder, *arguments, stdout=output, **options)
         while process.poll() is None:
             with suppress(psutil.Error):
                 top = psutil.Process(process.pid)

@@ -23,13 +23,13 @@ def free_port():
 
 
 def numbers(summary, prefix=""):
-    found = {}
+    values = {}
     for key, value in summary.items():
         if isinstance(value, dict):
-            found |= numbers(value, f"{prefix}{key}.")
+            values |= numbers(value, f"{prefix}{key}.")
         elif isinstance(value, float):
-            found[prefix + key] = value
-    return found
+            values[prefix + key] = value
+    return values
 
 
 def summary_in(folder):

@@ -33,10 +33,15 @@ class Versions:
         return self.path / f".scratch-{version}"
 
     def build(self, version: str, write: Callable[[Path], None]) -> bool:
-        """Have `write` fill the version's folder, unless it is stored. Of two runs that want it, one waits."""
+        """Have `write` fill the version's folder, unless it is stored. Of two runs that want it, one waits.
+
+        Returns:
+            Whether `write` was called.
+        """
         self.path.mkdir(parents=True, exist_ok=True)
         with FileLock(self.path / f".lock-{version}"):
-            if needed := not (self.path / version).exists():
+            needed = not (self.path / version).exists()
+            if needed:
                 for abandoned in self.path.glob(f"{PARTIAL}*-{version}"):
                     shutil.rmtree(abandoned)
                 with atomic_write(self.path / version) as partial:
@@ -46,14 +51,16 @@ class Versions:
         return needed
 
     def point(self, pointer: str, version: str) -> None:
+        """Let the pointer of that name stand for `version`."""
         write_text(self.path / pointer, version)
 
     def pointed(self, pointer: str) -> Path | None:
+        """The folder that a pointer names; None if there is no such pointer."""
         file = self.path / pointer
         return self.path / file.read_text().strip() if file.exists() else None
 
     def stored(self) -> list[Path]:
-        """Oldest first."""
+        """The folders of all whole versions, oldest first."""
         folders = [folder for folder in self.path.iterdir() if _VERSION.fullmatch(folder.name)]
         return sorted(folders, key=lambda folder: folder.stat().st_mtime_ns)
 
