@@ -4,15 +4,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pandas as pd
 import pytest
 import torch
-from click.testing import CliRunner
 from kedro.runner import ThreadRunner
 
-from fusionlens.cli import cli
-from fusionlens.datasets import ModelInUseDataset
+from fusionlens.auditing.stored import StoredAudit
 from fusionlens.errors import InputError
+from fusionlens.project.datasets import ModelInUseDataset
 from fusionlens.storage import runs
 from fusionlens.tracking.registry import Registry
 from tests.projects import mlflow_runs, write_clinic
+from tests.tracking.servers import command
 
 NAME = "fusionlens-clinic"
 # A few hundred simulated rows cannot meet the default margins, and these tests are about what follows a decision.
@@ -33,12 +33,6 @@ def retrain(kedro, tmp_path):
 @pytest.fixture
 def registry(kedro, tmp_path):
     return Registry(tmp_path / "data", "clinic")
-
-
-def command(*arguments, code=0):
-    result = CliRunner().invoke(cli, arguments, catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result.output
 
 
 def in_use(registry):
@@ -63,7 +57,7 @@ def test_promotion_rejection_rollback_and_pruning(retrain, registry, tmp_path, m
     table = tmp_path / "clinic" / "cases.csv"
     pd.read_csv(table).sample(frac=1, random_state=0).to_csv(table, index=False, sep=";")
     with monkeypatch.context() as upgraded:
-        upgraded.setattr("fusionlens.pipelines.steps.code_version", lambda *_: "another release")
+        upgraded.setattr("fusionlens.project.steps.code_version", lambda *_: "another release")
         assert_idle(retrain(title="Another title", options={"runner": ThreadRunner()}))
 
     second = retrain(500).summary
@@ -95,6 +89,13 @@ def test_promotion_rejection_rollback_and_pruning(retrain, registry, tmp_path, m
     client, tracked = mlflow_runs(registry.data)
     assert {run.info.status for run in tracked} == {"FINISHED"}
     assert [run.data.tags["outcome"] for run in tracked[:4]] == ["promoted", "nothing new", "promoted", "rejected"]
+    names = [run.info.run_name.split(" pipelines.")[0] for run in tracked[2:5]]
+    assert names == ["clinic/retrain v2 promoted", "clinic/retrain v3 rejected", "clinic/retrain nothing new"]
+    rejected, (reason,) = client.get_model_version(NAME, "3"), third.summary["retraining"]["reasons"]
+    auroc = f"{third.summary['model']['auroc']:.3f}"
+    model_id = StoredAudit.load(registry.folder(registry.entries()[3])).model_id
+    assert rejected.description == f"AUROC {auroc}. Rejected. {reason} Model id: {model_id}"
+    assert [rejected.tags[f"fusionlens.{tag}"] for tag in ("auroc", "reason", "model_id")] == [auroc, reason, model_id]
     shared = [file for file in registry.data.glob("mlflow/**/*") if file.is_file()]
     assert not [file for file in shared if b"SECRET" in file.read_bytes() or file.suffix in (".pkl", ".pt")]
 
@@ -124,7 +125,7 @@ def test_an_interrupted_promotion_is_completed_without_a_second_version(retrain,
 
     moments = {
         1: "fusionlens.tracking.registry.Registry.set_champion",
-        2: "fusionlens.hooks.settle",
+        2: "fusionlens.tracking.runs.settle",
     }  # around the alias's move
     for version, moment in moments.items():
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

@@ -3,11 +3,12 @@ import os
 from types import SimpleNamespace
 
 import pytest
-from click.testing import CliRunner
 
-from fusionlens.cli import cli
+from fusionlens.storage import records
 from fusionlens.storage.versions import LATEST, LINEAGE, Versions
-from fusionlens.tracking.registry import Entry, Registry
+from fusionlens.tracking.entries import Entry
+from fusionlens.tracking.registry import Registry
+from tests.tracking.servers import command
 
 
 @pytest.fixture
@@ -31,9 +32,7 @@ def stored(kedro, tmp_path):
 
 
 def prune(*options):
-    result = CliRunner().invoke(cli, ["prune", *options], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.output
+    return command("prune", *options)
 
 
 def mark(registry, *numbers):
@@ -60,9 +59,13 @@ def test_the_newest_versions_stay_and_so_do_files_that_are_not_versions(stored):
 
 def test_the_champion_and_its_forerunner_keep_all_and_earlier_champions_their_audits(stored, monkeypatch):
     fates = {1: ("", "promoted"), 2: ("1", "promoted"), 3: ("2", "rejected"), 4: ("2", "promoted")}
-    entries = {n: Entry(n, "", f"a{n:015}", "sum", follows=old, decision=fate) for n, (old, fate) in fates.items()}
+    entries = {
+        number: Entry(number, "", f"a{number:015}", "sum", follows=follows, decision=decision, model_id="id")
+        for number, (follows, decision) in fates.items()
+    }
     monkeypatch.setattr(Registry, "entries", lambda _: entries)
     monkeypatch.setattr(Registry, "aliases", lambda _: {"champion": 4})
+    monkeypatch.setattr(Registry, "champion", lambda _: entries[4])
     mark(stored.registry, *entries)
     prune("--keep=0")
     assert stored.left() == [[2, 4, 6], [1, 2, 4, 6]]
@@ -72,3 +75,22 @@ def test_a_shell_that_points_at_another_registry_cannot_prune_a_champion(stored)
     mark(stored.registry, 2)
     prune("--keep=0")
     assert stored.left()[1] == [2, 6]
+
+
+def test_scores_and_the_models_that_made_them_stay_unless_asked(stored):
+    scores = Versions(stored.registry.data / "07_model_output/clinic/score")
+    for number in (1, 2, 3):
+        audited = stored.registry.audits.path / f"a{number:015}"
+        (audited / "model").mkdir()
+        records.seal(audited / "model", number)
+        os.utime(audited, (number, number))
+        folder = scores.path / f"5{number:015}"
+        folder.mkdir(parents=True)
+        (folder / LINEAGE).write_text("{}")
+        table = f"id,model\n7,{stored.registry.folders.model_id(audited)}\n" if number > 1 else "id\n7\n"
+        (folder / "scores.csv").write_text(table, encoding="utf-8-sig")
+        scores.point(LATEST, folder.name)
+    prune("--keep=0")
+    assert (len(scores.stored()), stored.left()) == (3, [[6], [2, 3, 6]])
+    prune("--keep=0", "--scores")
+    assert (len(scores.stored()), stored.left()) == (1, [[6], [3, 6]])

@@ -1,7 +1,9 @@
 """`score` and `evaluate` from Python, with the very model that the pipelines would take."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from fusionlens.auditing.stored import StoredAudit
 from fusionlens.errors import InputError
@@ -10,38 +12,90 @@ from fusionlens.scoring.new_patients import Patients, arriving
 from fusionlens.storage.records import RECORD
 from fusionlens.storage.runs import data_folder
 from fusionlens.tracking.registry import Registry
+from fusionlens.tracking.upgrade import upgrade_registries
 
 StoredModel = StoredAudit | str | Path
 
 
-def score(model: StoredModel, new: Patients, *, images: str | Path = ".") -> Scores:
-    """Give each new patient a call, a calibrated risk, its reliability, its reasons and the next test. Never trains.
+def score(
+    model: StoredModel, new: Patients, *, images: str | Path = ".", settings: Mapping[str, Any] | None = None
+) -> Scores:
+    """Give each new patient a prediction, a calibrated risk, its reliability, its reasons and the next test.
+
+    Nothing is trained, and no scores are written until you call `save` on the result.
 
     Args:
         model: a study's name, for its champion or else its last finished audit; or an audited model, or its folder.
         new: a file or folder in the format of the study's source, or a data frame with that table's columns.
         images: for a data frame, the folder at which its image paths start.
-    """
+        settings: how these patients' files differ from the study's, nested as in a study file, such as
+            `{"data": {"table": "ward_3.csv"}}`.
+
+    Returns:
+        The scores. Their `table` has a row for each row of `new`.
+
+    Raises:
+        InputError: if there is no such model, the study's champion cannot be told, a setting does not apply to
+            scoring, or the patients cannot be read.
+
+    Example:
+        A study must have been audited first; docs/scoring.md goes on from there.
+
+        >>> import fusionlens as fl
+        >>> fl.score("never-audited", "today.csv")
+        Traceback (most recent call last):
+        fusionlens.errors.InputError: 'never-audited' is neither the folder of an audited model nor a study with a finished audit.
+    """  # noqa: E501
     audited = find_model(model)
-    with arriving(audited, new, labelled=False, images=images) as cohort:
+    with arriving(audited, new, labelled=False, images=images, changes=settings) as cohort:
         return score_cohort(audited, cohort)
 
 
-def evaluate(model: StoredModel, new: Patients, *, images: str | Path = ".") -> Evaluation:
-    """Apply a stored model and its curves, unchanged, to labelled patients. The arguments are those of `score`."""
+def evaluate(
+    model: StoredModel, new: Patients, *, images: str | Path = ".", settings: Mapping[str, Any] | None = None
+) -> Evaluation:
+    """Measure a stored model, with its threshold and curves unchanged, on other labelled patients.
+
+    Args:
+        model: a study's name, for its champion or else its last finished audit; or an audited model, or its folder.
+        new: a file or folder in the format of the study's source, or a data frame with that table's columns. It needs
+            the label and every input's column.
+        images: for a data frame, the folder at which its image paths start.
+        settings: how these patients' files differ from the study's, and which subgroups to report, nested as in a
+            study file, such as `{"subgroups": ["site"]}`.
+
+    Returns:
+        The evaluation, which sets the figures on these patients beside those of the model's audit.
+
+    Raises:
+        InputError: if there is no such model, the study's champion cannot be told, a setting does not apply to an
+            evaluation, the patients cannot be read, or their classes are not the model's.
+
+    Example:
+        A study must have been audited first; docs/scoring.md goes on from there.
+
+        >>> import fusionlens as fl
+        >>> fl.evaluate("never-audited", "other_site.csv")
+        Traceback (most recent call last):
+        fusionlens.errors.InputError: 'never-audited' is neither the folder of an audited model nor a study with a finished audit.
+    """  # noqa: E501
     audited = find_model(model)
-    with arriving(audited, new, labelled=True, images=images) as cohort:
+    with arriving(audited, new, labelled=True, images=images, changes=settings) as cohort:
         return evaluate_cohort(audited, cohort)
 
 
 def find_model(model: StoredModel) -> StoredAudit:
+    """The audited model itself, the one in that folder, or the one in use for the study of that name."""
     if isinstance(model, StoredAudit):
         return model
     if (Path(model) / RECORD).is_file():
         return StoredAudit.load(model)
     registry = Registry(data_folder(Path.cwd()), str(model))
     # Asking the registry would create one, which a mistyped name must not.
-    known = registry.audits.path.is_dir() or (os.environ.get("MLFLOW_TRACKING_URI") and str(model).isidentifier())
-    if known and (folder := registry.in_use()[0]):
-        return StoredAudit.load(folder)
+    may_be_registered = os.environ.get("MLFLOW_TRACKING_URI") and str(model).isidentifier()
+    if registry.audits.path.is_dir() or may_be_registered:
+        folder, _ = registry.in_use()
+        upgrade_registries(registry.data)
+        if folder:
+            return StoredAudit.load(folder)
     raise InputError(f"{str(model)!r} is neither the folder of an audited model nor a study with a finished audit.")
