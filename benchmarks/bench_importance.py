@@ -12,6 +12,7 @@ import fusionlens as fl
 from benchmarks.harness import Result, seconds, speedup
 from benchmarks.heads import probability, trained_head
 from fusionlens.attribution import assess_importance
+from fusionlens.head import Folds
 
 DRAWS, REPEATS = 1000, 10
 
@@ -23,7 +24,7 @@ def main():
         for metric in ("accuracy", "auroc"):
             yield permutation(columns, metric)
     head, z, y = trained_head(40)
-    taken = seconds(lambda: assess_importance(head, fl.Sample(z, y)))
+    taken = seconds(lambda: assess_importance(Folds.single(head, fl.Sample(z, y), fl.Sample(z, y))))
     yield Result("All methods of an audit, 2,000 rows by 40 columns", f"{taken:.2f} s", "3 s", taken <= 3)
 
 

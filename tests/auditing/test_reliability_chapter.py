@@ -10,6 +10,7 @@ import fusionlens as fl
 from benchmarks.patients import Patients
 from fusionlens.auditing.questions.missing import missing_chapter
 from fusionlens.auditing.questions.reliability import reliability_chapters
+from fusionlens.head import Folds
 from fusionlens.missing import assess_missing
 from fusionlens.reliability import assess_reliability
 from fusionlens.report import Report
@@ -19,8 +20,8 @@ from fusionlens.storage import records
 def report(head, held, test, classes, folder, **options):
     shares = pd.DataFrame({"average": 1 / len(head.layout.names)}, index=list(head.layout.names))
     result = (
-        assess_missing(head, held, test, shares, **options),
-        assess_reliability(head, held, test, shares, compare=["combined"]),
+        assess_missing(Folds.single(head, held, test), shares, **options),
+        assess_reliability(Folds.single(head, held, test), shares, compare=["combined"]),
     )
     for number, assessment in enumerate(result):
         records.save(assessment, folder / str(number))
@@ -40,7 +41,7 @@ def test_the_findings_at_low_prevalence(tmp_path):
     samples, costs = (rare.draw(2000, 0), replace(test, y=y, groups=groups)), {"xray": 50, "sex": 5}
     head = rare.head(threshold="balanced")
     page, findings = report(head, *samples, ("well", "ill"), tmp_path, metric="accuracy", costs=costs)
-    assert findings["If an input is missing"].text.startswith("Without xray, AUROC on held-out rows falls")
+    assert findings["If an input is missing"].text.startswith("Without xray, AUROC falls")
     assert findings["Cost"].text.startswith("Leaving out sex cuts the cost from 55 to 50")
     assert findings["Trust in a call"].warning
     assert "sensitivity" in findings["When to defer"].text

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import fusionlens as fl
+from fusionlens.head import Folds
 from fusionlens.missing.patterns import countable
 from fusionlens.missing.validation_rows import ValidationRows, usual_gaps
 from fusionlens.reliability import assess_reliability
@@ -111,7 +112,9 @@ def test_a_small_group_s_gap_is_not_named_as_usual():
 def test_a_rare_category_is_not_counted_by_its_step_of_the_log_odds():
     z = np.column_stack([by_patient((0.0, 150), (1.0, 46), (5.0, 4)), Z[:, 1]])
     rows = fl.Sample(z, Y, PATIENTS)
-    lines = assess_reliability(NARROW, rows, rows, pd.DataFrame({"given": {"x1": 1}}), compare=[]).absence_lines
+    lines = assess_reliability(
+        Folds.single(NARROW, rows, rows), pd.DataFrame({"given": {"x1": 1}}), compare=[]
+    ).absence_lines
     assert lines.query("input == 'x1'")["share"].tolist() == [0.75]
 
 

@@ -12,9 +12,8 @@ class FlagRates:
 
 
 def _answer(inquiry: Inquiry) -> FlagRates:
-    rows = inquiry.predictor.rows_of(inquiry.test)
-    risks = inquiry.predictor.logits(rows.z)[:, 0]
-    sites = inquiry.test.groups.assign(flagged=risks >= 0).groupby("site")
+    risks = inquiry.folds.logits()[:, 0]
+    sites = inquiry.folds.groups.assign(flagged=risks >= 0).groupby("site")
     assert list(inquiry.earlier) == ["performance"]
     return FlagRates(sites["flagged"].mean().to_dict())
 
@@ -30,6 +29,6 @@ QUESTION = Question(
     answer_type=FlagRates,
     answer=_answer,
     chapters=_chapters,
-    needs=(Need("each test patient's site", lambda inquiry: inquiry.test.groups is not None),),
+    needs=(Need("each test patient's site", lambda inquiry: inquiry.folds.groups is not None),),
     takes=("performance",),
 )

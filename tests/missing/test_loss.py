@@ -6,6 +6,7 @@ from sklearn.metrics import accuracy_score, roc_auc_score
 
 import fusionlens as fl
 from benchmarks.patients import WEIGHTS, Patients
+from fusionlens.head import Folds
 from fusionlens.missing import assess_missing
 
 SHARES = {"xray": 0.6, "lab": 0.3, "age": 0.1}
@@ -87,7 +88,7 @@ def test_the_cheapest_set_drops_what_costs_and_does_not_help(head, rows, wide):
     assert sets[sets["keeps"]].iloc[0][["uses", "cost"]].tolist() == [("xray", "lab", "age"), 55]
     many, z, y = wide
     costs, sample = dict.fromkeys(many.layout.names, 1), fl.Sample(z, y)
-    assessed = assess_missing(many, sample, sample, pd.DataFrame({"average": {"a": 1}}), costs=costs)
+    assessed = assess_missing(Folds.single(many, sample, sample), pd.DataFrame({"average": {"a": 1}}), costs=costs)
     for sets in (fl.missing_inputs(many, z, y, shares={"a": 1}).cheapest(costs), assessed.cheapest):
         assert sets[sets["keeps"]].iloc[0]["uses"] == ("a", "b", "c")
 

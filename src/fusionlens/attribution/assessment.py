@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from math import ceil
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from fusionlens.attribution.game import By
+from fusionlens.attribution.pooled import PooledEstimator
 from fusionlens.attribution.results import Importance
 from fusionlens.attribution.shares import DEFAULT, PUBLISHED, WITHOUT_FEATURES, ShareEstimator
-from fusionlens.head import CheckedSample, FeaturePredictor, Predictor, Sample
+from fusionlens.head import CheckedSample, FeaturePredictor, Folds
 from fusionlens.head.predictor import require_inputs
 from fusionlens.stats.resampling import interval
 
@@ -32,8 +34,10 @@ class ImportanceAssessment:
         moves: by input, how far it moves a row's probability on average (`move`, the mean absolute Shapley
             value), with `low` and `high`. An input can move predictions without improving them.
         metric: what the methods that shuffle measured.
-        rows: the number of validation rows.
+        rows: the number of test rows, over all folds.
         compared_rows, compared_by: how many of the rows the other methods were run on, and on which players.
+        by_refit: where the model was refitted over folds, each refit's shares, inputs by folds.
+        own: then also the shares of the model that is kept, on its own test rows.
     """
 
     default: Importance
@@ -48,41 +52,49 @@ class ImportanceAssessment:
     rows: int
     compared_rows: int
     compared_by: str
+    by_refit: pd.DataFrame | None = None
+    own: Importance | None = None
+
+    @property
+    def of_kept_model(self) -> Importance:
+        """The shares to compare with when the same model meets other patients."""
+        return self.own or self.default
 
 
 def assess_importance(
-    head: Predictor, sample: Sample, *, method: str | None = None, metric: str = "auroc", seed: int = 0
+    folds: Folds, *, method: str | None = None, metric: str = "auroc", seed: int = 0
 ) -> ImportanceAssessment:
-    """Score validation rows by one method, and by the published methods for comparison.
+    """Score the test rows by one method, and by the published methods for comparison.
 
     Args:
-        head: the model.
-        sample: labelled rows that it was not trained on.
+        folds: the models, with the rows that judge them.
         method, metric, seed: as for `importance`.
 
     Returns:
         Every method's shares, and how far they agree.
 
     Raises:
-        InputError: if the rows do not suit the model, or it cannot be scored by `method`.
+        InputError: if the model cannot be scored by `method`.
 
     Example:
         >>> import fusionlens as fl
         >>> z = np.random.default_rng(0).normal(size=(100, 2))
         >>> head = fl.FusionHead(lambda rows: rows[:, 0], {"lactate": 1, "age": 1}, train=z)
-        >>> list(assess_importance(head, Sample(z, z[:, 0] > 0)).shares)
+        >>> list(assess_importance(Folds.across(head, fl.Sample(z, z[:, 0] > 0))).shares)
         ['reliance', 'gradient', 'permutation', 'lime', 'shap', 'average']
     """
-    predictor = require_inputs(head, "Importance")
-    rows = predictor.rows_of(sample)
-    on_all_rows = ShareEstimator(predictor, rows, metric, tolerance=_TOLERANCE, seed=seed)
+    predictor = require_inputs(folds.predictor, "Importance")
+    rows = folds.rows
+    on_all_rows = PooledEstimator(folds.by_model, metric, tolerance=_TOLERANCE, seed=seed)
     reported = on_all_rows.importance(method)
 
-    most_compared = max(_LEAST_COMPARED_ROWS, _COMPARED_VALUES // predictor.layout.width)
+    one_fold = len(rows) // len(folds.members)
+    most_compared = max(_LEAST_COMPARED_ROWS, min(_COMPARED_VALUES // predictor.layout.width, one_fold))
     for_comparison = on_all_rows
     if len(rows) > most_compared:
-        some_rows = _stratified_sample(rows, most_compared, seed)
-        for_comparison = ShareEstimator(predictor, some_rows, metric, tolerance=_TOLERANCE, seed=seed)
+        share = most_compared / len(rows)
+        some_rows = [(model, _stratified_sample(own_rows, share, seed)) for model, own_rows in folds.by_model]
+        for_comparison = PooledEstimator(some_rows, metric, tolerance=_TOLERANCE, seed=seed)
     has_features = isinstance(predictor, FeaturePredictor)
     by: By = "column" if has_features and predictor.layout.width <= _WIDEST_COMPARED else "input"
     tables = {reported.method: reported.table}
@@ -99,6 +111,10 @@ def assess_importance(
     cosine, rmse = agreement(shares)
     weights = for_comparison.weights
     moves = weights @ for_comparison.row_scores("shap", "input") / weights.sum(1, keepdims=True)
+    by_refit = own = None
+    if folds.refitted:
+        by_refit = on_all_rows.shares_by_model(reported.method, cast(By, reported.by))
+        own = ShareEstimator(predictor, folds.own.test, metric, tolerance=_TOLERANCE, seed=seed).importance(method)
     return ImportanceAssessment(
         default=reported,
         shares=shares,
@@ -112,6 +128,8 @@ def assess_importance(
         rows=len(rows),
         compared_rows=len(for_comparison.rows),
         compared_by=by,
+        by_refit=by_refit,
+        own=own,
     )
 
 
@@ -141,12 +159,11 @@ def _with_interval(name: str, resampled: np.ndarray, inputs: pd.Index) -> pd.Dat
     return pd.DataFrame(np.column_stack(interval(resampled)), inputs, [name, "low", "high"])
 
 
-def _stratified_sample(rows: CheckedSample, count: int, seed: int) -> CheckedSample:
-    """About `count` rows at random, with every class in proportion and none left out."""
+def _stratified_sample(rows: CheckedSample, share: float, seed: int) -> CheckedSample:
+    """About this `share` of the rows at random, with every class in proportion and none left out."""
     rng = np.random.default_rng(seed)
     kept_by_class = []
     for label in np.unique(rows.labels):
         members = np.flatnonzero(rows.labels == label)
-        kept_by_class.append(rng.permutation(members)[: ceil(count * len(members) / len(rows))])
-    kept = np.concatenate(kept_by_class)
-    return CheckedSample(rows.z[kept], rows.labels[kept], pd.factorize(rows.patients[kept])[0], rows.missing[kept])
+        kept_by_class.append(rng.permutation(members)[: ceil(share * len(members))])
+    return rows.take(np.concatenate(kept_by_class))

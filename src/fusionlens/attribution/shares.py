@@ -111,6 +111,11 @@ class ShareEstimator:
             raise InputError(f"LIME needs at least {fewest_draws} draws for this many columns, not {self.draws}.")
         self.weights = patient_weights(self.rows.patients, seed=self.seed)
 
+    @property
+    def shuffles(self) -> int:
+        """How often each player is shuffled."""
+        return self.repeats or int(np.clip(20_000 // len(self.rows), 5, 50))
+
     def importance(self, method: str | None = None, by: By | None = None) -> Importance:
         """One method's shares with their intervals, and a note if they are in doubt."""
         method = check_method(method)
@@ -134,17 +139,20 @@ class ShareEstimator:
     def shares(self, method: str, by: By) -> np.ndarray:
         """Each input's share: (1 + resamples, inputs)."""
         if (method, by) not in self._shares:
-            scores = self._scores(method, by)
-            total = scores.sum(1, keepdims=True)
-            self._shares[method, by] = np.divide(scores, total, out=np.zeros_like(scores), where=total > 0)
+            self._shares[method, by] = as_shares(self._scores(method, by))
         return self._shares[method, by]
 
     def falls(self, by: By) -> np.ndarray:
         """The fall in the metric when each player is shuffled: (1 + resamples, players)."""
         if by not in self._falls:
-            repeats = self.repeats or int(np.clip(20_000 // len(self.rows), 5, 50))
             self._falls[by] = metric_falls(
-                self.predictor, self.rows, self.weights, by=by, metric=self.metric, repeats=repeats, seed=self.seed
+                self.predictor,
+                self.rows,
+                self.weights,
+                by=by,
+                metric=self.metric,
+                repeats=self.shuffles,
+                seed=self.seed,
             )
         return self._falls[by]
 
@@ -199,6 +207,12 @@ class ShareEstimator:
         if not any_is_needed(falls):
             return f"Shuffling any one input does no measurable harm. {instead}"
         return ""
+
+
+def as_shares(scores: np.ndarray) -> np.ndarray:
+    """Each row of `scores` as shares of its sum, or zeros if that is 0."""
+    total = scores.sum(1, keepdims=True)
+    return np.divide(scores, total, out=np.zeros_like(scores), where=total > 0)
 
 
 def _with_a_scale(moments: Moments) -> Moments:

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from fusionlens.auditing.baselines import Baselines
 from fusionlens.auditing.question import ChapterContext
 from fusionlens.auditing.questions import QUESTIONS
 from fusionlens.auditing.settings import QuestionSettings
-from fusionlens.head import Predictor, Sample
+from fusionlens.head import Folds
 from fusionlens.report import Chapter
 
 
@@ -43,11 +44,11 @@ class Answers(dict[str, Any]):
         return chapters
 
 
-def ask_all(predictor: Predictor, validation: Sample, test: Sample, settings: QuestionSettings) -> Answers:
+def ask_all(folds: Folds, settings: QuestionSettings, baselines: Baselines | None = None) -> Answers:
     """The answers to all of `QUESTIONS`."""
     answers = Answers()
     for question in QUESTIONS:
-        answers[question.name] = question.ask(predictor, validation, test, settings, answers)
+        answers[question.name] = question.ask(folds, settings, answers, baselines)
     return answers
 
 

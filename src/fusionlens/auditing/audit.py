@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from fusionlens.auditing.answers import Answers, ask_all
 from fusionlens.auditing.settings import QuestionSettings
 from fusionlens.errors import InputError
-from fusionlens.head import Predictor, Sample
+from fusionlens.head import Folds, Predictor, Sample
+from fusionlens.head.folds import DEFAULT_FOLDS, MAX_FOLDS
 from fusionlens.head.rows import as_array
 from fusionlens.report import Chapter, Report
 
@@ -27,9 +29,11 @@ class AuditReport(Report):
 
 def audit(
     head: Predictor,
-    validation: Any,
-    test: Any,
+    rows: Any = None,
+    test: Any = None,
     *,
+    validation: Any = None,
+    folds: int | None = None,
     title: str = "Model audit",
     classes: Sequence[str] | None = None,
     method: str | None = None,
@@ -45,9 +49,12 @@ def audit(
     Args:
         head: the model: a `FusionHead`, a `BlackBox` or a `PredictionColumn`. A question that it cannot answer is
             left out, and the report says so.
-        validation: the rows on which thresholds and curves are fitted: a `Sample`, a tuple `(z, y)` or
-            `(z, y, patients)`, or a dictionary of a `Sample`'s fields.
-        test: other patients, in the same form, who only ever judge.
+        rows: rows that the model was not trained on: a `Sample`, a tuple `(z, y)` or `(z, y, patients)`, or a
+            dictionary of a `Sample`'s fields. All are judged, in folds by patient, each at thresholds and curves that
+            the other folds fitted. If `test` is given, these are the validation rows.
+        test: for a single split, the only rows that are judged, in the same form.
+        validation: for a single split, other patients' rows, on which thresholds and curves are fitted.
+        folds: the number of folds for `rows`, from 2 to 20; 5 by default.
         title: the report's heading.
         classes: the classes' names, the negative one first.
         method: the importance method, if not the default.
@@ -56,7 +63,7 @@ def audit(
         metric: what importance and the forecasts for missing inputs measure.
         costs: what each input costs, to find the cheapest sets that keep performance.
         patterns: patterns of absence to measure, where there are too many inputs to try them all.
-        seed: of shuffles and resamples.
+        seed: of folds, shuffles and resamples.
 
     Returns:
         The report. `.save("report.html")` writes it, `.summary` has its figures, and `.results` each answer in full.
@@ -70,13 +77,10 @@ def audit(
         >>> z = np.random.default_rng(0).normal(size=(300, 1))
         >>> y = z[:, 0] > 0
         >>> head = fl.FusionHead(lambda rows: 2 * rows[:, 0], {"lactate": 1}, train=z[:100])
-        >>> report = fl.audit(head, (z[100:200], y[100:200]), (z[200:], y[200:]), compare=[])
+        >>> report = fl.audit(head, (z[100:], y[100:]), compare=[])
         >>> report.summary["model"]["auroc"], report.summary["importance"]
         (1.0, {'lactate': 1.0})
     """
-    validation = _as_sample(validation, "validation")
-    test = _as_sample(test, "test")
-    _require_different_patients(validation, test)
     class_names = _class_names(classes, head.classes)
     settings = QuestionSettings(
         method=method,
@@ -87,14 +91,39 @@ def audit(
         patterns=tuple(head.layout.named(head.layout.mask(pattern)) for pattern in patterns),
         seed=seed,
     )
-    answers = ask_all(head, validation, test, settings)
+    if rows is not None and validation is None and test is None:
+        judged = _across_folds(head, _as_sample(rows, "rows"), folds, seed)
+    else:
+        judged = _single_split(head, rows, validation, test, folds)
+    answers = ask_all(judged, settings)
 
-    validation_rows, validation_patients = answers.performance.held_out
-    rows = validation_rows + answers.performance.rows
-    patients = validation_patients + answers.performance.patients
-    counts = Chapter("Cohort", [], summary={"cohort": {"rows": rows, "patients": patients}})
-    subtitle = f"{rows:,} held-out and test rows of {patients:,} patients."
+    samples = [judged.rows] if judged.count else [judged.own.validation, judged.own.test]
+    row_count = sum(map(len, samples))
+    patients = sum(sample.patient_count for sample in samples)
+    counts = Chapter("Cohort", [], summary={"cohort": {"rows": row_count, "patients": patients}})
+    subtitle = f"{row_count:,} {'rows' if judged.count else 'validation and test rows'} of {patients:,} patients."
     return AuditReport(title, [*answers.chapters(class_names), counts], subtitle, results=answers)
+
+
+def _across_folds(head: Predictor, rows: Sample, folds: int | None, seed: int) -> Folds:
+    count = DEFAULT_FOLDS if folds is None else folds
+    if not isinstance(count, Integral) or not 2 <= count <= MAX_FOLDS:
+        raise InputError(
+            f"`folds` must be a whole number from 2 to {MAX_FOLDS}, not {folds!r}. "
+            "For a single split, pass `validation` and `test`."
+        )
+    return Folds.across(head, rows, count, seed)
+
+
+def _single_split(head: Predictor, rows: Any, validation: Any, test: Any, folds: int | None) -> Folds:
+    if test is None or (rows is None) == (validation is None):
+        raise InputError("Pass either one set of `rows`, or both `validation` and `test`.")
+    if folds:
+        raise InputError("`folds` is for one set of `rows`. `validation` and `test` are a single split.")
+    validation_rows = _as_sample(validation if rows is None else rows, "validation")
+    test_rows = _as_sample(test, "test")
+    _require_different_patients(validation_rows, test_rows)
+    return Folds.single(head, validation_rows, test_rows)
 
 
 def _as_sample(rows: Any, name: str) -> Sample:

@@ -3,6 +3,7 @@
 import pandas as pd
 from scipy.special import ndtri
 
+from fusionlens.auditing.formats import metric_cells, percent_value, share_text
 from fusionlens.privacy import SMALLEST_GROUP
 from fusionlens.reliability import ReliabilityEvaluation
 from fusionlens.reliability.plots import plot_coverage, plot_subgroups
@@ -26,8 +27,8 @@ def coverage_chapter(test: ReliabilityEvaluation, classes: tuple[str, ...]) -> C
     shown = coverage.loc[[0, 0.1, 0.2, 0.3, 0.5]]
     kept = coverage.loc[DEFERRED]
     table = pd.DataFrame(
-        {"Deferred": shown["deferred"].map("{:.0%}".format), "Reliability under": shown["below"]}
-        | {heading: cells(shown, name) for name, heading in _HEADINGS.items() if name in shown}
+        {"Deferred": shown["deferred"].map("{:.0%}".format), "Reliability under": shown["below"].map(percent_value)}
+        | {heading: metric_cells(shown, name) for name, heading in _HEADINGS.items() if name in shown}
     )
     blocks: list[Block] = [
         Text(
@@ -47,15 +48,19 @@ def coverage_chapter(test: ReliabilityEvaluation, classes: tuple[str, ...]) -> C
 def _deferral_finding(everyone: pd.Series, kept: pd.Series, classes: tuple[str, ...]) -> Finding:
     text = (
         f"Defer the least reliable {DEFERRED:.0%} (reliability under {kept['below']:.0%}) and accuracy goes from "
-        f"{everyone['accuracy']:.0%} to {percent(*triple(kept, 'accuracy'))}"
+        f"{_rate(everyone, 'accuracy')} to {percent(*triple(kept, 'accuracy'))}"
     )
     finds_fewer = bool(kept.get("sensitivity", 1) < everyone.get("sensitivity", 1) - 0.05)
     if pd.notna(kept.get("sensitivity")):
         joint = "but" if finds_fewer else "and"
-        text += f", {joint} sensitivity from {everyone['sensitivity']:.0%} to {kept['sensitivity']:.0%}"
+        text += f", {joint} sensitivity from {_rate(everyone, 'sensitivity')} to {_rate(kept, 'sensitivity')}"
     if pd.notna(kept.get("cases_deferred")):
-        text += f". The deferred hold {kept['cases_deferred']:.0%} of all true “{classes[1]}” cases"
+        text += f". The deferred hold {_rate(kept, 'cases_deferred')} of all true “{classes[1]}” cases"
     return Finding("When to defer", f"{text}.", warning=finds_fewer)
+
+
+def _rate(line: pd.Series, name: str) -> str:
+    return share_text(*triple(line, name))
 
 
 def subgroup_chapters(test: ReliabilityEvaluation) -> list[Chapter]:
@@ -68,8 +73,8 @@ def subgroup_chapters(test: ReliabilityEvaluation) -> list[Chapter]:
     table = pd.DataFrame(
         {"Subgroup": groups["column"] + ": " + groups["level"], "Patients": groups["patients"]}
         | {"AUROC": cells(groups, "auroc")}
-        | {_HEADINGS[name]: cells(groups, name) for name in ("sensitivity", "specificity", "accuracy")}
-        | {"Stated reliability": groups["stated"].map("{:.2f}".format)}
+        | {_HEADINGS[name]: metric_cells(groups, name) for name in ("sensitivity", "specificity", "accuracy")}
+        | {"Stated reliability": groups["stated"].map(percent_value)}
     )
     blocks: list[Block] = [
         Picture.of(

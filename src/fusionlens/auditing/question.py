@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from fusionlens.auditing.baselines import Baselines
 from fusionlens.auditing.settings import QuestionSettings
 from fusionlens.errors import InputError
-from fusionlens.head import FeaturePredictor, InputPredictor, Predictor, Sample
+from fusionlens.head import FeaturePredictor, Folds, InputPredictor, Predictor
 from fusionlens.report import Chapter, Text
 
 if TYPE_CHECKING:
@@ -22,17 +23,20 @@ class Inquiry:
     """All that a question is answered from.
 
     Attributes:
-        predictor: the model under audit.
-        validation: the rows on which thresholds and curves are fitted.
-        test: other patients, who only ever judge.
+        folds: the model and any refits, with their rows. A finding is measured on the pooled `folds.rows`.
         earlier: the answers that the question `takes`, by name. One that was left out is not among them.
+        baselines: simpler models on the same pooled rows.
     """
 
-    predictor: Predictor
-    validation: Sample
-    test: Sample
+    folds: Folds
     settings: QuestionSettings
     earlier: Mapping[str, Any]
+    baselines: Baselines
+
+    @property
+    def predictor(self) -> Predictor:
+        """The model under audit."""
+        return self.folds.predictor
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,10 @@ WHOLE_INPUTS = Need(
     lambda inquiry: isinstance(inquiry.predictor, InputPredictor),
 )
 FUSION_FEATURES = Need("the model's fusion features", lambda inquiry: isinstance(inquiry.predictor, FeaturePredictor))
+REFITS = Need("a model that is trained again in each of several folds", lambda inquiry: inquiry.folds.refitted)
+BASELINES = Need(
+    "simpler models, which only a study that trains its model refits", lambda inquiry: bool(inquiry.baselines.models)
+)
 
 
 @dataclass(frozen=True)
@@ -124,11 +132,10 @@ class Question(Generic[Answer]):
 
     def ask(
         self,
-        predictor: Predictor,
-        validation: Sample,
-        test: Sample,
+        folds: Folds,
         settings: QuestionSettings,
         earlier: Mapping[str, Any],
+        baselines: Baselines | None = None,
     ) -> Answer | LeftOut:
         """Answer the question, if its needs are met.
 
@@ -142,7 +149,7 @@ class Question(Generic[Answer]):
             InputError: if the question is left out although one of its `options` was set.
         """
         taken = {name: earlier[name] for name in self.takes if not isinstance(earlier[name], LeftOut)}
-        inquiry = Inquiry(predictor, validation, test, settings, taken)
+        inquiry = Inquiry(folds, settings, taken, baselines or Baselines())
         unmet_needs = tuple(need.what for need in self.needs if not need.is_met(inquiry))
         if not unmet_needs:
             return self.answer(inquiry)

@@ -1,6 +1,7 @@
 """Predictors: the models that the questions ask, from a column of predictions to the network behind a fusion layer."""
 
 from fusionlens.head.black_box import BlackBox
+from fusionlens.head.folds import Fold, Folds
 from fusionlens.head.fusion_head import FusionHead
 from fusionlens.head.layout import Layout
 from fusionlens.head.moments import Moments
@@ -13,6 +14,8 @@ __all__ = [
     "BlackBox",
     "CheckedSample",
     "FeaturePredictor",
+    "Fold",
+    "Folds",
     "FusionHead",
     "InputPredictor",
     "Layout",

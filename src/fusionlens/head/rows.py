@@ -67,6 +67,11 @@ class CheckedSample:
     def patient_count(self) -> int:
         return int(self.patients.max()) + 1
 
+    def take(self, positions: np.ndarray) -> "CheckedSample":
+        """The rows at these positions."""
+        y = None if self.y is None else self.y[positions]
+        return CheckedSample(self.z[positions], y, pd.factorize(self.patients[positions])[0], self.missing[positions])
+
     def patients_by_class(self, classes: int) -> list[int]:
         """How many patients have a row of each class."""
         return [int(np.count_nonzero(np.bincount(self.patients, self.labels == k))) for k in range(classes)]

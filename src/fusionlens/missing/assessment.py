@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fusionlens.head import Predictor, Sample
+from fusionlens.head import Folds
 from fusionlens.head.predictor import require_inputs
 from fusionlens.missing.costs import TOLERANCE, frontier, greedy_path, prices
-from fusionlens.missing.evaluation import MissingEvaluation
-from fusionlens.missing.loss import missing_inputs
-from fusionlens.missing.patterns import MAX_EXHAUSTIVE, countable
+from fusionlens.missing.evaluation import MissingEvaluation, judge_forecasts
+from fusionlens.missing.loss import missing_inputs, require_two_classes, with_forecasts
+from fusionlens.missing.measurement import measure_folds, measure_patterns
+from fusionlens.missing.patterns import MAX_EXHAUSTIVE, countable, named, observed
 
 
 @dataclass(frozen=True)
@@ -19,23 +20,26 @@ class MissingAssessment:
     """An audit's answer on missing inputs, as `.results.missing`. It holds aggregates only.
 
     Attributes:
-        table: the table of `MissingInputs`, with the number of validation `rows` that truly lack just that subset.
-            That is 0 where it would give away a group of fewer than 11 patients.
-        test: the same subsets on test rows.
-        cheapest: as from `MissingInputs.cheapest`, indexed like `table`; None without costs.
+        table: the table of `MissingInputs` for the test rows of all folds, with the number of `rows` that truly lack
+            just that subset. That is 0 where it would give away a group of fewer than 11 patients.
+        test: the kept model's forecasts from its validation rows, against its own test rows.
+        cheapest: as from `MissingInputs.cheapest`, indexed like `table`; None without costs. The sets are chosen on
+            the validation rows of a single split, and with folds on all patients.
+        folds: how many were pooled; 0 for a single split.
+        leading: the input that the model relies on most, if that is known.
     """
 
     inputs: tuple[str, ...]
-    class_counts: tuple[int, ...]  # of the validation rows
+    class_counts: tuple[int, ...]  # of the rows behind `table`
     table: pd.DataFrame
     test: MissingEvaluation
     cheapest: pd.DataFrame | None = None
+    folds: int = 0
+    leading: str = ""
 
 
 def assess_missing(
-    head: Predictor,
-    validation: Sample,
-    test: Sample,
+    folds: Folds,
     shares: pd.DataFrame,
     *,
     metric: str = "auroc",
@@ -43,20 +47,19 @@ def assess_missing(
     patterns: Iterable[Iterable[str]] = (),
     seed: int = 0,
 ) -> MissingAssessment:
-    """Measure each subset of the inputs on validation rows, and judge those forecasts on test rows.
+    """Measure the test rows without each subset of the inputs, and judge how well validation rows foretell that.
 
     Args:
-        head: the model.
-        validation, test: labelled rows of different patients, on which it was not trained.
-        shares: importance for the linear rule, inputs by methods.
+        folds: the models, with the validation rows that choose their thresholds and the test rows that judge them.
+        shares: importance for the linear rule, inputs by methods. The first method is the one that is reported.
         metric, patterns, seed: as for `missing_inputs`.
         costs: what each input costs, to find the cheapest sets that keep performance.
 
     Returns:
-        The forecasts, their outcomes and the cheapest sets.
+        The losses, the forecasts with their outcomes, and the cheapest sets.
 
     Raises:
-        InputError: if the rows do not suit the model or are all of one class, or a name is unknown.
+        InputError: if the rows are all of one class, or a name is unknown.
 
     Example:
         >>> import fusionlens as fl
@@ -64,31 +67,44 @@ def assess_missing(
         >>> y = z[:, 0] > 0
         >>> head = fl.FusionHead(lambda rows: rows[:, 0], {"lactate": 1, "age": 1}, train=z)
         >>> shares = pd.DataFrame({"given": {"lactate": 1.0}})
-        >>> assess_missing(head, Sample(z[:50], y[:50]), Sample(z[50:], y[50:]), shares).table["loss"].tolist()
+        >>> assess_missing(Folds.across(head, fl.Sample(z, y)), shares).table["loss"].tolist()
         [0.0, 0.5, 0.0, 0.5]
     """
-    predictor = require_inputs(head, "Measuring missing inputs")
+    predictor = require_inputs(folds.predictor, "Measuring missing inputs")
     layout = predictor.layout
-    rows = predictor.rows_of(validation)
+    validation = folds.own.validation
+    rows = folds.rows
+    require_two_classes(rows)
     price = prices(layout, costs or {})
+    patterns = [*patterns, *map(layout.named, observed(rows.missing, rows.patients))]
     if len(price) > MAX_EXHAUSTIVE and price.any():
-        patterns = [*patterns, *map(layout.named, greedy_path(predictor, rows, price))]
-    loss = missing_inputs(
+        patterns += map(layout.named, greedy_path(predictor, validation, price))
+    forecast = missing_inputs(
         predictor,
-        rows.z,
-        rows.y,
+        validation.z,
+        validation.y,
         metric=metric,
-        patients=rows.patients,
-        missing=rows.missing,
+        patients=validation.patients,
+        missing=validation.missing,
         patterns=patterns,
         shares=shares,
         seed=seed,
     )
+    subsets = named(layout, forecast.table["missing"])
+    cuts = forecast.table["cut"].to_numpy()
+    measured = measure_folds(folds, subsets, cuts)
+    outcome = measure_patterns(predictor, folds.own.test, subsets, cuts) if folds.count else measured
+    shares_missing = pd.DataFrame(subsets @ forecast.shares.to_numpy(), columns=forecast.shares.columns)
+
+    table = with_forecasts(measured, subsets, metric, forecast.shares)
     row_counts = {layout.named(pattern): count for pattern, count in countable(rows.missing, rows.patients)}
+    reported_shares = forecast.shares.iloc[:, 0]
     return MissingAssessment(
         inputs=layout.names,
         class_counts=tuple(np.bincount(rows.labels, minlength=predictor.classes).tolist()),
-        table=loss.table.assign(rows=[row_counts.get(subset, 0) for subset in loss.table["missing"]]),
-        test=loss.evaluate(test.z, test.y, patients=test.patients, missing=test.missing),
-        cheapest=frontier(loss.table, layout, price, TOLERANCE) if price.any() else None,
+        table=table.assign(rows=[row_counts.get(subset, 0) for subset in table["missing"]]),
+        test=judge_forecasts(metric, forecast.table, outcome, shares_missing),
+        cheapest=frontier(table if folds.count else forecast.table, layout, price, TOLERANCE) if price.any() else None,
+        folds=folds.count,
+        leading=str(reported_shares.idxmax()) if reported_shares.any() else "",
     )

@@ -20,8 +20,8 @@ class MissingEvaluation:
 
     Attributes:
         metric: what was forecast.
-        table: a row a subset: `missing`, the forecasts `expected` and `linear`, and `observed`, `low` and `high` on
-            the test rows; then every metric on the test rows.
+        table: a row a subset: `missing`, the forecasts `expected` (with `expected_low` and `expected_high`) and
+            `linear`, and `observed`, `low` and `high` on the test rows; then every metric on the test rows.
         errors: a row a forecast (`expected`, and the linear rule with each importance method): its `worst` error and
             `rmse`; for a rule also Pearson's `r`, `slope` and `intercept` of the observed metric on the share missing.
         shares: the share of importance that each subset takes away, a column a method.
@@ -69,7 +69,11 @@ def judge_forecasts(
         share = shares[method].to_numpy()
         errors[method] = _errors(linear_rule(share, expected[0], expected[-1]), observed) | _best_line(share, observed)
     front = validation[["missing", "expected", "linear"]].assign(
-        observed=observed, low=test[f"{metric}_low"], high=test[f"{metric}_high"]
+        observed=observed,
+        low=test[f"{metric}_low"],
+        high=test[f"{metric}_high"],
+        expected_low=validation["low"],
+        expected_high=validation["high"],
     )
     return MissingEvaluation(metric, front.join(test.drop(columns="missing")), pd.DataFrame(errors).T, shares)
 

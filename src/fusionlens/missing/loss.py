@@ -123,7 +123,7 @@ class MissingInputs:
             0.0
         """
         rows = self.head.rows(z, y, patients=patients, missing=missing)
-        _require_two_classes(rows)
+        require_two_classes(rows)
         patterns = named(self.head.layout, self.table["missing"])
         test = measure_patterns(self.head, rows, patterns, self.table["cut"].to_numpy())
         shares_missing = pd.DataFrame(patterns @ self.shares.to_numpy(), columns=self.shares.columns)
@@ -199,14 +199,14 @@ def missing_inputs(
     check_metric(metric)
     predictor = require_inputs(head, "`missing_inputs`")
     rows = predictor.rows(z, y, patients=patients, missing=missing)
-    _require_two_classes(rows)
+    require_two_classes(rows)
     requested = named(predictor.layout, patterns)
     by_method = shares_by_method(predictor, rows, shares, seed)
     subsets = to_measure(rows, by_method[published_method(by_method)].to_numpy(), requested)
     return MissingInputs(metric, _table(predictor, rows, subsets, metric, by_method), by_method, predictor, rows)
 
 
-def _require_two_classes(rows: CheckedSample) -> None:
+def require_two_classes(rows: CheckedSample) -> None:
     if rows.labels.min() == rows.labels.max():
         raise InputError("All the rows have one class, which is too little to tell what an input is worth.")
 
@@ -214,8 +214,11 @@ def _require_two_classes(rows: CheckedSample) -> None:
 def _table(
     predictor: InputPredictor, rows: CheckedSample, patterns: np.ndarray, metric: str, shares: pd.DataFrame
 ) -> pd.DataFrame:
-    """The table of `MissingInputs`. The first pattern must lack nothing, and the last everything."""
-    measured = measure_patterns(predictor, rows, patterns)
+    return with_forecasts(measure_patterns(predictor, rows, patterns), patterns, metric, shares)
+
+
+def with_forecasts(measured: pd.DataFrame, patterns: np.ndarray, metric: str, shares: pd.DataFrame) -> pd.DataFrame:
+    """The table of `MissingInputs`, for `measured` patterns. The first must lack nothing, and the last everything."""
     expected = measured[metric].to_numpy()
     share = patterns @ shares[published_method(shares)].to_numpy()
     front = measured[["missing"]].assign(

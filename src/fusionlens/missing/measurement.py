@@ -1,5 +1,6 @@
 """A model's performance on labelled rows with each pattern of inputs taken away."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,9 @@ import pandas as pd
 from joblib import Parallel, delayed
 from scipy.special import expit
 
-from fusionlens.head import CheckedSample, InputPredictor
+from fusionlens.head import CheckedSample, Folds, InputPredictor
+from fusionlens.head.predictor import require_inputs
+from fusionlens.missing.validation_rows import pooled_predictions
 from fusionlens.progress import progress
 from fusionlens.stats.estimates import Estimate, area_under_roc, difference, measure, measure_predictions
 from fusionlens.stats.metrics import predictions_at
@@ -38,8 +41,58 @@ def measure_patterns(
             lines.append({"missing": predictor.layout.named(patterns[position]), **line})
         return lines
 
-    step = max(1, _LOGITS_AT_ONCE // len(rows))
-    parts = [slice(start, start + step) for start in range(0, len(patterns), step)]
+    return _in_parts(measure_part, len(patterns), len(rows))
+
+
+@one_blas_thread
+def measure_folds(folds: Folds, patterns: np.ndarray, own_cuts: np.ndarray) -> pd.DataFrame:
+    """The table of `measure_patterns` for the pooled rows, at thresholds that each fold's validation rows choose.
+
+    Args:
+        patterns: the first lacks nothing. Its rows are predicted as in scoring, so its line is the model's performance.
+        own_cuts: each pattern's threshold as log-odds for `folds.own`. They are the table's `cut`.
+    """
+    rows = folds.rows
+    layout = folds.predictor.layout
+    full_logits = folds.logits()
+    full_auroc = area_under_roc(folds.comparable(full_logits), rows.labels, rows.patients)
+
+    def measure_part(part: slice) -> list[dict[str, Any]]:
+        logits = folds.logits(lambda model, z: model.logits_without(z, patterns[part]))
+        predictions = _fold_predictions(folds, patterns[part], logits, own_cuts[part])
+        if part.start == 0:
+            logits[0] = full_logits
+            predictions[0] = pooled_predictions(folds, full_logits)
+        lines = []
+        for pattern, cut, outputs, predicted in zip(patterns[part], own_cuts[part], logits, predictions, strict=True):
+            metrics = measure(folds.comparable(outputs), rows.labels, rows.patients, predicted)
+            one_class = all(np.ptp(predicted[fold]) == 0 for fold in folds.slices)
+            lines.append({"missing": layout.named(pattern), **_cells(metrics, full_auroc, one_class, cut)})
+        return lines
+
+    return _in_parts(measure_part, len(patterns), len(rows))
+
+
+def _fold_predictions(folds: Folds, patterns: np.ndarray, logits: np.ndarray, own_cuts: np.ndarray) -> np.ndarray:
+    """The predictions (patterns, rows) for the pooled rows' `logits` (patterns, rows, outputs)."""
+    predictions = np.empty(logits.shape[:2], np.int64)
+    for fold, rows in zip(folds.members, folds.slices, strict=True):
+        predictor = require_inputs(fold.predictor, "Measuring missing inputs")
+        cuts = own_cuts.tolist()
+        if fold is not folds.own:
+            if folds.refitted:
+                validation_logits = predictor.logits_without(fold.validation.z, patterns)
+            else:
+                validation_logits = np.delete(logits, rows, axis=1)
+            cuts = [predictor.cut_for(outputs, fold.validation.labels) for outputs in validation_logits]
+        for position, cut in enumerate(cuts):
+            predictions[position, rows] = predictions_at(logits[position, rows], cut)
+    return predictions
+
+
+def _in_parts(measure_part: Callable[[slice], list[dict[str, Any]]], patterns: int, rows: int) -> pd.DataFrame:
+    step = max(1, _LOGITS_AT_ONCE // rows)
+    parts = [slice(start, start + step) for start in range(0, patterns, step)]
     measured = Parallel(prefer="threads")(
         delayed(measure_part)(part) for part in progress(parts, "Measuring missing inputs")
     )
@@ -61,11 +114,15 @@ def _measure(
         for name, at_cut in measure_predictions(predictions, rows.labels, rows.patients, binary=True).items():
             fair = metrics[name]
             metrics[name] = replace(fair, low=min(fair.low, at_cut.low), high=max(fair.high, at_cut.high))
-    metrics["loss"] = difference(full_auroc, metrics["auroc"])
+    return _cells(metrics, full_auroc, predictions.min() == predictions.max(), cut)
+
+
+def _cells(metrics: dict[str, Estimate], full_auroc: Estimate, one_class: bool, cut: float) -> dict[str, Any]:
     line: dict[str, Any] = {}
     for name, estimate in metrics.items():
         line |= estimate.columns(name)
-    return line | {"one_class": predictions.min() == predictions.max(), "threshold": expit(cut), "cut": cut}
+    line |= difference(full_auroc, metrics["auroc"]).columns("loss")
+    return line | {"one_class": one_class, "threshold": expit(cut), "cut": cut}
 
 
 def _choose_cut(predictor: InputPredictor, logits: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:

@@ -15,8 +15,8 @@ MAX_LINES = 20
 MAX_POINTS = 256
 
 
-def plot_expected(table: pd.DataFrame, metric: str, test: pd.DataFrame | None = None) -> Figure:
-    """The metric to expect without each subset, from the tables of `MissingInputs` and of its evaluation.
+def plot_expected(table: pd.DataFrame, metric: str) -> Figure:
+    """The metric to expect without each subset, from the table of `MissingInputs`.
 
     Every subset is drawn if they fit; else nothing missing, the worst single losses, and everything missing.
     """
@@ -31,12 +31,10 @@ def plot_expected(table: pd.DataFrame, metric: str, test: pd.DataFrame | None = 
     with figure(size=(7.6, 1.2 + 0.24 * len(shown))) as (fig, ax):
         ax.axvline(table["expected"].iloc[0], color=GREY, linewidth=0.6, linestyle=":")
         ax.hlines(at, shown["low"], shown["high"], color=BLUE)
-        ax.plot(shown["expected"], at, "o", color=BLUE, markersize=4, label="expected (held-out rows)")
+        ax.plot(shown["expected"], at, "o", color=BLUE, markersize=4, label="measured")
         ax.plot(shown["linear"], at, "x", color=ORANGE, label="linear rule")
-        if test is not None:
-            ax.plot(test.loc[shown.index, "observed"], at, "|", color="black", markersize=10, label="test rows")
         ax.set(yticks=at, yticklabels=labels, xlabel=metric_label(metric), ylabel="Missing", ylim=(len(at) - 0.4, -0.6))
-        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=1, handletextpad=0.2)
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, columnspacing=1, handletextpad=0.2)
     return fig
 
 
@@ -90,7 +88,7 @@ def plot_costs(cheapest: pd.DataFrame) -> Figure:
             sets = cheapest[cheapest["keeps"] == keeps]
             ax.vlines(sets["cost"], sets["auroc_low"], sets["auroc_high"], color=colour)
             ax.plot(sets["cost"], sets["auroc"], "s" if keeps else "o", color=colour, markersize=4, label=label)
-        ax.set(xlabel="Cost of the inputs used", ylabel="AUROC on held-out rows")
+        ax.set(xlabel="Cost of the inputs used", ylabel="AUROC")
         ax.legend(loc="lower right")
     return fig
 

@@ -3,9 +3,10 @@
 import numpy as np
 
 from fusionlens import privacy
-from fusionlens.head import CheckedSample, Predictor
+from fusionlens.head import CheckedSample, Folds, Predictor
 from fusionlens.head.predictor import require_inputs
 from fusionlens.missing.patterns import by_pattern
+from fusionlens.stats.metrics import predictions_at
 
 FEWEST_ROWS = 50  # that may stand for a pattern
 _USUAL_SHARE = 0.05  # of the rows
@@ -75,3 +76,19 @@ class ValidationRows:
         positions = self.positions_for(pattern)
         logits = self.logits(pattern, self.masked(pattern, positions))
         return self.predictor.cut_for(logits, self.y[positions])
+
+    def predictions(self, logits: np.ndarray, missing: np.ndarray) -> np.ndarray:
+        """The predictions for rows with these logits and gaps. As in scoring, each pattern has its own threshold."""
+        predictions = np.empty(len(logits), np.int64)
+        for pattern, positions in by_pattern(missing & ~self.usual):
+            predictions[positions] = predictions_at(logits[positions], self.cut(pattern))
+        return predictions
+
+
+def pooled_predictions(folds: Folds, logits: np.ndarray) -> np.ndarray:
+    """The prediction for each pooled row, from its `logits` and the thresholds of its fold's validation rows."""
+    by_fold = [
+        ValidationRows(fold.predictor, fold.validation).predictions(logits[rows], fold.test.missing)
+        for fold, rows in zip(folds.members, folds.slices, strict=True)
+    ]
+    return np.concatenate(by_fold)

@@ -1,17 +1,16 @@
 """How well the model tells the classes apart on test rows, at the thresholds that scoring uses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 from fusionlens.errors import InputError
-from fusionlens.head import Predictor, Sample
-from fusionlens.missing.patterns import by_pattern
-from fusionlens.missing.validation_rows import ValidationRows
+from fusionlens.head import Folds
+from fusionlens.missing.validation_rows import ValidationRows, pooled_predictions
 from fusionlens.stats.estimates import measure, rate
-from fusionlens.stats.metrics import class_log_odds, confusion_counts, predictions_at
+from fusionlens.stats.metrics import class_log_odds, confusion_counts
 from fusionlens.stats.roc import roc_band
 from fusionlens.stats.threads import one_blas_thread
 
@@ -21,13 +20,16 @@ class Performance:
     """An audit's answer on performance, as `.results.performance`. It holds aggregates only.
 
     Attributes:
-        metrics: by name, the value on the test rows, and the low and high ends of its 95% interval.
+        metrics: by name, the value on the test rows of all folds, and the low and high ends of its 95% interval.
         confusion: counts of test rows, true classes by predicted classes.
         roc: by class, its curve against all the others. With two classes, only that of class 1.
-        threshold: the probability from which a row with every input is predicted positive.
-        rows, patients: of the test set.
+        threshold: the probability from which the model that is kept predicts a row with every input positive.
+        rows, patients: all that were judged.
         rarest_patients: the test patients in the rarest class.
-        held_out: the validation set's rows and patients.
+        held_out: the rows and patients of the kept model's validation set.
+        folds: how many were pooled; 0 for a single split.
+        account: which patients were judged, and why.
+        own: with folds, the performance of the model that is kept, on its own test rows.
     """
 
     metrics: dict[str, tuple[float, float, float]]
@@ -38,44 +40,57 @@ class Performance:
     patients: int
     rarest_patients: int
     held_out: tuple[int, int]
+    folds: int = 0
+    account: str = ""
+    own: "Performance | None" = None
+
+    @property
+    def of_kept_model(self) -> "Performance":
+        """What retraining's gates judge: this very model, on patients who had no part in it or its threshold."""
+        return self.own or self
 
 
 @one_blas_thread
-def measure_performance(head: Predictor, validation: Sample, test: Sample, *, seed: int = 0) -> Performance:
+def measure_performance(folds: Folds, *, seed: int = 0) -> Performance:
     """Measure a model on test rows. As in scoring, each pattern of absence has a threshold of its own.
 
     Args:
-        head: the model.
-        validation: the labelled rows that choose the thresholds.
-        test: other patients' labelled rows.
+        folds: the models, with the validation rows that choose their thresholds and the test rows that judge them.
         seed: of the ROC curve's band.
 
     Returns:
         The metrics with their intervals, the confusion matrix and the ROC curves.
 
     Raises:
-        InputError: if the rows do not suit the model, or either set lacks a class.
+        InputError: if the validation or test rows lack a class.
 
     Example:
-        >>> from fusionlens.head import PredictionColumn
+        >>> from fusionlens.head import PredictionColumn, Sample
         >>> rows = Sample([0.1, 0.6, 0.4, 0.9], y=[0, 0, 1, 1])
-        >>> measure_performance(PredictionColumn(), rows, rows).metrics["auroc"][0]
+        >>> measure_performance(Folds.single(PredictionColumn(), rows, rows)).metrics["auroc"][0]
         0.75
     """
-    classes = head.classes
-    validation_rows = head.rows_of(validation)
-    test_rows = head.rows_of(test)
-    for name, rows in (("validation", validation_rows), ("test", test_rows)):
+    classes = folds.predictor.classes
+    named_rows = [*(("validation", fold.validation) for fold in folds.members), ("test", folds.rows)]
+    for name, rows in named_rows:
         if len(np.unique(rows.labels)) < classes:
             raise InputError(f"The {name} rows do not hold all {classes} classes, so the model cannot be judged.")
+    performance = _measure(folds, seed)
+    if folds.count and min(folds.own.test.patients_by_class(classes)):
+        return replace(performance, own=_measure(Folds((folds.own,), folds.own), seed))
+    return performance
+
+
+def _measure(folds: Folds, seed: int) -> Performance:
+    head = folds.predictor
+    classes = head.classes
+    test_rows = folds.rows
+    validation_rows = folds.final_validation or folds.own.validation
     y = test_rows.labels
     patients = test_rows.patients
-    logits = head.logits(test_rows.z)
-
-    thresholds = ValidationRows(head, validation_rows)
-    predictions = np.empty(len(test_rows), np.int64)
-    for pattern, positions in by_pattern(test_rows.missing & ~thresholds.usual):
-        predictions[positions] = predictions_at(logits[positions], thresholds.cut(pattern))
+    outputs = folds.logits()
+    predictions = pooled_predictions(folds, outputs)
+    logits = folds.comparable(outputs)
 
     metrics = measure(logits, y, patients, predictions)
     if classes == 2:
@@ -87,9 +102,11 @@ def measure_performance(head: Predictor, validation: Sample, test: Sample, *, se
         metrics={name: estimate.triple for name, estimate in metrics.items()},
         confusion=confusion_counts(y, predictions, classes),
         roc={k: roc_band(score, (y == k).astype(int), patients, seed=seed) for k, score in scores.items()},
-        threshold=float(expit(thresholds.cut(head.layout.mask(())))),
+        threshold=float(expit(ValidationRows(head, validation_rows).cut(head.layout.mask(())))),
         rows=len(test_rows),
         patients=test_rows.patient_count,
         rarest_patients=min(test_rows.patients_by_class(classes)),
         held_out=(len(validation_rows), validation_rows.patient_count),
+        folds=folds.count,
+        account=folds.account,
     )

@@ -9,6 +9,7 @@ from fusionlens.auditing.question import Question
 from fusionlens.auditing.questions import QUESTIONS
 from fusionlens.auditing.settings import QuestionSettings
 from fusionlens.auditing.stored import head_and_samples
+from fusionlens.head import Folds
 from fusionlens.models import EncodedCohort, Model
 from fusionlens.project.datasets.answers import question_named
 from fusionlens.project.steps import GPU, step
@@ -39,7 +40,7 @@ def _node(question: Question[Any]) -> Node:
 def _answering_step(name: str) -> Callable[..., Any]:
     @step(uses=question_named(name).uses)
     def answer_question(study: Study, model: Model, features: EncodedCohort, **earlier: Any) -> Any:
-        head, validation, test = head_and_samples(study, model, features)
-        return question_named(name).ask(head, validation, test, QuestionSettings.of(study, model.inputs), earlier)
+        folds = Folds.single(*head_and_samples(study, model, features))
+        return question_named(name).ask(folds, QuestionSettings.of(study, model.inputs), earlier)
 
     return answer_question

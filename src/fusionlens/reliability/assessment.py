@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from fusionlens.head import CheckedSample, FeaturePredictor, InputPredictor, Predictor, Sample
+from fusionlens.head import CheckedSample, FeaturePredictor, Folds, InputPredictor, Predictor
 from fusionlens.missing.validation_rows import ValidationRows
 from fusionlens.reliability.absence import compare_with_rule
 from fusionlens.reliability.estimator import Reliability
-from fusionlens.reliability.evaluation import ReliabilityEvaluation, merits
+from fusionlens.reliability.evaluation import ReliabilityEvaluation, evaluate, merits
 from fusionlens.reliability.pattern_fitting import PatternFitter
 from fusionlens.reliability.scores import DEFAULT, SCORES, ModelOutputs, ScoreFitter, check_score
 from fusionlens.reliability.state import Curves
@@ -27,8 +27,8 @@ class ReliabilityAssessment:
 
     Attributes:
         curves: the fitted state, for `Reliability.restore`.
-        test: the chosen score, judged on the test rows.
-        scores: a row a score, with its figures of merit on the test rows.
+        test: the chosen score of the model that is kept, judged on its own test rows.
+        scores: a row a score, with its figures of merit on those rows.
         lines, dots: each score's curves and binned test rows, for drawing.
         absence: a row for each important input taken away: its `share`, and the calibration error of the `refit`
             curve and of the `linear` rule, with intervals. Empty for a predictor that has no inputs to take away.
@@ -36,6 +36,7 @@ class ReliabilityAssessment:
         absence_lines: by `input`, both curves over the model's `log_odds`, and the `share` of test rows there.
         notes: what a reader must know about the validation rows.
         score_notes: what a reader must know about the scores.
+        pooled: with folds, the chosen score judged on the test rows of all of them. The subgroups are then here.
     """
 
     curves: Curves
@@ -48,13 +49,17 @@ class ReliabilityAssessment:
     absence_lines: pd.DataFrame
     notes: tuple[str, ...]
     score_notes: tuple[str, ...]
+    pooled: ReliabilityEvaluation | None = None
+
+    @property
+    def reported(self) -> ReliabilityEvaluation:
+        """The evaluation on all the patients that the audit judges."""
+        return self.pooled or self.test
 
 
 @one_blas_thread
 def assess_reliability(
-    head: Predictor,
-    validation: Sample,
-    test: Sample,
+    folds: Folds,
     shares: pd.DataFrame | None = None,
     *,
     score: str | None = None,
@@ -65,8 +70,7 @@ def assess_reliability(
     """Fit reliability curves on validation rows, and judge them on test rows.
 
     Args:
-        head: the model.
-        validation, test: labelled rows of different patients, on which it was not trained.
+        folds: the models, with their validation and test rows.
         shares, score, seed: as for `Reliability`.
         compare: the scores to judge beside `score`; by default all that the model allows.
         patterns: patterns of absence that get a stored curve besides the likely ones.
@@ -75,31 +79,42 @@ def assess_reliability(
         The curves, and how well they hold.
 
     Raises:
-        InputError: if the rows do not suit the model, or a score is unknown or needs features that it lacks.
+        InputError: if a score is unknown, or needs features that the model lacks.
 
     Example:
-        >>> from fusionlens.head import PredictionColumn
+        >>> from fusionlens.head import PredictionColumn, Sample
         >>> risk = np.linspace(0.01, 0.99, 200)
         >>> rows = Sample(risk, y=risk > 0.5)
-        >>> assess_reliability(PredictionColumn(), rows, rows).test.calls["accuracy"].tolist()
+        >>> assess_reliability(Folds.single(PredictionColumn(), rows, rows)).test.calls["accuracy"].tolist()
         [1.0, 1.0]
     """
+    head = folds.predictor
     if compare is None:
         compare = SCORES if isinstance(head, FeaturePredictor) else ()
     wanted = {check_score(name, head) for name in (score, *compare)}
     score_names = [name for name in SCORES if name in wanted]
-    validation_rows = head.rows_of(validation)
-    test_rows = head.rows_of(test)
+    validation_rows = folds.own.validation
+    test_rows = folds.own.test
 
-    reliability = Reliability(head, score, shares=shares, seed=seed)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # the report shows them as notes
-        reliability.fit(
-            validation_rows.z, validation_rows.y, patients=validation_rows.patients, missing=validation_rows.missing
-        )
+    def fitted(predictor: Predictor, rows: CheckedSample) -> Reliability:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # the report shows them as notes
+            unfitted = Reliability(predictor, score, shares=shares, seed=seed)
+            return unfitted.fit(rows.z, rows.y, patients=rows.patients, missing=rows.missing)
+
+    reliability = fitted(head, validation_rows)
     curves = reliability.to_curves(patterns)
-    evaluation = reliability.evaluate(
-        test_rows.z, test_rows.y, patients=test_rows.patients, missing=test_rows.missing, groups=test.groups, seed=seed
-    )
+    own_predicted = reliability.predict(test_rows.z, missing=test_rows.missing)
+    own_groups = None if folds.count else folds.groups  # counts from two sets of rows could be subtracted
+    evaluation = evaluate(test_rows, head.logits(test_rows.z), own_predicted, own_groups, seed)
+    pooled = None
+    if folds.count:
+        predicted = [
+            own_predicted
+            if fold is folds.own
+            else fitted(fold.predictor, fold.validation).predict(fold.test.z, missing=fold.test.missing)
+            for fold in folds.members
+        ]
+        pooled = evaluate(folds.rows, folds.comparable(folds.logits()), pd.concat(predicted), folds.groups, seed)
 
     fitter = ScoreFitter(PatternFitter(ValidationRows(head, validation_rows), seed=seed), seed)
     scores, lines, binned_rows = _compare_scores(score_names, fitter, curves.patterns[0].cut, test_rows, seed)
@@ -108,6 +123,9 @@ def assess_reliability(
         absence, absence_bins, absence_lines = compare_with_rule(
             head, replace(curves, score=DEFAULT), validation_rows, test_rows, seed
         )
+    if folds.final_validation is not None:
+        reliability = fitted(head, folds.final_validation)
+        curves = reliability.to_curves(patterns)
     return ReliabilityAssessment(
         curves=curves,
         test=evaluation,
@@ -119,6 +137,7 @@ def assess_reliability(
         absence_lines=absence_lines,
         notes=reliability.notes,
         score_notes=tuple(note for name in score_names for note in fitter.notes(name)),
+        pooled=pooled,
     )
 
 

@@ -1,11 +1,14 @@
 """Which inputs does the model rely on?"""
 
+from itertools import takewhile
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from fusionlens.attribution import DEFAULT, ImportanceAssessment, assess_importance
+from fusionlens.auditing.formats import share_text
 from fusionlens.auditing.question import WHOLE_INPUTS, Inquiry, Question
 from fusionlens.plotting import COLOURS, figure
 from fusionlens.report.blocks import Block, Chapter, Details, Finding, Note, Picture, Table, Text
@@ -49,7 +52,7 @@ def importance_chapter(assessment: ImportanceAssessment, truth: dict[str, float]
     )
     caption = (
         "A longer bar is an input that the model leans on more. Lines are 95% intervals from resampling the "
-        f"patients behind {assessment.rows:,} held-out rows."
+        f"patients behind {assessment.rows:,} test rows."
     )
     if truth:
         caption += " Diamonds are the simulated truth."
@@ -102,15 +105,20 @@ def _finding(assessment: ImportanceAssessment, table: pd.DataFrame) -> Finding:
     if note := assessment.default.note:
         leader = f" The largest share is that of {top}." if table.at[top, "share"] else ""
         return Finding("Inputs", note + leader, warning=True)
-    runners_up = [name for name in rest[: _MOST_NAMED - 1] if table.at[name, "share"] >= _NEGLIGIBLE]
+    unmeasured = [name for name in table.index if assessment.falls.at[name, "low"] <= 0]
+
+    def deserves_naming(name: str) -> bool:
+        return bool(table.at[name, "share"] >= _NEGLIGIBLE) and name not in unmeasured
+
+    runners_up = list(takewhile(deserves_naming, rest[: _MOST_NAMED - 1]))
     text = f"The model relies most on {top}, with {percent(*table.loc[top])} of the importance"
-    shares = [f"{name} ({table.at[name, 'share']:.0%})" for name in runners_up]
+    shares = [f"{name} ({share_text(*table.loc[name])})" for name in runners_up]
     text += f", then on {listed(shares)}." if runners_up else "."
-    if runners_up and table.at[runners_up[0], "high"] >= table.at[top, "low"]:
-        text += " The order of the first two is uncertain."
-    if idle := [name for name in rest if assessment.falls.at[name, "low"] <= 0]:
-        names = listed(idle) if len(idle) <= _MOST_NAMED else f"{len(idle)} of the {len(table)} inputs"
-        text += f" The gain from {names} is too small to measure."
+    if rest and table.at[rest[0], "high"] >= table.at[top, "low"]:
+        text += " The order of the first two is uncertain." if runners_up else " Its lead is uncertain."
+    if idle := [name for name in rest if name in unmeasured]:
+        names = listed(idle, joint="or") if len(idle) <= _MOST_NAMED else f"any of {len(idle)} other inputs"
+        text += f" Shuffling {names} does no measurable harm."
     return Finding("Inputs", text)
 
 
@@ -129,7 +137,7 @@ def _comparison(assessment: ImportanceAssessment, order: list[str]) -> Details:
         )
     if assessment.compared_rows < assessment.rows:
         text += f" They were run on {assessment.compared_rows:,} of the rows."
-    shares = assessment.shares.loc[order].rename(columns=METHOD_NAMES)
+    shares = assessment.shares.loc[order].rename(columns=METHOD_NAMES).map("{:.0%}".format)
     return Details(
         "How other methods see it",
         [
@@ -165,9 +173,7 @@ def _methods_figure(assessment: ImportanceAssessment, inputs: list[str]) -> Figu
 
 def _answer(inquiry: Inquiry) -> ImportanceAssessment:
     settings = inquiry.settings
-    return assess_importance(
-        inquiry.predictor, inquiry.validation, method=settings.method, metric=settings.metric, seed=settings.seed
-    )
+    return assess_importance(inquiry.folds, method=settings.method, metric=settings.metric, seed=settings.seed)
 
 
 QUESTION = Question(

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from fusionlens.auditing.formats import DIFFERENCE_DIGITS, metric_cells, metric_value, own_split_note
 from fusionlens.auditing.question import WHOLE_INPUTS, Inquiry, Question
 from fusionlens.missing import MissingAssessment, assess_missing
 from fusionlens.missing.costs import TOLERANCE
@@ -25,23 +26,23 @@ def missing_chapter(assessment: MissingAssessment) -> Chapter:
     singles = table[table["missing"].map(len) == 1].sort_values("loss", ascending=False, kind="stable")
     blocks: list[Block] = [
         Text(
-            "Each subset of the inputs was taken from the held-out rows and replaced as the model would replace it. "
+            "Each subset of the inputs was taken from the test rows and replaced as the model would replace it. "
             "What an input is worth is read from AUROC, which no threshold or prevalence can flatter."
         ),
         *_warnings(assessment),
         Table(
             _metrics(table.loc[[0, *singles.index]]),
-            "Expected performance without each input, on held-out rows, at the threshold chosen for that case.",
+            "Expected performance without each input, at the threshold that validation rows chose for that case.",
         ),
         Picture.of(
-            plot_expected(table, test.metric, test.table),
+            plot_expected(table, test.metric),
             f"{label} with inputs missing, and its 95% interval. The farther left of the dotted line, the more is "
-            "lost. The test rows should fall in or near the interval.",
+            "lost.",
         ),
     ]
     occurring = table[table["rows"] > 0].nlargest(10, "rows")
     if len(occurring) > 1:
-        shown = _metrics(occurring).assign(**{"Held-out rows": occurring["rows"]})
+        shown = _metrics(occurring).assign(Rows=occurring["rows"])
         blocks.append(Table(shown, "The commonest patterns of absence in this cohort, each imposed on all rows."))
     findings = [_finding(assessment, singles)]
     if assessment.cheapest is not None:
@@ -63,8 +64,8 @@ def _subsets(table: pd.DataFrame) -> pd.Series:
 
 def _metrics(table: pd.DataFrame) -> pd.DataFrame:
     order = ["auroc", "sensitivity", "specificity", "balanced_accuracy", "accuracy"]
-    front = {"Missing": _subsets(table), "AUROC lost": cells(table, "loss")}
-    return pd.DataFrame(front | {metric_label(name): cells(table, name) for name in order})
+    front = {"Missing": _subsets(table), "AUROC lost": cells(table, "loss", DIFFERENCE_DIGITS)}
+    return pd.DataFrame(front | {metric_label(name): metric_cells(table, name) for name in order})
 
 
 def _warnings(assessment: MissingAssessment) -> list[Block]:
@@ -88,41 +89,54 @@ def _warnings(assessment: MissingAssessment) -> list[Block]:
 
 
 def _finding(assessment: MissingAssessment, singles: pd.DataFrame) -> Finding:
-    full = assessment.table.iloc[0]
+    """Begins with the input that the model relies on most. `singles` has the largest loss first."""
     lines = singles.to_dict("records")
-    needed = [line for line in lines if line["loss_low"] > 0 and line["loss"] >= 0.005]
-    spare = [line["missing"][0] for line in lines if line not in needed and line["loss_high"] <= TOLERANCE]
-    unclear = [line for line in lines if line not in needed and line["loss_high"] > TOLERANCE]
-    sentences = []
-    if needed:
-        first, *others = needed[:_NAMED]
-        fall = (
-            f"Without {first['missing'][0]}, AUROC on held-out rows falls from {full['auroc']:.2f} to {_auroc(first)}"
-        )
-        if first["auroc_low"] <= 0.5:
-            fall += ", no better than chance"
-        if first["one_class"]:
-            fall += ", and everyone gets the same call"
-        for line in others:
-            fall += f"; without {line['missing'][0]} to {line['auroc']:.2f}"
-        sentences.append(f"{fall}.")
-        if rest := needed[_NAMED:]:
-            sentences.append(f"Losing {_one_of([line['missing'][0] for line in rest])} also costs, but less.")
-    if unclear and not needed:
-        worst = unclear.pop(0)
-        sentences.append(
-            f"Without {worst['missing'][0]}, AUROC on held-out rows goes from {full['auroc']:.2f} to "
-            f"{_auroc(worst)}; too few patients to be sure, but the loss could be {worst['loss_high']:.2f}."
-        )
+    first = next((line for line in lines if _name(line) == assessment.leading), lines[0])
+    others = [line for line in lines if line is not first]
+    needed = [line for line in others if _is_needed(line)]
+    spare = [line for line in others if not _is_needed(line) and line["loss_high"] <= TOLERANCE]
+    unclear = [line for line in others if not _is_needed(line) and line["loss_high"] > TOLERANCE]
+
+    sentences = [_first_loss(first, assessment.table.at[0, "auroc"])]
+    if named := needed[: _NAMED - 1]:
+        falls = [f"without {_name(line)} to {line['auroc']:.2f}" for line in named]
+        sentences.append(f"It falls {listed(falls)}.")
+        if named[0]["auroc"] < first["auroc"] - 0.005:
+            sentences.append(f"The model relies more on {_name(first)}, but copes worse without {_name(named[0])}.")
+    if rest := needed[_NAMED - 1 :]:
+        sentences.append(f"Losing {_one_of(rest)} also costs.")
     if unclear:
         bound = max(line["loss_high"] for line in unclear)
-        sentences.append(f"Losing only {_one_of([line['missing'][0] for line in unclear])} costs at most {bound:.2f}.")
+        sentences.append(f"Losing only {_one_of(unclear)} costs at most {bound:.{DIFFERENCE_DIGITS}f}.")
     if spare:
         sentences.append(f"Losing only {_one_of(spare)} costs next to nothing (at most {TOLERANCE}).")
     return Finding("If an input is missing", " ".join(sentences), warning=any(line["one_class"] for line in lines))
 
 
-def _one_of(names: list[str]) -> str:
+def _first_loss(line: Any, full_auroc: float) -> str:
+    verb = "falls" if _is_needed(line) else "goes"
+    text = f"Without {_name(line)}, AUROC {verb} from {full_auroc:.2f} to {_auroc(line)}"
+    if line["auroc_low"] <= 0.5:
+        text += ", no better than chance"
+    if line["one_class"]:
+        text += ", and everyone gets the same call"
+    if _is_needed(line):
+        return f"{text}."
+    if line["loss_high"] <= TOLERANCE:
+        return f"{text}: a loss of next to nothing (at most {TOLERANCE})."
+    return f"{text}; too few patients to be sure, but the loss could be {line['loss_high']:.{DIFFERENCE_DIGITS}f}."
+
+
+def _name(line: Any) -> str:
+    return str(line["missing"][0])
+
+
+def _is_needed(line: Any) -> bool:
+    return bool(line["loss_low"] > 0 and line["loss"] >= 0.005)
+
+
+def _one_of(lines: list[Any]) -> str:
+    names = [_name(line) for line in lines]
     if len(names) > _NAMED + 1:
         return f"one of {len(names)} other inputs"
     return listed(names, joint="or")
@@ -134,34 +148,39 @@ def _cost_finding(assessment: MissingAssessment, cheapest: pd.DataFrame) -> Find
     if not best["missing"]:
         return Finding("Cost", f"Every cheaper set of inputs loses more than {TOLERANCE} in AUROC.")
     dropped = listed(best["missing"]) if len(best["missing"]) <= 6 else f"{len(best['missing'])} inputs"
-    on_test_rows = assessment.test.table.loc[best.name]
+    on_test_rows = assessment.table.loc[best.name]
     text = (
-        f"Leaving out {dropped} cuts the cost from {full_cost:g} to {best['cost']:g}, and AUROC on test rows is then "
-        f"{_auroc(on_test_rows)} against {assessment.test.table['auroc'].iloc[0]:.2f}."
+        f"Leaving out {dropped} cuts the cost from {full_cost:g} to {best['cost']:g}, and AUROC is then "
+        f"{_auroc(on_test_rows)} against {assessment.table.at[0, 'auroc']:.2f}."
     )
     if on_test_rows["loss_high"] > TOLERANCE:
-        text += f" The test rows cannot rule out a loss of {on_test_rows['loss_high']:.2f}."
+        text += f" These patients cannot rule out a loss of {on_test_rows['loss_high']:.{DIFFERENCE_DIGITS}f}."
     return Finding("Cost", text)
 
 
 def _costs(assessment: MissingAssessment, cheapest: pd.DataFrame) -> list[Block]:
+    on_test_rows = assessment.table.loc[cheapest.index]
     shown = pd.DataFrame(
         {
             "Inputs used": cheapest["uses"],
             "Cost": cheapest["cost"].map("{:g}".format),
-            "AUROC": cells(cheapest, "auroc"),
-            "AUROC lost": cells(cheapest, "loss", 3),
-            "Lost on test rows": cells(assessment.test.table.loc[cheapest.index], "loss", 3),
-            "Keeps performance": cheapest["keeps"],
+            "AUROC": cells(on_test_rows, "auroc"),
+            "AUROC lost": cells(on_test_rows, "loss", DIFFERENCE_DIGITS),
         }
     )
+    if assessment.folds:
+        chosen_on = "these same patients, which flatters it a little"
+    else:
+        chosen_on = "validation rows"
+        shown["Lost on validation rows"] = cells(cheapest, "loss", DIFFERENCE_DIGITS)
     caption = (
-        f"The best set of inputs at each cost, chosen on held-out rows. A set keeps performance if it loses at most "
-        f"{TOLERANCE} in AUROC there. Choosing flatters a set, so trust the test rows."
+        f"The best set of inputs at each cost, chosen on {chosen_on}. A set keeps performance if it loses at most "
+        f"{TOLERANCE} in AUROC there."
     )
+    drawn = on_test_rows.assign(cost=cheapest["cost"], keeps=cheapest["keeps"])
     return [
-        Table(shown, caption),
-        Picture.of(plot_costs(cheapest), "The best AUROC at each cost, with 95% intervals. Up and left is better."),
+        Table(shown.assign(**{"Keeps performance": cheapest["keeps"]}), caption),
+        Picture.of(plot_costs(drawn), "The AUROC at each cost, with 95% intervals. Up and left is better."),
     ]
 
 
@@ -171,6 +190,7 @@ def _forecasts(assessment: MissingAssessment) -> list[Block]:
     label = metric_label(test.metric)
     errors = test.errors
     rule = published_method(test.shares)
+    one_split = own_split_note(bool(assessment.folds))
     error_table = errors.rename(
         columns={"worst": "Worst error", "rmse": "RMSE", "r": "Pearson's r", "slope": "Slope", "intercept": "Intercept"}
     )
@@ -178,25 +198,27 @@ def _forecasts(assessment: MissingAssessment) -> list[Block]:
     by_subset = pd.DataFrame(
         {
             "Missing": _subsets(table),
-            "Importance missing": test.shares[rule],
-            "Linear rule": table["linear"],
-            "Expected": cells(table, test.metric, 3),
-            "Test rows": cells(test.table, test.metric, 3),
+            "Importance missing": test.shares[rule].map("{:.0%}".format),
+            "Linear rule": [metric_value(test.metric, value) for value in test.table["linear"]],
+            "Validation rows": metric_cells(test.table, test.metric, "expected"),
+            "Test rows": metric_cells(test.table, test.metric),
         }
     )
     shown = f"{len(table):,} subsets" if len(table) <= MAX_ROWS else f"the first {MAX_ROWS} of {len(table):,} subsets"
     return [
         Picture.of(
             plot_forecasts(test.table, test.metric),
-            f"Each subset's forecast against the test rows; a good one lies on the line. The worst error is "
-            f"{errors.loc['expected', 'worst']:.3f} for the measurement and {errors.loc[rule, 'worst']:.3f} for the "
-            "published linear rule. Both include the noise of the test rows.",
+            f"Each subset's forecast from validation rows against the test rows; a good one lies on the line. The "
+            f"worst error is {errors.loc['expected', 'worst']:.3f} for the measurement and "
+            f"{errors.loc[rule, 'worst']:.3f} for the published linear rule. Both include the noise of the test "
+            f"rows.{one_split}",
         ),
         Details(
             "The linear rule with each importance method",
             [
                 Text(
                     "The rule (Azmat 2023) has performance fall in step with the share of importance that is missing."
+                    + one_split
                 ),
                 Picture.of(
                     plot_rules(test.table, test.metric, test.shares, errors),
@@ -207,9 +229,9 @@ def _forecasts(assessment: MissingAssessment) -> list[Block]:
         ),
         Details(
             f"Forecast and outcome for {shown}",
-            [Table(by_subset.head(MAX_ROWS), f"{label}. A * marks one call for every patient.")],
+            [Table(by_subset.head(MAX_ROWS), f"{label}. A * marks one call for every patient.{one_split}")],
         ),
-        Details(f"Every metric for {shown}", [Table(_metrics(table.head(MAX_ROWS)), "On held-out rows.")]),
+        Details(f"Every metric for {shown}", [Table(_metrics(table.head(MAX_ROWS)), "On all test rows.")]),
     ]
 
 
@@ -224,16 +246,18 @@ def _summary(assessment: MissingAssessment, singles: pd.DataFrame) -> dict[str, 
     }
     if assessment.cheapest is not None:
         best = assessment.cheapest[assessment.cheapest["keeps"]].iloc[0]
-        summary["cheapest"] = {"inputs": best["uses"], "cost": best["cost"], "auroc": best["auroc"]}
+        summary["cheapest"] = {
+            "inputs": best["uses"],
+            "cost": best["cost"],
+            "auroc": assessment.table.at[best.name, "auroc"],
+        }
     return summary
 
 
 def _answer(inquiry: Inquiry) -> MissingAssessment:
     settings = inquiry.settings
     return assess_missing(
-        inquiry.predictor,
-        inquiry.validation,
-        inquiry.test,
+        inquiry.folds,
         inquiry.earlier["importance"].shares,
         metric=settings.metric,
         costs=settings.costs,
@@ -248,7 +272,7 @@ QUESTION = Question(
     answer_type=MissingAssessment,
     answer=_answer,
     chapters=lambda assessment, _: [missing_chapter(assessment)],
-    preview=lambda assessment: plot_expected(assessment.table, assessment.test.metric, assessment.test.table),
+    preview=lambda assessment: plot_expected(assessment.table, assessment.test.metric),
     needs=(WHOLE_INPUTS,),
     takes=("importance",),
     uses=("audit", "seed"),

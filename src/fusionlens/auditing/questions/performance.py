@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fusionlens import privacy
+from fusionlens.auditing.formats import metric_text
 from fusionlens.auditing.question import Inquiry, Question
 from fusionlens.performance.discrimination import Performance, measure_performance
 from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Table
@@ -33,12 +34,15 @@ def performance_chapter(performance: Performance, classes: tuple[str, ...]) -> C
     table = pd.DataFrame(
         {
             "Measure": [_NAMES[name] for name in metrics],
-            "On test rows": [estimate(value, low, high) for value, low, high in metrics.values()],
+            "On test rows": [metric_text(name, *triple) for name, triple in metrics.items()],
         }
     )
-    caption = f"{performance.rows:,} test rows of {performance.patients:,} patients."
+    caption = f"{performance.rows:,} test rows of {performance.patients:,} patients"
+    caption += f", pooled over {performance.folds} folds." if performance.folds else "."
     if len(classes) == 2:
         caption += f" A row with every input is called {classes[1]} from an output of {performance.threshold:.3g}."
+        if performance.folds:
+            caption += " That threshold is for new patients; each fold was judged at its own."
     blocks: list[Block] = [
         Picture.of(
             roc_figure(performance, classes),
@@ -54,6 +58,7 @@ def performance_chapter(performance: Performance, classes: tuple[str, ...]) -> C
     for name, (value, low, high) in metrics.items():
         summary |= {name: value, f"{name}_low": low, f"{name}_high": high}
     summary |= {"threshold": performance.threshold, "test_rows": performance.rows}
+    summary |= {"patients": performance.patients, "folds": performance.folds}
     return Chapter("Performance", blocks, _findings(performance, classes), {"model": summary})
 
 
@@ -98,9 +103,8 @@ def _confusion_figure(confusion: np.ndarray, classes: tuple[str, ...]) -> "Figur
 
 def _findings(performance: Performance, classes: tuple[str, ...]) -> list[Finding]:
     metrics = performance.metrics
-    text = (
-        f"On {performance.patients:,} test patients its AUROC is {estimate(*metrics['auroc'])}, where 0.5 is chance. "
-    )
+    patients = "patients" if performance.folds else "test patients"
+    text = f"On {performance.patients:,} {patients} its AUROC is {estimate(*metrics['auroc'])}, where 0.5 is chance. "
     if len(classes) == 2:
         text += f"It finds {percent(*metrics['sensitivity'])} of the “{classes[1]}” cases, "
         if not privacy.is_small(performance.rarest_patients):
@@ -109,10 +113,12 @@ def _findings(performance: Performance, classes: tuple[str, ...]) -> list[Findin
     else:
         text += f"Averaged over the classes, it calls {percent(*metrics['balanced_accuracy'])} of rows right."
     findings = [Finding("How good it is", text)]
+    if performance.account:
+        findings.append(Finding("Which patients", performance.account))
     if performance.rarest_patients < FEW_PATIENTS:
         count = privacy.count_text(performance.rarest_patients)
         opening = count.capitalize() if privacy.is_small(performance.rarest_patients) else f"Only {count}"
-        few = f"{opening} test patients are in the rarest class: too few to conclude anything."
+        few = f"{opening} {patients} are in the rarest class: too few to conclude anything."
         findings.insert(0, Finding("Too little data", few, warning=True))
     elif metrics["auroc"][1] <= 0.5:
         chance = "The model cannot be told from chance on these patients, so nothing below shows that it is useful."
@@ -121,7 +127,7 @@ def _findings(performance: Performance, classes: tuple[str, ...]) -> list[Findin
 
 
 def _answer(inquiry: Inquiry) -> Performance:
-    return measure_performance(inquiry.predictor, inquiry.validation, inquiry.test, seed=inquiry.settings.seed)
+    return measure_performance(inquiry.folds, seed=inquiry.settings.seed)
 
 
 QUESTION = Question(

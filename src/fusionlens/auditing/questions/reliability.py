@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from fusionlens.auditing.breakdown_chapters import coverage_chapter, subgroup_chapters
+from fusionlens.auditing.formats import metric_cells, own_split_note, percent_value
 from fusionlens.auditing.question import Inquiry, Question
 from fusionlens.reliability import ReliabilityAssessment, ReliabilityEvaluation, assess_reliability
 from fusionlens.reliability.plots import plot_absence, plot_calibration, plot_curves
@@ -18,7 +19,7 @@ _DRAWN_INPUTS = 4
 
 def reliability_chapters(assessment: ReliabilityAssessment, classes: tuple[str, ...]) -> list[Chapter]:
     """The chapters on the curves, on deferral and, where any were named, on subgroups."""
-    test = assessment.test
+    test = assessment.reported
     return [_curves_chapter(assessment, classes), coverage_chapter(test, classes), *subgroup_chapters(test)]
 
 
@@ -50,12 +51,16 @@ def calibration_summary(calibrated: Calibration) -> dict[str, Any]:
 
 def calls_table(test: ReliabilityEvaluation, classes: tuple[str, ...], caption: str) -> Table:
     """For each predicted class, the reliability that was stated and how often it was right."""
-    shown = {"Call": classes, "Rows": test.calls["rows"], "Mean stated reliability": test.calls["stated"]}
-    return Table(pd.DataFrame(shown | {"Right": cells(test.calls, "accuracy", 3)}), caption)
+    shown = {
+        "Call": classes,
+        "Rows": test.calls["rows"],
+        "Mean stated reliability": test.calls["stated"].map(percent_value),
+    }
+    return Table(pd.DataFrame(shown | {"Right": metric_cells(test.calls, "accuracy")}), caption)
 
 
 def _curves_chapter(assessment: ReliabilityAssessment, classes: tuple[str, ...]) -> Chapter:
-    test = assessment.test
+    test = assessment.reported
     score = assessment.curves.score
     lines = assessment.lines[assessment.lines["score"] == score]
     dots = assessment.dots[assessment.dots["score"] == score]
@@ -80,7 +85,7 @@ def _curves_chapter(assessment: ReliabilityAssessment, classes: tuple[str, ...])
         Picture.of(
             plot_curves(lines, dots, classes),
             "The curve for each call with its 95% band, from held-out rows. Dots are test rows in bins, with 95% "
-            "intervals that should reach the curve.",
+            f"intervals that should reach the curve.{_one_split(assessment)}",
         ),
         Picture.of(
             test.plot(),
@@ -124,10 +129,10 @@ def _scores(assessment: ReliabilityAssessment, classes: tuple[str, ...]) -> Deta
     table = pd.DataFrame(
         {
             "Score": scores.index,
-            "Lowest": scores["lowest"],
-            "Highest": scores["highest"],
-            "Mean stated": scores["stated"],
-            "Accuracy": scores["accuracy"],
+            "Lowest": scores["lowest"].map(percent_value),
+            "Highest": scores["highest"].map(percent_value),
+            "Mean stated": scores["stated"].map(percent_value),
+            "Accuracy, one threshold": scores["accuracy"].map(percent_value),
             "Weighted RMSE": scores["rmse"],
             "Calibration error": scores["error"],
             "True error": [f"{line.error_low:.3f} to {line.error_high:.3f}" for line in scores.itertuples()],
@@ -137,7 +142,7 @@ def _scores(assessment: ReliabilityAssessment, classes: tuple[str, ...]) -> Deta
     caption = (
         "On test rows. Granularity: a useful curve spans much, from lowest to highest. Convergence: its mean is the "
         "accuracy. Generalisation: the weighted RMSE against resampled bins, much of which is their noise. The Brier "
-        "score weighs all three, and lower is better."
+        f"score weighs all three, and lower is better.{_one_split(assessment)}"
     )
     picture = Picture.of(
         plot_curves(assessment.lines, assessment.dots, classes),
@@ -148,7 +153,7 @@ def _scores(assessment: ReliabilityAssessment, classes: tuple[str, ...]) -> Deta
 
 def _absence(assessment: ReliabilityAssessment) -> Details:
     absence = assessment.absence
-    table = pd.DataFrame({"Missing": absence.index, "Importance": absence["share"]})
+    table = pd.DataFrame({"Missing": absence.index, "Share in the rule": absence["share"].map(percent_value)})
     for way, label in (("refit", "Refitted curve"), ("linear", "Equation 6.11")):
         table[label] = absence[way]
         table[f"{label}, true error"] = [
@@ -163,17 +168,19 @@ def _absence(assessment: ReliabilityAssessment) -> Details:
         "With an input missing, the curve is fitted again on held-out rows without it. Equation 6.11 (Azmat 2023) "
         "instead lowers the complete curve by the input's share of importance."
     )
-    caption = "Calibration error on test rows with one input taken away. Lower is better."
+    caption = f"Calibration error on test rows with one input taken away. Lower is better.{_one_split(assessment)}"
     return Details("Reliability with an input missing", [text, picture, Table(table, caption)])
+
+
+def _one_split(assessment: ReliabilityAssessment) -> str:
+    return own_split_note(assessment.pooled is not None)
 
 
 def _answer(inquiry: Inquiry) -> ReliabilityAssessment:
     settings = inquiry.settings
     importance = inquiry.earlier.get("importance")
     return assess_reliability(
-        inquiry.predictor,
-        inquiry.validation,
-        inquiry.test,
+        inquiry.folds,
         importance.shares if importance else None,
         score=settings.score,
         compare=settings.compare,
@@ -188,7 +195,7 @@ QUESTION = Question(
     answer_type=ReliabilityAssessment,
     answer=_answer,
     chapters=lambda assessment, context: reliability_chapters(assessment, context.classes),
-    preview=lambda assessment: assessment.test.plot(),
+    preview=lambda assessment: assessment.reported.plot(),
     takes=("importance",),
     uses=("audit", "subgroups", "seed"),
     node="fit_reliability_curves",

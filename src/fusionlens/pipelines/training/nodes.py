@@ -35,7 +35,7 @@ def encode_rows(model: Model, cohort: Cohort, frozen: FrozenFeatures) -> Encoded
 @step()
 def report_training(study: Study, cohort: Cohort, model: Model, features: EncodedCohort, **answers: Any) -> Report:
     """Its summary has the inputs' shares of importance, as that of every report on a model has."""
-    head, rows, _ = head_and_samples(study, model, features)
+    head, _, rows = head_and_samples(study, model, features)
     shares = importance(
         head,
         rows.z,

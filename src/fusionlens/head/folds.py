@@ -1,0 +1,202 @@
+"""The patients that an audit judges, each by a model, threshold and curve that were not fitted on them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fusionlens.errors import InputError
+from fusionlens.head.predictor import Predictor
+from fusionlens.head.rows import CheckedSample, Sample
+from fusionlens.stats.pooling import comparable_logits
+
+DEFAULT_FOLDS = 5
+MAX_FOLDS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """A model, the validation rows that fit its thresholds and curves, and other patients' test rows, which judge it.
+
+    Attributes:
+        groups: the test rows' subgroups, a column for each kind.
+        validation_ids, test_ids: a number for each row that is the same in every fold, where that is known.
+    """
+
+    predictor: Predictor
+    validation: CheckedSample
+    test: CheckedSample
+    groups: pd.DataFrame | None = None
+    validation_ids: np.ndarray | None = None
+    test_ids: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, predictor: Predictor, validation: Sample, test: Sample) -> "Fold":
+        """Check a caller's rows."""
+        test_rows = predictor.rows_of(test)
+        return cls(predictor, predictor.rows_of(validation), test_rows, _groups_of(test, len(test_rows)))
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """Folds that share no test patient. Their test rows, one fold after another, are the "pooled" rows.
+
+    A single split is one fold. If folds share their predictor, all do, and each one's validation rows are the others'
+    test rows.
+
+    Attributes:
+        members: the folds.
+        own: the split of the model that is kept. Retraining's gates and the published comparisons rest on it.
+        account: a sentence on which patients are judged and why, for the report.
+        final_validation: the rows for the threshold and curves that are kept, if not `own.validation`.
+
+    Example:
+        >>> from fusionlens.head import PredictionColumn
+        >>> risk = np.linspace(0.01, 0.99, 100)
+        >>> folds = Folds.across(PredictionColumn(), Sample(risk, y=risk > 0.5))
+        >>> folds.count, len(folds.rows), len(folds.own.validation)
+        (5, 100, 80)
+    """
+
+    members: tuple[Fold, ...]
+    own: Fold
+    account: str = ""
+    final_validation: CheckedSample | None = None
+
+    @classmethod
+    def single(cls, predictor: Predictor, validation: Sample, test: Sample, account: str = "") -> "Folds":
+        """One split into validation and test rows."""
+        fold = Fold.of(predictor, validation, test)
+        return cls((fold,), fold, account)
+
+    @classmethod
+    def across(cls, predictor: Predictor, sample: Sample, count: int = DEFAULT_FOLDS, seed: int = 0) -> "Folds":
+        """Deal the patients of `sample`, whom the model was not trained on, into folds that are alike in their labels.
+
+        Raises:
+            InputError: if there are fewer patients than folds, or a class has fewer than two.
+        """
+        rows = predictor.rows_of(sample)
+        if rows.patient_count < count or min(rows.patients_by_class(predictor.classes)) < 2:
+            raise InputError(f"{count} folds need as many patients, and at least two of each class.")
+        strata = pd.Series(rows.labels).groupby(rows.patients).max().to_numpy()
+        fold_of_patient = deal(strata, np.full(len(strata), -1), count, np.random.default_rng(seed))
+        members = shared_folds(predictor, sample, fold_of_patient[rows.patients])
+        account = (
+            f"All are judged, in {count} folds by patient: each fold's threshold and curves were fitted on the others."
+        )
+        return cls(members, members[0], account, final_validation=rows)
+
+    @property
+    def count(self) -> int:
+        """The number of folds; 0 for a single split."""
+        return len(self.members) if len(self.members) > 1 else 0
+
+    @property
+    def predictor(self) -> Predictor:
+        """The model that is kept. Any refits have its inputs and classes, and are of its kind."""
+        return self.own.predictor
+
+    @property
+    def refitted(self) -> bool:
+        """Whether each fold has a model of its own."""
+        return self.members[0].predictor is not self.members[-1].predictor
+
+    @cached_property
+    def slices(self) -> list[slice]:
+        """Where each fold's test rows lie among the pooled rows."""
+        ends = np.cumsum([0, *(len(fold.test) for fold in self.members)]).tolist()
+        return [slice(start, stop) for start, stop in pairwise(ends)]
+
+    @cached_property
+    def rows(self) -> CheckedSample:
+        """The pooled rows. Refits do not share their features, so there `z` is only each row's position."""
+        tests = [fold.test for fold in self.members]
+        return pool(tests, None if self.refitted else np.concatenate([test.z for test in tests]))
+
+    @cached_property
+    def groups(self) -> pd.DataFrame | None:
+        """The pooled rows' subgroups."""
+        frames = [fold.groups for fold in self.members if fold.groups is not None]
+        return pd.concat(frames, ignore_index=True) if frames else None
+
+    @property
+    def by_model(self) -> list[tuple[Any, CheckedSample]]:
+        """Each distinct predictor, with the pooled rows that it is judged on."""
+        if self.refitted:
+            return [(fold.predictor, fold.test) for fold in self.members]
+        return [(self.members[0].predictor, self.rows)]
+
+    def logits(self, output: Callable[[Any, np.ndarray], np.ndarray] | None = None) -> np.ndarray:
+        """Each pooled row's logits, from its own fold's model: (..., rows, outputs).
+
+        Args:
+            output: takes a predictor and rows, and gives logits of that shape; `Predictor.logits` by default.
+        """
+        parts = [output(model, rows.z) if output else model.logits(rows.z) for model, rows in self.by_model]
+        return np.concatenate(parts, axis=-2)
+
+    def comparable(self, logits: np.ndarray) -> np.ndarray:
+        """Pooled logits (rows, outputs) for AUROC and the ROC curve, which rank the rows of different folds."""
+        return comparable_logits(logits, self.rows.labels, self.slices) if self.refitted else logits
+
+
+def shared_folds(predictor: Predictor, sample: Sample, fold_of_row: np.ndarray) -> tuple[Fold, ...]:
+    """The folds of one model on rows that it was not trained on. Each is judged with all the others for validation."""
+    rows = predictor.rows_of(sample)
+    groups = _groups_of(sample, len(rows))
+    order = np.argsort(fold_of_row, kind="stable")
+    members = []
+    for fold in np.unique(fold_of_row):
+        test = np.flatnonzero(fold_of_row == fold)
+        validation = order[fold_of_row[order] != fold]
+        test_groups = None if groups is None else groups.iloc[test]
+        members.append(Fold(predictor, rows.take(validation), rows.take(test), test_groups))
+    return tuple(members)
+
+
+def pool(parts: Sequence[CheckedSample], z: np.ndarray | None = None) -> CheckedSample:
+    """The rows of different patients, one part after another. Without `z`, that is each row's position."""
+    first_codes = np.cumsum([0, *(part.patient_count for part in parts[:-1])])
+    patients = np.concatenate([part.patients + first for part, first in zip(parts, first_codes, strict=True)])
+    return CheckedSample(
+        z=np.arange(len(patients)) if z is None else z,
+        y=np.concatenate([part.labels for part in parts]),
+        patients=patients,
+        missing=np.concatenate([part.missing for part in parts]),
+    )
+
+
+def deal(strata: np.ndarray, known: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Each patient's fold, from 0. A new patient goes to the fold with the fewest of their stratum, then of all.
+
+    Args:
+        strata: each patient's stratum.
+        known: each patient's fold so far, which they keep; -1 for a new patient.
+
+    Example:
+        >>> deal(np.array([0, 0, 0, 1]), np.array([0, 0, -1, -1]), 2, np.random.default_rng(0)).tolist()
+        [0, 0, 1, 1]
+    """
+    folds = known.copy()
+    for stratum in np.unique(strata):
+        new = rng.permutation(np.flatnonzero((strata == stratum) & (folds < 0)))
+        of_stratum = np.bincount(folds[(strata == stratum) & (folds >= 0)], minlength=count)
+        of_all = np.bincount(folds[folds >= 0], minlength=count)
+        # Every fold offers a place to each new patient, and the places in the emptiest folds are taken first.
+        fold_of_place = np.tile(np.arange(count), len(new))
+        fullness = of_stratum[fold_of_place] + np.repeat(np.arange(len(new)), count)
+        folds[new] = fold_of_place[np.lexsort((of_all[fold_of_place], fullness))[: len(new)]]
+    return folds
+
+
+def _groups_of(sample: Sample, rows: int) -> pd.DataFrame | None:
+    if sample.groups is None or sample.groups.empty:
+        return None
+    if len(sample.groups) != rows:
+        raise InputError(f"There are {rows} rows, but `groups` has {len(sample.groups)}.")
+    return sample.groups
