@@ -23,7 +23,3 @@ inputs:
   view: {kind: category, column: View Position}
 
 subgroups: [sex, age, view]
-
-# About a hundred positive training rows stand against 1,024 features.
-network: {dropout: 0.3}
-training: {monitor: auroc, patience: 20}

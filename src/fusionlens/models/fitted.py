@@ -11,6 +11,7 @@ import torch
 from fusionlens.cohort import Cohort
 from fusionlens.head import FusionHead, Layout
 from fusionlens.inputs import Input, file_inputs
+from fusionlens.models.default.choices import Choices
 from fusionlens.models.devices import exact_convolutions, seeded
 from fusionlens.models.encoded import EncodedCohort
 from fusionlens.models.feed import Feed
@@ -41,6 +42,7 @@ class FittedModel(Model):
     weights: Weights
     history: pd.DataFrame  # a row an epoch: epoch, train_loss, validation_loss, validation_auroc, kept
     accelerator: str = "auto"
+    choices: Choices | None = None  # of the default model; None for the plain network
 
     from_format_1 = staticmethod(preprocessing_from_format_1)
 

@@ -1,0 +1,43 @@
+"""Principal components of a wide input, so that the fit costs little however many features it has."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+_SAMPLE_ROWS = 20_000
+_ROWS_AT_ONCE = 4096
+
+Reader = Callable[[np.ndarray], np.ndarray]  # from positions to those rows' features, in float32
+
+
+@dataclass(frozen=True)
+class Components:
+    mean: np.ndarray  # (features,)
+    axes: np.ndarray  # (features, components), orthonormal, the widest first
+
+    @classmethod
+    def fit(cls, read: Reader, positions: np.ndarray, most: int) -> "Components":
+        """Up to `most` components of the rows at `positions`, leaving out those along which they do not vary."""
+        sample = read(positions[:: max(1, -(-len(positions) // _SAMPLE_ROWS))])
+        if not len(sample):
+            return cls(np.zeros(sample.shape[1], np.float32), np.zeros((sample.shape[1], 0), np.float32))
+        mean = sum(read(part).sum(0, dtype=np.float64) for part in _parts(positions)) / len(positions)
+        mean = np.asarray(mean, np.float32)
+        centred = sample - mean
+        few_rows = len(centred) < centred.shape[1]
+        squares, vectors = np.linalg.eigh(centred @ centred.T if few_rows else centred.T @ centred)
+        widest = np.flatnonzero(squares > max(1e-5 * squares[-1], 1e-8))[::-1][:most]
+        axes = centred.T @ vectors[:, widest] / np.sqrt(squares[widest]) if few_rows else vectors[:, widest]
+        return cls(mean, np.ascontiguousarray(axes))
+
+    def scores(self, read: Reader, positions: np.ndarray) -> np.ndarray:
+        """(positions, components). A position of -1 is an absent input, and gets zeros."""
+        scores = np.zeros((len(positions), self.axes.shape[1]), np.float32)
+        for rows in _parts(np.flatnonzero(positions >= 0)):
+            scores[rows] = (read(positions[rows]) - self.mean) @ self.axes
+        return scores
+
+
+def _parts(values: np.ndarray) -> Iterator[np.ndarray]:
+    return (values[start : start + _ROWS_AT_ONCE] for start in range(0, len(values), _ROWS_AT_ONCE))

@@ -1,0 +1,175 @@
+"""Fit the default model. Every choice is made on the training rows; the validation rows are only watched."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+
+from fusionlens.cohort import Cohort
+from fusionlens.inputs import file_inputs
+from fusionlens.models.default.additive import Additive, Values, fit_additive
+from fusionlens.models.default.choices import Choices
+from fusionlens.models.default.folds import patient_folds
+from fusionlens.models.default.interactions import train_networks
+from fusionlens.models.default.layers import Head, ImageColumns, write_linear
+from fusionlens.models.devices import seeded
+from fusionlens.models.feed import Feed
+from fusionlens.models.fitted import FittedModel
+from fusionlens.models.network import FusionNetwork, Standardise, dense_head
+from fusionlens.stats.estimates import area_under_roc
+from fusionlens.stats.metrics import log_losses
+from fusionlens.study.training import NetworkSettings
+
+FOLDS = 5
+MOST_EPOCHS = 100
+PATIENCE = 8
+STANDARD_ERRORS = 1.0  # by which the networks must lower the cross-validated loss
+_LEAST_GAIN = 1e-4  # in loss, for an epoch to count as better
+_SAMPLE_ROWS = 30_000  # enough to standardise features and to measure a loss
+
+
+@dataclass(frozen=True)
+class _Rows:
+    z: np.ndarray
+    labels: np.ndarray
+
+
+def fit_default(model: FittedModel, cohort: Cohort, feed: Feed, seed: int) -> FittedModel:
+    """`model`, which has no weights yet and only frozen encoders, fitted to the cohort's training rows."""
+    rows = cohort.rows_of("train")
+    labels = feed.labels[rows]
+    patients = pd.factorize(cohort.table["patient"].to_numpy()[rows])[0]
+    folds = patient_folds(labels, patients, FOLDS, seed)
+    outputs = len(model.classes) if len(model.classes) > 2 else 1
+    with seeded(seed):
+        network = model.build().eval()
+
+    inputs = _values(model, network, feed, rows)
+    additive = fit_additive(inputs, feed.tabular[rows], labels, patients, folds, outputs)
+    images = {}
+    for (name, spec), branch in zip(file_inputs(model.inputs).items(), network.image_branches, strict=True):
+        images[name] = ImageColumns.of(additive.terms[name], spec.width, inputs[name].positions >= 0, patients)
+        images[name].write(additive.terms[name], branch)
+    head = _additive_head(model, additive, images)
+
+    # An image's term fits its own training rows too well. The networks must meet it as they will in new patients.
+    z = _fused(network, feed, rows, model.rows_at_once)
+    stride = -(-len(rows) // _SAMPLE_ROWS)
+    train = _Rows(z[::stride].copy(), labels[::stride])
+    for name, columns in images.items():
+        first = model.layout.slices[name].start
+        z[:, first : first + columns.from_logits.shape[1]] = additive.terms[name].held_out @ columns.from_logits
+    validation_rows = cohort.rows_of("validation")
+    validation = _Rows(_fused(network, feed, validation_rows, model.rows_at_once), feed.labels[validation_rows])
+    heads, held_out_losses = _try_networks(head, _Rows(z, labels), additive.held_out, patients, folds, seed)
+    kept = _kept_epoch(held_out_losses)
+    history = _history(heads, held_out_losses.sum(1) / len(rows[::stride]), train, validation)
+
+    layers = heads[kept].linear_layers()
+    settings = NetworkSettings(hidden=tuple(len(bias) for _, bias in layers[:-1]))
+    with seeded(seed):
+        network.head = dense_head(model.layout.width, settings, len(model.classes))
+    for layer, (weights, bias) in zip(list(network.head)[::2], layers, strict=True):
+        write_linear(layer, weights, bias)
+    bent = model.layout.owner[_table_columns(model)[[bend.column for bend, _ in additive.bends]]]
+    choices = Choices(
+        effective_weights={name: round(term.freedom, 1) for name, term in additive.terms.items()},
+        bent=tuple(model.layout.names[place] for place in np.unique(bent)),
+        interactions=kept > 0,
+    )
+    return replace(model, settings=settings, choices=choices).trained(
+        network, history.assign(kept=history.index == kept)
+    )
+
+
+def _table_columns(model: FittedModel) -> np.ndarray:
+    """The fusion column of each of a feed's tabular columns."""
+    return np.flatnonzero(~model.layout.mask(file_inputs(model.inputs))[model.layout.owner])
+
+
+def _values(model: FittedModel, network: FusionNetwork, feed: Feed, rows: np.ndarray) -> dict[str, Values]:
+    """Each input's features in `rows`. This also fits the branches that standardise the images' features."""
+    values = {}
+    images = zip(file_inputs(model.inputs), network.image_branches, feed.stores, feed.positions, strict=True)
+    for name, branch, store, positions in images:
+        held = positions[rows][positions[rows] >= 0]
+        branch.backbone.fit(torch.from_numpy(store[held[:: max(1, -(-len(held) // _SAMPLE_ROWS))]]))
+        values[name] = Values(partial(_standardised, branch.backbone, store), positions[rows], store.shape[1], True)
+    owners = model.layout.owner[_table_columns(model)]
+    for place, name in enumerate(model.inputs):
+        if name not in values:
+            columns = feed.tabular[:, owners == place]
+            values[name] = Values(columns.__getitem__, rows, columns.shape[1], False)
+    return {name: values[name] for name in model.inputs}
+
+
+def _standardised(standardise: Standardise, store: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    return standardise(torch.from_numpy(store[positions])).numpy()
+
+
+def _additive_head(model: FittedModel, additive: Additive, images: dict[str, ImageColumns]) -> Head:
+    blocks, intercept = [], additive.intercept
+    for name, term in additive.terms.items():
+        if name in images:
+            blocks.append(images[name].straight)
+        else:
+            blocks.append(term.components.axes @ term.weights)
+            intercept = intercept - term.components.mean @ blocks[-1]
+    head = Head.of(np.vstack(blocks), intercept)
+    table_columns = _table_columns(model)
+    for bend, weights in additive.bends:
+        head = head.with_bend(replace(bend, column=table_columns[bend.column]), weights)
+    return head
+
+
+@torch.no_grad()
+def _fused(network: FusionNetwork, feed: Feed, rows: np.ndarray, size: int) -> np.ndarray:
+    return torch.cat([network.fuse(batch) for batch in feed.batches(rows, size)]).numpy()
+
+
+def _try_networks(
+    head: Head, rows: _Rows, offsets: np.ndarray, patients: np.ndarray, folds: np.ndarray, seed: int
+) -> tuple[list[Head], np.ndarray]:
+    """The head after each epoch, from none on, and each patient's cross-validated loss then: (epochs, patients)."""
+    columns = np.hstack([rows.z, np.ones((len(rows.z), 1), np.float32)])
+    sample = np.arange(0, len(columns), -(-len(columns) // _SAMPLE_ROWS))
+    judged = _Rows(columns[sample], rows.labels[sample])
+    owners = pd.factorize(patients[sample])[0]
+    heads = [head]
+    losses = [np.bincount(owners, log_losses(offsets[sample], judged.labels))]
+    best = 0
+    for networks in train_networks(columns, offsets, rows.labels, folds, seed):
+        additions = networks.logits(judged.z)[folds[sample], np.arange(len(sample))]
+        heads.append(head.with_networks(networks))
+        losses.append(np.bincount(owners, log_losses(offsets[sample] + additions, judged.labels)))
+        epoch = len(losses) - 1
+        if losses[epoch].sum() < losses[best].sum() - _LEAST_GAIN * len(sample):
+            best = epoch
+        if epoch == MOST_EPOCHS or epoch - best == PATIENCE:
+            break
+    return heads, np.array(losses)
+
+
+def _kept_epoch(losses: np.ndarray) -> int:
+    """The epoch of least loss if its gain is more than chance, and else 0. `losses` is (epochs, patients)."""
+    best = int(losses.sum(1).argmin())
+    gains = losses[0] - losses[best]
+    return best if gains.mean() > STANDARD_ERRORS * gains.std() / np.sqrt(len(gains)) else 0
+
+
+def _history(heads: list[Head], held_out_losses: np.ndarray, train: _Rows, validation: _Rows) -> pd.DataFrame:
+    epochs = []
+    for epoch, head in enumerate(heads):
+        logits = head.logits(validation.z)
+        epochs.append(
+            {
+                "epoch": epoch,
+                "train_loss": log_losses(head.logits(train.z), train.labels).mean(),
+                "cross_validated_loss": held_out_losses[epoch],
+                "validation_loss": log_losses(logits, validation.labels).mean(),
+                "validation_auroc": area_under_roc(logits, validation.labels, np.arange(len(logits))).value,
+            }
+        )
+    return pd.DataFrame(epochs)

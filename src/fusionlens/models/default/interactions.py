@@ -1,0 +1,93 @@
+"""What an additive model misses, learned by small networks on top of its logits.
+
+There is one network for each fold of the training patients, and each is judged on the fold that it never sees. They
+are trained side by side as one wide hidden layer, in NumPy: at this size PyTorch's overhead would be most of the time.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fusionlens.models.default.logistic import probabilities, targets
+
+UNITS = 16  # of each fold's network
+LEARNING_RATE = 0.01
+WEIGHT_DECAY = 0.1
+SPARSITY = 0.5
+_BATCH_ROWS = 256
+_STEPS_AN_EPOCH = (10, 200)  # the least and the most
+_AVERAGED_EPOCHS = 1.0
+_ROWS_AT_ONCE = 16_384
+
+
+@dataclass(frozen=True)
+class Networks:
+    """Networks of one hidden layer of ReLUs. The last column that they take is all ones."""
+
+    first: np.ndarray  # (columns, networks * UNITS)
+    second: np.ndarray  # (networks, UNITS, outputs)
+
+    def hidden(self, columns: np.ndarray) -> np.ndarray:
+        """(networks, rows, UNITS)"""
+        values = np.maximum(columns @ self.first, 0)
+        return values.reshape(len(columns), len(self.second), -1).transpose(1, 0, 2)
+
+    def logits(self, columns: np.ndarray) -> np.ndarray:
+        """(networks, rows, outputs)"""
+        starts = range(0, len(columns), _ROWS_AT_ONCE)
+        return np.concatenate([self.hidden(columns[at : at + _ROWS_AT_ONCE]) @ self.second for at in starts], 1)
+
+
+def train_networks(
+    columns: np.ndarray, offsets: np.ndarray, labels: np.ndarray, folds: np.ndarray, seed: int
+) -> Iterator[Networks]:
+    """The running average of the networks' weights after each epoch, without end.
+
+    Args:
+        columns: (rows, columns) in float32, of about unit spread, the last all ones.
+        offsets: the logits to add to, (rows, outputs).
+        folds: for each row, the network that must not learn from it.
+    """
+    rng = np.random.default_rng(seed)
+    count, outputs = folds.max() + 1, offsets.shape[1]
+    offsets, wanted = offsets.astype(np.float32), targets(labels, outputs)
+    first = rng.normal(0, columns.shape[1] ** -0.5, (columns.shape[1], count * UNITS)).astype(np.float32)
+    networks = Networks(first, np.zeros((count, UNITS, outputs), np.float32))
+    optimisers = _Adam(networks.first), _Adam(networks.second)
+    averages = networks.first.copy(), networks.second.copy()
+    steps = int(np.clip(len(labels) // _BATCH_ROWS, *_STEPS_AN_EPOCH))
+    penalty = SPARSITY / len(labels)
+    while True:
+        for _ in range(steps):
+            rows = rng.integers(len(labels), size=_BATCH_ROWS)
+            batch = columns[rows]
+            hidden = networks.hidden(batch)
+            errors = probabilities(offsets[rows] + hidden @ networks.second) - wanted[rows]
+            errors *= (folds[rows] != np.arange(count)[:, None])[..., None] / np.float32(_BATCH_ROWS)
+            hidden_errors = (errors @ networks.second.transpose(0, 2, 1)) * (hidden > 0)
+            first_gradient = batch.T @ hidden_errors.transpose(1, 0, 2).reshape(_BATCH_ROWS, -1)
+            first_gradient[:-1] += penalty * np.sign(networks.first[:-1])
+            optimisers[0].step(first_gradient)
+            optimisers[1].step(hidden.transpose(0, 2, 1) @ errors + penalty * networks.second)
+            for average, optimiser in zip(averages, optimisers, strict=True):
+                average += (optimiser.weights - average) / (_AVERAGED_EPOCHS * steps)
+        yield Networks(averages[0].copy(), averages[1].copy())
+
+
+class _Adam:
+    """Adam with decoupled weight decay. It changes `weights` in place."""
+
+    def __init__(self, weights: np.ndarray) -> None:
+        self.weights = weights
+        self.mean = np.zeros_like(weights)
+        self.square = np.zeros_like(weights)
+        self.steps = 0
+
+    def step(self, gradient: np.ndarray) -> None:
+        self.steps += 1
+        self.mean += 0.1 * (gradient - self.mean)
+        self.square += 0.01 * (gradient**2 - self.square)
+        rate = LEARNING_RATE * (1 - 0.99**self.steps) ** 0.5 / (1 - 0.9**self.steps)
+        self.weights *= 1 - LEARNING_RATE * WEIGHT_DECAY
+        self.weights -= rate * self.mean / (np.sqrt(self.square) + 1e-8)
