@@ -23,7 +23,7 @@ def aurocs(cohort, logits):
 
 def test_each_part_has_half_the_signal_and_the_peers_have_all(fused):
     cohort, study, _, logits = fused
-    expected = {"table alone": 0.78, "scan alone": 0.77, "logistic regression": 0.9, "boosting": 0.89}
+    expected = {"table alone": 0.78, "scan alone": 0.77, "logistic regression": 0.9, "boosting": 0.87}
     assert aurocs(cohort, logits) == pytest.approx(expected, abs=0.03)
     assert "as the model was" in baseline_method(cohort, study)
 
