@@ -7,12 +7,12 @@ from typing import Any
 from fusionlens.errors import InputError
 from fusionlens.study import Study
 from fusionlens.study.loading import amended
+from fusionlens.study.schema import TRAINING_ONLY
 
 KeyPath = tuple[str, ...]
 
 STUDY_KEYS = tuple(key for key in Study.model_fields if key != "name")
 RUN_KEYS = ("study", "new")
-_TRAINING_ONLY = ("split", "official_split", "balance")  # keys of `data` that shape a training cohort
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def _says_how_to_read(path: KeyPath, study: Study) -> bool:
         case ("subgroups",):
             return True
         case ("data", key, *_):
-            return key not in _TRAINING_ONLY
+            return key not in TRAINING_ONLY
         case ("inputs", name, "column" | "path"):
             return name in study.inputs
     return False

@@ -14,14 +14,11 @@ from fusionlens.errors import InputError
 from fusionlens.sources.decoding import decoded_cohort
 from fusionlens.study import Study
 from fusionlens.study.loading import amended
-from fusionlens.study.schema import DataSettings
+from fusionlens.study.schema import TRAINING_ONLY, DataSettings
 from fusionlens.workflows.ingest import read_index, source_of
 
 Patients: TypeAlias = str | Path | pd.DataFrame
 Changes: TypeAlias = Mapping[str, Any] | None  # nested settings, laid over the model's study for these patients
-
-# A source's settings that shape a training cohort. Other patients are in no split, and are all wanted.
-_TRAINING_ONLY = {"split", "official_split", "balance"}
 
 
 def watched(audit: StoredAudit, new: str | Path | None, changes: Changes = None) -> Iterable[Path]:
@@ -77,7 +74,7 @@ def reading_study(audit: StoredAudit, new: str | Path | None, changes: Changes =
         raise InputError(f"{new} does not exist.")
 
     study = audit.model.study
-    data = study.data.model_dump(exclude=_TRAINING_ONLY)
+    data = study.data.model_dump(exclude=set(TRAINING_ONLY))
     table = Path(data.get("table") or "")
     if table.is_absolute() or ".." in table.parts:
         data["table"] = table.name  # a path that leaves the folder would lead back to the study's own patients

@@ -142,7 +142,7 @@ def read_cases(
     values |= {name: _subgroup(table, name) for name in groups}
     flow = [FlowStep("Rows in the table", 0, len(table.cells))]
     if labelled:
-        rows = pd.DataFrame(values | _labels_and_splits(table, settings))
+        rows = pd.DataFrame(values | _labels_and_splits(table, settings, values["patient"]))
         unlabelled = rows[rows["label"].isna()]
         rows = rows.drop(unlabelled.index).astype({"label": int})
         rule = "No label, or an excluded one"
@@ -188,8 +188,8 @@ def _identities(table: CellTable, settings: TableSettings) -> dict[str, pd.Serie
     return {"id": ids, "patient": patients.fillna(ids)}
 
 
-def _labels_and_splits(table: CellTable, settings: TableSettings) -> dict[str, pd.Series]:
-    labels = settings.label.read(table)
+def _labels_and_splits(table: CellTable, settings: TableSettings, patients: pd.Series) -> dict[str, pd.Series]:
+    labels = settings.label.read(table, patients)
     if not settings.split:
         return {"label": labels}
     splits = table.categories(settings.split).map(fold, na_action="ignore").map(_SPLITS)

@@ -11,6 +11,8 @@ from fusionlens.study.own_model import OwnModel
 
 RESERVED_COLUMNS = ("id", "patient", "label", "split", "problem")
 MAX_INPUTS = 256
+# The keys of `data` that shape a training cohort. Other patients are in no split, and are all wanted.
+TRAINING_ONLY = ("split", "official_split", "balance")
 
 
 class DataSettings(Section):
