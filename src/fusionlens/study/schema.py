@@ -12,6 +12,8 @@ from fusionlens.study.training import NetworkSettings, TrainingSettings
 
 RESERVED_COLUMNS = ("id", "patient", "label", "split", "problem")
 MAX_INPUTS = 256
+# The keys of `data` that shape a training cohort. Other patients are in no split, and are all wanted.
+TRAINING_ONLY = ("split", "official_split", "balance")
 
 
 class DataSettings(Section):
