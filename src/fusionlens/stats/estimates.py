@@ -7,7 +7,7 @@ rows, and needs no seed. Rates get Wilson's interval at the sample size which th
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import hypot, isnan, nan, sqrt
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from scipy.special import stdtrit
 
 from fusionlens.stats.metrics import class_log_odds
 from fusionlens.stats.ranks import placements
+from fusionlens.stats.unseen import Outputs, unseen_variance
 
 Z = 1.959964  # standard errors from an estimate to each end of its 95% interval
 
@@ -28,6 +29,7 @@ class Estimate:
     low: float
     high: float
     influence: np.ndarray = field(repr=False, compare=False)  # (patients,), each one's part in the error
+    outputs: tuple[Outputs, ...] = field(default=(), repr=False, compare=False)  # behind a rate or an AUROC
 
     @property
     def triple(self) -> tuple[float, float, float]:
@@ -84,7 +86,8 @@ def rate(events: np.ndarray, patients: np.ndarray, among: np.ndarray | None = No
         return Estimate(nan, nan, nan, share.influence)
     variance = share.influence @ share.influence
     size = min(share.value * (1 - share.value) / variance, share.rows) if variance > 1e-20 else share.patients
-    return Estimate(share.value, *_wilson(share.value, size), share.influence)
+    outputs = Outputs(events, patients, weight=1 / share.patients, ranked=False)
+    return Estimate(share.value, *_wilson(share.value, size), share.influence, (outputs,))
 
 
 def area_under_roc(logits: np.ndarray, y: np.ndarray, patients: np.ndarray) -> Estimate:
@@ -96,19 +99,33 @@ def area_under_roc(logits: np.ndarray, y: np.ndarray, patients: np.ndarray) -> E
 
 
 def difference(first: Estimate, second: Estimate) -> Estimate:
-    """`first` minus `second`, both measured on the same patients (Newcombe's interval for paired estimates)."""
-    if first.value == second.value and np.array_equal(first.influence, second.influence) and first.influence.any():
-        return Estimate(0.0, 0.0, 0.0, np.zeros_like(first.influence))  # the very same predictions
-    spread = sqrt((first.influence @ first.influence) * (second.influence @ second.influence))
-    correlation = min(first.influence @ second.influence / spread, 1) if spread > 0 else 0
+    """`first` minus `second`, both measured on the same rows.
 
-    def margin(one: float, other: float) -> float:
-        return sqrt(max(one**2 + other**2 - 2 * correlation * one * other, 0))
+    The interval is Student's, from each patient's influence on the difference, so whatever the two share cancels.
+    It allows for a disagreement that the sample happened to lack, and has no width for identical predictions.
 
+    >>> patients = np.arange(100)
+    >>> np.round(difference(rate(patients < 80, patients), rate(patients < 70, patients)).triple, 2).tolist()
+    [0.1, 0.04, 0.18]
+    """
     value = first.value - second.value
-    low = value - margin(first.value - first.low, second.high - second.value)
-    high = value + margin(first.high - first.value, second.value - second.low)
-    return Estimate(value, low, high, first.influence - second.influence)
+    influence = first.influence - second.influence
+    lowest = first.low - second.high
+    highest = first.high - second.low
+    has_no_interval = isnan(lowest)
+    one_is_exact = first.low == first.high or second.low == second.high
+    if has_no_interval or one_is_exact:
+        return Estimate(value, lowest, highest, influence)
+    variance = influence @ influence + unseen_variance(first.outputs, second.outputs)
+    if not variance:
+        return Estimate(value, value, value, influence)
+    patients = np.count_nonzero((first.influence != 0) | (second.influence != 0)) or len(influence)
+    margin = float(stdtrit(max(patients - 1, 1), 0.975)) * sqrt(variance)
+    # Where a few patients make most of the difference, it is less certain on their side.
+    lean = Z**2 / 2 * float(influence**2 @ influence / variance)  # for a rate, this is Wilson's shift
+    low = value - margin + min(lean, 0)
+    high = value + margin + max(lean, 0)
+    return Estimate(value, max(low, lowest), min(high, highest), influence)
 
 
 def independent_difference(first: Sequence[float], second: Sequence[float]) -> tuple[float, float, float]:
@@ -167,8 +184,11 @@ def _area(score: np.ndarray, positive: np.ndarray, patients: np.ndarray) -> Esti
     if variance > 1e-20 and 0 < value < 1:
         low, high = _wilson(value, value * (1 - value) / variance)
     # The variance knows nothing of the badly ranked patient who happened not to be sampled.
-    unseen = Z**2 / (2 * min(over_cases.patients, over_controls.patients) + Z**2)
-    return Estimate(value, min(low, value * (1 - unseen)), max(high, value + (1 - value) * unseen), influence)
+    rarest = min(over_cases.patients, over_controls.patients)
+    unseen = Z**2 / (2 * rarest + Z**2)
+    low = min(low, value * (1 - unseen))
+    high = max(high, value + (1 - value) * unseen)
+    return Estimate(value, low, high, influence, (Outputs(score, patients, weight=1 / rarest, ranked=True),))
 
 
 def _average(parts: list[Estimate], *, independent: bool = True) -> Estimate:
@@ -182,4 +202,5 @@ def _average(parts: list[Estimate], *, independent: bool = True) -> Estimate:
     scale = 1 / count if independent or not sum_of_variances else sqrt(influence @ influence / sum_of_variances)
     down = hypot(*(part.value - part.low for part in parts))
     up = hypot(*(part.high - part.value for part in parts))
-    return Estimate(value, max(value - scale * down, 0), min(value + scale * up, 1), influence)
+    outputs = tuple(replace(one, weight=one.weight / count) for part in parts for one in part.outputs)
+    return Estimate(value, max(value - scale * down, 0), min(value + scale * up, 1), influence, outputs)
