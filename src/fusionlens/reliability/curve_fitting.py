@@ -3,6 +3,7 @@
 As in Azmat's algorithm 6.1, the rows are binned at several bin counts, a size-weighted curve is fitted to the bins of
 each resample, and the result is their mean with a 95% band. The curve is a line in the log-odds that bends only as far
 as the evidence asks, so it matches Platt scaling where that is right, and follows the rows where it is not.
+A line would run on to any certainty, so it is stopped at what the patients can prove.
 """
 
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from fusionlens.reliability.logistic import Fits, fit_logistic
+from fusionlens.reliability.proof import lowest_proven, lowest_stated
 from fusionlens.stats.calibration import equal_count_bins
 from fusionlens.stats.estimates import Z
 from fusionlens.stats.resampling import Bootstrap
@@ -26,18 +28,32 @@ _GRID = 41
 
 @dataclass(frozen=True)
 class Curve:
-    """The log-odds of the event and their standard error at points of the property. Flat beyond the ends."""
+    """The log-odds of the event and their standard error at `points` of the property. Flat beyond the ends.
+
+    Attributes:
+        stated: the lowest and the highest probability that the patients support. A band that passes either runs on
+            to 0 or 1, as the patients cannot tell those apart.
+        proven: the lowest that the band's high end may be, and the highest that its low end may be.
+    """
 
     points: tuple[float, ...]
     log_odds: tuple[float, ...]
     error: tuple[float, ...]
+    stated: tuple[float, float] = (0.0, 1.0)
+    proven: tuple[float, float] = (0.0, 1.0)
 
     def log_odds_at(self, values: np.ndarray) -> np.ndarray:
         return np.interp(values, self.points, self.log_odds)
 
     def band(self, values: np.ndarray) -> np.ndarray:
         """The probability, and the low and high ends of its 95% band: (3, rows)."""
-        return expit(self.log_odds_at(values) + np.outer([0, -Z, Z], np.interp(values, self.points, self.error)))
+        margins = np.outer([0, -Z, Z], np.interp(values, self.points, self.error))
+        probability, low, high = expit(self.log_odds_at(values) + margins)
+        least, most = self.stated
+        probability = probability.clip(least, most)
+        low = np.where(low < least, 0, np.minimum(low, min(most, self.proven[1])))
+        high = np.where(high > most, 1, np.maximum(high, max(least, self.proven[0])))
+        return np.array([probability, low, high])
 
 
 def fit_curve(
@@ -88,7 +104,21 @@ def fit_curve(
     posterior_variance = ((grid @ fits.covariance.mean(0)) * grid).sum(1)
     # Resamples all agree when nothing went wrong, and cannot see a bend that smoothing hid: the posterior covers both.
     error = np.sqrt(np.maximum(resampled_variance, posterior_variance))
-    return Curve(tuple(points.tolist()), tuple(log_odds.tolist()), tuple(error.tolist()))
+
+    order = np.argsort(np.interp(x, points, log_odds), kind="stable")  # of the cells, from the lowest probability
+    rank = np.argsort(order)[cell]
+    patients = bootstrap.patients[rows]
+    reverse_rank = len(order) - 1 - rank
+    return Curve(
+        points=tuple(points.tolist()),
+        log_odds=tuple(log_odds.tolist()),
+        error=tuple(error.tolist()),
+        stated=(lowest_stated(events, patients), 1 - lowest_stated(~events, patients)),
+        proven=(
+            lowest_proven(rank, events, patients, weight),
+            1 - lowest_proven(reverse_rank, ~events, patients, weight),
+        ),
+    )
 
 
 def _pull_of_a_row(fits: Fits, bin_design: np.ndarray, bins: np.ndarray) -> np.ndarray:

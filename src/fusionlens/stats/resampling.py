@@ -39,6 +39,7 @@ class Bootstrap:
 
     def __init__(self, patients: np.ndarray, resamples: int = RESAMPLES, *, seed: int = 0) -> None:
         count = int(patients.max()) + 1
+        self.patients = patients
         self.units = np.random.default_rng(seed).permutation(count)[patients] % MAX_UNITS
         weights = patient_weights(np.arange(min(count, MAX_UNITS)), resamples, seed=seed)
         self._weights = np.ascontiguousarray(weights.T)  # (units, 1 + resamples)

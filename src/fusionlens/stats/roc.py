@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from fusionlens.stats.estimates import Z
 from fusionlens.stats.resampling import Bootstrap, interval
 
 _THRESHOLDS = 500  # for each class; more would not show in a figure
@@ -29,4 +30,9 @@ def roc_band(score: np.ndarray, y: np.ndarray, patients: np.ndarray, *, seed: in
         if controls[-1] and cases[-1]
     ]
     sensitivity, low, high = interval(np.array(curves))
+    # Resamples know nothing of the badly ranked case who happened not to be sampled.
+    unseen = Z**2 / (len(np.unique(patients[y == 1])) + Z**2)
+    low = np.minimum(low, sensitivity * (1 - unseen))
+    high = np.maximum(high, sensitivity + (1 - sensitivity) * unseen)
+    low[-1] = sensitivity[-1]  # where everyone is flagged
     return pd.DataFrame({"false_positives": grid, "sensitivity": sensitivity, "low": low, "high": high})
