@@ -11,6 +11,7 @@ loggers:
   fusionlens: {level: INFO}
   # The runner's advice on resuming does not apply here: the same command reuses every finished step.
   kedro.runner: {level: ERROR}
+  pydicom: {propagate: false}  # it quotes the values of odd headers, which can name a patient
   kedro_viz.integrations: {level: ERROR}
   distributed: {propagate: false}  # it sets its own level, and would report each worker's start and end
 

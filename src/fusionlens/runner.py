@@ -73,7 +73,7 @@ class DaskRunner(AbstractRunner):
         with ExitStack() as stack:
             cluster = self.address
             if cluster is None:
-                import torch
+                from fusionlens.models.devices import device_for
 
                 threads = {
                     f"distributed.nanny.pre-spawn-environ.{name}_NUM_THREADS": max(1, cpu_count() // self.workers)
@@ -88,7 +88,7 @@ class DaskRunner(AbstractRunner):
                     dashboard_address="127.0.0.1:0",  # None would still open port 8787
                     scheduler_kwargs={"dashboard": False},
                     memory_limit=None,
-                    resources={RESOURCE: 1} if torch.cuda.is_available() else None,
+                    resources={RESOURCE: 1} if device_for().type == "cuda" else None,
                     silence_logs=logging.ERROR,
                 )
                 cluster = stack.enter_context(local)
