@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t fusionlens:0.1.0 .
+# From the repository's root: docker build -f deploy/Dockerfile -t fusionlens:0.2.0 .
 # PyTorch's Linux wheels bring their own CUDA libraries, so the host needs only the NVIDIA driver.
 FROM python:3.11-slim
 

@@ -34,7 +34,7 @@ spec:
             - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
           containers:
             - name: retrain
-              image: registry.example.org/fusionlens:0.1.0
+              image: registry.example.org/fusionlens:0.2.0
               # With accelerator=cuda, a pod whose GPU does not work fails and does not train for days on its CPUs.
               args: [run, --pipeline=retrain, "--params=study=my_study,source=/source,training.accelerator=cuda"]
               # env:

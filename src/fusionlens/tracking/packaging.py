@@ -40,12 +40,7 @@ def package(model: Path, target: Path) -> None:
     from fusionlens.auditing.stored import StoredAudit
 
     fitted = StoredAudit.load_shared(model).model.fitted
-    encoders = [getattr(spec, "encoder", "") for spec in fitted.inputs.values()]
-    extras = set()
-    if any(encoders):
-        extras.add("imaging")
-    if any(encoder.startswith("torchxrayvision") for encoder in encoders):
-        extras.add("xray")
+    extras = {extra for spec in fitted.inputs.values() for extra in spec.extras()}
     inputs = {name: {"kind": spec.kind, "columns": spec.fields(name)} for name, spec in fitted.inputs.items()}
     _save(
         SCRIPT,
