@@ -47,5 +47,5 @@ def unseen_variance(first: tuple[Outputs, ...], second: tuple[Outputs, ...]) -> 
     for one, other in zip(first, second, strict=False):
         if one.ranked == other.ranked:
             gaps = one.pulls() - other.pulls()
-            variance = max(variance, float(gaps @ gaps) / max(np.count_nonzero(gaps), 1))
+            variance = max(variance, float(gaps @ gaps) / max(int(np.count_nonzero(gaps)), 1))
     return variance
