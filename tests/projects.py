@@ -48,7 +48,7 @@ def write_clinic(folder, rows=240, images=True, **changes):
         "subgroups": [HOSTILE],
         "network": {"hidden": [8, 8]},
         "training": {"max_epochs": 8, "batch_size": 16, "learning_rate": 0.01},
-        "audit": {"compare": ["probability", "mahalanobis"]},
+        "audit": {"folds": 0, "compare": ["probability", "mahalanobis"]},
     }
     (folder / "studies").mkdir(exist_ok=True)
     (folder / "studies" / "clinic.yml").write_text(yaml.safe_dump(study | changes, sort_keys=False))

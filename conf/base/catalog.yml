@@ -48,6 +48,24 @@ fusion_features:
   path: ${_data}/04_feature/${_study}/fusion_features
   metadata: {kedro-viz: {layer: model}}
 
+fold_plan:
+  type: fusionlens.project.datasets.StepDataset
+  holds: fusionlens.auditing.plan.FoldPlan
+  path: ${_data}/03_primary/${_study}/fold_plan
+  metadata: {kedro-viz: {layer: model}}
+
+refits:
+  type: fusionlens.project.datasets.StepDataset
+  holds: fusionlens.auditing.refits.Refits
+  path: ${_data}/04_feature/${_study}/refits
+  metadata: {kedro-viz: {layer: model}}
+
+baseline_outputs:
+  type: fusionlens.project.datasets.StepDataset
+  holds: fusionlens.auditing.baselines.Baselines
+  path: ${_data}/07_model_output/${_study}/baseline_outputs
+  metadata: {kedro-viz: {layer: model}}
+
 # Stands for one entry for each question: performance, importance, missing_input_losses, reliability and any other.
 answers:
   type: fusionlens.project.datasets.AnswerDataset

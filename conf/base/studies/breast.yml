@@ -22,6 +22,8 @@ inputs:
 subgroups: [age, density, indication]
 split: {validation: 0.095, test: 0.295}
 
+audit: {folds: 0}  # one split, as published
+
 training:
   learning_rate: 1.0e-4
   batch_size: 32

@@ -25,6 +25,8 @@ inputs:
   stenosis_length: {kind: number, unit: mm}
   percent_stenosis: {kind: number}   # 1 - stenosis_diameter / artery_diameter
 
+audit: {folds: 0}  # one split, as published
+
 training:
   max_epochs: 60
   patience: 8

@@ -22,6 +22,8 @@ inputs:
 
 subgroups: [gender, age, ethnicity, insurance]
 
+audit: {folds: 0}  # one split, as published
+
 training:
   learning_rate: 1.0e-4
   max_epochs: 200

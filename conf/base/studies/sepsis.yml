@@ -61,6 +61,8 @@ inputs:
 subgroups: [sex, age]
 
 # `sepsis_ava` trains six networks: one, two or three layers of this width, with each activation.
+audit: {folds: 0}  # one split, as published
+
 network:
   hidden: [24]
   dropout: 0.3

@@ -133,6 +133,12 @@ def assess_importance(
     )
 
 
+def reported_shares(folds: Folds, *, method: str | None = None, metric: str = "auroc", seed: int = 0) -> Importance:
+    """The `default` of `assess_importance`, without the comparison of methods."""
+    require_inputs(folds.predictor, "Importance")
+    return PooledEstimator(folds.by_model, metric, tolerance=_TOLERANCE, seed=seed).importance(method)
+
+
 def agreement(shares: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """How far every two methods agree.
 

@@ -11,15 +11,16 @@ class Baseline:
 
     Attributes:
         logits: for the pooled test rows, each from a fit on its own fold's training rows: (rows, outputs).
-        description: what was fitted, and how.
         fewer_inputs: whether it lacks some of the model's inputs. If not, it differs in its method.
     """
 
     logits: np.ndarray
-    description: str
     fewer_inputs: bool
 
 
 @dataclass(frozen=True)
 class Baselines:
+    """The simpler models by name, and a few sentences on how they were fitted."""
+
     models: dict[str, Baseline] = field(default_factory=dict)
+    method: str = ""

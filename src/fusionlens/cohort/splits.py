@@ -33,7 +33,7 @@ def assign_splits(table: pd.DataFrame, shares: SplitSettings, seed: int, known: 
     if "split" in table:
         return _dictated(table)
     strata = table.groupby("patient")["label"].max()
-    known = pd.Series(dtype="str") if known is None else _with_respelt(known, strata.index)
+    known = pd.Series(dtype="str") if known is None else with_respelt(known, strata.index)
     wanted = np.array([1 - shares.validation - shares.test, shares.validation, shares.test])
     rng = np.random.default_rng(seed)
     assigned = [known]
@@ -46,7 +46,7 @@ def assign_splits(table: pd.DataFrame, shares: SplitSettings, seed: int, known: 
     return pd.concat(assigned).sort_index().rename_axis("patient").rename("split")
 
 
-def _with_respelt(known: pd.Series, patients: pd.Index) -> pd.Series:
+def with_respelt(known: pd.Series, patients: pd.Index) -> pd.Series:
     """`known`, and those of `patients` whom it has under another spelling."""
     if (unknown := patients.difference(known.index)).empty:
         return known

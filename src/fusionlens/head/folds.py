@@ -12,10 +12,7 @@ import pandas as pd
 from fusionlens.errors import InputError
 from fusionlens.head.predictor import Predictor
 from fusionlens.head.rows import CheckedSample, Sample
-from fusionlens.stats.pooling import comparable_logits
-
-DEFAULT_FOLDS = 5
-MAX_FOLDS = 20
+from fusionlens.stats.pooling import DEFAULT_FOLDS, comparable_logits
 
 
 @dataclass(frozen=True, eq=False)

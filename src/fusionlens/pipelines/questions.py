@@ -5,15 +5,19 @@ from typing import Any
 
 from kedro.pipeline import Node, Pipeline
 
-from fusionlens.auditing.question import Question
+from fusionlens.auditing.baselines import Baselines
+from fusionlens.auditing.plan import FoldPlan
+from fusionlens.auditing.question import BASELINES, Question
 from fusionlens.auditing.questions import QUESTIONS
 from fusionlens.auditing.settings import QuestionSettings
-from fusionlens.auditing.stored import head_and_samples
-from fusionlens.head import Folds
+from fusionlens.auditing.refits import Refits, study_folds
 from fusionlens.models import EncodedCohort, Model
 from fusionlens.project.datasets.answers import question_named
 from fusionlens.project.steps import GPU, step
 from fusionlens.study import Study
+
+# The inputs of a node whose function calls `study_folds`.
+FOLD_INPUTS = {"study": "study", "model": "model", "features": "fusion_features", "plan": "fold_plan", "refits": "refits"}
 
 
 def question_steps(names: Collection[str] | None = None) -> Pipeline:
@@ -28,9 +32,12 @@ def answer_datasets(names: Collection[str] | None = None) -> dict[str, str]:
 
 
 def _node(question: Question[Any]) -> Node:
+    inputs = FOLD_INPUTS | answer_datasets(question.takes)
+    if BASELINES in question.needs:
+        inputs["simpler"] = "baseline_outputs"
     return Node(
         func=_answering_step(question.name),
-        inputs={"study": "study", "model": "model", "features": "fusion_features", **answer_datasets(question.takes)},
+        inputs=inputs,
         outputs=question.dataset,
         name=question.node,
         tags=GPU if question.on_gpu else None,
@@ -39,8 +46,16 @@ def _node(question: Question[Any]) -> Node:
 
 def _answering_step(name: str) -> Callable[..., Any]:
     @step(uses=question_named(name).uses)
-    def answer_question(study: Study, model: Model, features: EncodedCohort, **earlier: Any) -> Any:
-        folds = Folds.single(*head_and_samples(study, model, features))
-        return question_named(name).ask(folds, QuestionSettings.of(study, model.inputs), earlier)
+    def answer_question(
+        study: Study,
+        model: Model,
+        features: EncodedCohort,
+        plan: FoldPlan,
+        refits: Refits,
+        simpler: Baselines | None = None,
+        **earlier: Any,
+    ) -> Any:
+        folds = study_folds(study, model, features, plan, refits)
+        return question_named(name).ask(folds, QuestionSettings.of(study, model.inputs), earlier, simpler)
 
     return answer_question

@@ -78,7 +78,7 @@ def step(
     - `after` takes an input that only holds the node back, and has no say in the result.
 
     Args:
-        uses: the study's top-level settings that the result depends on; all of them by default.
+        uses: the study's settings that the result depends on, as `audit` or `audit.folds`; all of them by default.
         costly: depend only on the code that the function imports, so that the result outlives a change to the rest.
         watch: takes the function's inputs, and gives the outside files and folders that it reads.
         key: takes the function's inputs, and gives the part of them that the result depends on, in place of them all.
@@ -172,9 +172,17 @@ class _Step:
 
     def _identity(self, value: Any) -> Any:
         if isinstance(value, Study):
-            return value.model_dump(mode="json", include=None if self.uses is None else set(self.uses))
+            return value.model_dump(mode="json", include=None if self.uses is None else _included(self.uses))
         origin = origin_of(value)
         return origin.version if origin else content_digest(value)
+
+
+def _included(settings: Sequence[str]) -> dict[str, Any]:
+    """Whole sections and single keys of them, as pydantic's `include` takes them."""
+    keys: dict[str, set[str]] = {}
+    for section, _, key in (setting.partition(".") for setting in settings):
+        keys.setdefault(section, set()).add(key)
+    return {section: True if "" in chosen else chosen for section, chosen in keys.items()}
 
 
 def _calls(node: Node, function: Callable[..., Any]) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pandas as pd
 from matplotlib.figure import Figure
 
+from fusionlens.auditing.questions.performance import performance_chapter
 from fusionlens.auditing.stored import StoredAudit, audit_report
 from fusionlens.cohort import Cohort
 from fusionlens.plotting import BLUE, GREY, figure
@@ -77,8 +78,13 @@ def change_report(
     if comparison.drift is not None:
         chapters.append(_drift_chapter(comparison.drift, comparison.arrived))
     # The first screen is for the change. Of the audit it keeps the model's performance, and any leak in the cohort.
+    shown = {"model", "cohort"}
+    if own := challenger.model.results.performance.own:  # the gates' patients, and not those of all folds
+        chapter = performance_chapter(own, cohort.classes)
+        chapters.append(replace(chapter, title="Challenger: performance on its own test patients", summary={}))
+        shown.remove("model")
     for chapter in audit.chapters:
-        kept = chapter.findings if chapter.summary.keys() & {"model", "cohort"} else []
+        kept = chapter.findings if chapter.summary.keys() & shown else []
         chapters.append(replace(chapter, title=f"Challenger: {chapter.title.lower()}", findings=kept))
     return replace(audit, title=f"Retraining: {audit.title}", chapters=chapters)
 

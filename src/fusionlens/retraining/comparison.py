@@ -90,7 +90,7 @@ def compare(cohort: Cohort, challenger: StoredAudit, champion: StoredAudit | Non
     old = Contender(champion, encoded.take(np.searchsorted(wanted, shared)))
     new = Contender(challenger, challenger.reference.take(shared))
     before, after = old.measures(), new.measures()
-    _, lowest_in_own_audit, _ = champion.model.results.performance.metrics["auroc"]
+    _, lowest_in_own_audit, _ = champion.model.results.performance.of_kept_model.metrics["auroc"]
     paired = Paired(
         overall=pd.DataFrame([{"measure": name, **_pair(before[name], after[name])} for name in after]),
         without=pd.DataFrame([{"missing": gone, **_pair(old.auroc(gone), new.auroc(gone))} for gone in patterns]),

@@ -50,7 +50,7 @@ class Check:
 
 def check(gates: Gates, performance: Performance, comparison: Comparison) -> list[Check]:
     """Every gate that applies. A figure that could not be measured is NaN, and passes none."""
-    checks = list(_absolute(gates, performance, comparison.calibration))
+    checks = list(_absolute(gates, performance.of_kept_model, comparison.calibration))
     if comparison.obstacle:
         checks.append(Check("comparable", False, comparison.obstacle, "can be compared with the model in use"))
     if comparison.paired:
@@ -64,7 +64,7 @@ def _absolute(gates: Gates, performance: Performance, calibration: pd.DataFrame)
     yield Check(
         "auroc",
         value >= gates.min_auroc and low > 0.5,
-        f"Its AUROC is {estimate(value, low, high)}.",
+        f"On its test patients, its AUROC is {estimate(value, low, high)}.",
         f"at least {gates.min_auroc:g}, and clearly above 0.5",
     )
     recorded = calibration.iloc[0]

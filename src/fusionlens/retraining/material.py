@@ -18,6 +18,7 @@ from fusionlens.study import Study
 _BESIDE_THE_POINT: dict[str, Any] = {
     **dict.fromkeys(("name", "title", "source", "data", "split", "pipelines"), True),
     "training": {"accelerator", "devices", "nodes"},
+    "audit": {"folds"},  # they change neither the stored model nor what the gates judge
     "model": {"weights"},
     "inputs": {"__all__": {"column", "path"}},
 }

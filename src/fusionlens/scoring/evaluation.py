@@ -58,7 +58,7 @@ def evaluate_cohort(audit: StoredAudit, cohort: Cohort) -> Evaluation:
     results = scorer.reliability.evaluate(
         rows.z, rows.y, patients=rows.patients, missing=rows.missing, groups=rows.groups, seed=study.seed
     )
-    shares_before = model.results.importance.default
+    shares_before = model.results.importance.of_kept_model
     shares = importance(
         model.head,
         rows.z,

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+DEFAULT_FOLDS = 5
+MAX_FOLDS = 20
+
 
 def comparable_logits(logits: np.ndarray, y: np.ndarray, folds: Sequence[slice]) -> np.ndarray:
     """Logits (rows, outputs) that rank the rows of each fold as before, and favour no fold.

@@ -1,12 +1,13 @@
 """A study: the data, the model and the audit's settings."""
 
 from collections.abc import Collection
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, model_validator
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, field_validator, model_validator
 
 from fusionlens.inputs import Input
 from fusionlens.section import Location, Section
+from fusionlens.stats.pooling import MAX_FOLDS
 from fusionlens.study.own_model import OwnModel
 from fusionlens.study.training import NetworkSettings, TrainingSettings
 
@@ -35,12 +36,20 @@ class SplitSettings(Section):
 
 
 class AuditSettings(Section):
+    folds: int | Literal["auto"] = "auto"  # 0 for a single split
     importance: str | None = None  # a method's name; the library's default if empty
     reliability: str | None = None  # a score's name; the library's default if empty
     compare: tuple[str, ...] | None = None  # the reliability scores that the report compares; all if empty
     metric: str = "auroc"
     costs: dict[str, NonNegativeFloat] = Field(default_factory=dict)  # by input, in any one unit
     patterns: tuple[tuple[str, ...], ...] = ()  # patterns of absence to measure, past a dozen inputs
+
+    @field_validator("folds", mode="before")
+    @classmethod
+    def _check_folds(cls, folds: Any) -> Any:
+        if isinstance(folds, bool) or str(folds) not in ("auto", "0", *map(str, range(2, MAX_FOLDS + 1))):
+            raise ValueError(f"must be auto, a number from 2 to {MAX_FOLDS}, or 0 for a single split")
+        return folds
 
     def among(self, inputs: Collection[str]) -> Self:
         """These settings for a source that has only some of the study's inputs."""

@@ -3,12 +3,14 @@
 from typing import Any
 
 from fusionlens.auditing.question import Question
-from fusionlens.auditing.questions import importance, missing, performance, reliability
+from fusionlens.auditing.questions import baselines, importance, missing, performance, reliability, stability
 
 # In the order of the report. A question comes after those whose answers it takes.
 QUESTIONS: list[Question[Any]] = [
     performance.QUESTION,
+    baselines.QUESTION,
     importance.QUESTION,
     missing.QUESTION,
     reliability.QUESTION,
+    stability.QUESTION,
 ]

@@ -4,7 +4,7 @@ from kedro.pipeline import Node, Pipeline
 
 from fusionlens.pipelines.questions import answer_datasets, question_steps
 from fusionlens.pipelines.rcc.nodes import gather_audit, report_audit, show_examples
-from fusionlens.pipelines.training.pipeline import model_steps
+from fusionlens.pipelines.training.pipeline import baseline_steps, model_steps
 
 
 def audit_steps() -> Pipeline:
@@ -21,7 +21,7 @@ def audit_steps() -> Pipeline:
         outputs="audited_model",
         name="gather_audit",
     )
-    return model_steps() + question_steps() + Pipeline([gather])
+    return model_steps() + baseline_steps() + question_steps() + Pipeline([gather])
 
 
 def create_pipeline() -> Pipeline:

@@ -3,10 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from fusionlens.attribution import importance
+from fusionlens.attribution.assessment import reported_shares
 from fusionlens.auditing.answers import Answers
-from fusionlens.auditing.stored import answers_report, head_and_samples
-from fusionlens.cohort import Cohort
+from fusionlens.auditing.baselines import Baselines
+from fusionlens.auditing.plan import FoldPlan, plan_folds
+from fusionlens.auditing.refits import Refits, fit_baselines, refit, study_folds
+from fusionlens.auditing.stored import answers_report
+from fusionlens.cohort import Cohort, SourceRows
 from fusionlens.cohort.assembly import require_every_class
 from fusionlens.models import EncodedCohort, FrozenFeatures, Model, adopt, encode_frozen, model_files, train
 from fusionlens.project.steps import step
@@ -32,19 +35,29 @@ def encode_rows(model: Model, cohort: Cohort, frozen: FrozenFeatures) -> Encoded
     return model.encode(cohort, frozen)
 
 
+@step(uses=("audit.folds", "split", "model", "training"), costly=True)
+def choose_folds(study: Study, rows: SourceRows, cohort: Cohort, after: object = None, *, work: Path) -> FoldPlan:
+    return plan_folds(study, cohort, work.with_name("folds.parquet"), dictated="split" in rows.table)
+
+
+@step(uses=("network", "training", "seed"), costly=True)
+def refit_folds(study: Study, cohort: Cohort, frozen: FrozenFeatures, plan: FoldPlan, *, scratch: Path) -> Refits:
+    return refit(study, cohort, frozen, plan, scratch)
+
+
+@step(uses=("network", "training", "seed", "model"), costly=True)
+def fit_simpler_models(
+    study: Study, cohort: Cohort, frozen: FrozenFeatures, plan: FoldPlan, after: object = None
+) -> Baselines:
+    return Baselines() if study.model else fit_baselines(study, cohort, frozen, plan)
+
+
 @step()
-def report_training(study: Study, cohort: Cohort, model: Model, features: EncodedCohort, **answers: Any) -> Report:
+def report_training(
+    study: Study, cohort: Cohort, model: Model, features: EncodedCohort, plan: FoldPlan, refits: Refits, **answers: Any
+) -> Report:
     """Its summary has the inputs' shares of importance, as that of every report on a model has."""
-    head, _, rows = head_and_samples(study, model, features)
-    shares = importance(
-        head,
-        rows.z,
-        rows.y,
-        method=study.audit.importance,
-        metric=study.audit.metric,
-        patients=rows.patients,
-        missing=rows.missing,
-        seed=study.seed,
-    )
+    folds = study_folds(study, model, features, plan, refits)
+    shares = reported_shares(folds, method=study.audit.importance, metric=study.audit.metric, seed=study.seed)
     summary = Chapter("Importance", [], summary={"importance": shares.table["share"].to_dict()})
     return answers_report(study, cohort, model, Answers(answers), [summary])

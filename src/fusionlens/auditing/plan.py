@@ -1,0 +1,138 @@
+"""Whether a study is audited on one split or over folds, and which rows go where."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fusionlens.cohort import Cohort
+from fusionlens.cohort.folds import TEST, lasting_folds, refit_split
+from fusionlens.cohort.types import SPLITS
+from fusionlens.errors import InputError
+from fusionlens.stats.pooling import DEFAULT_FOLDS
+from fusionlens.inputs import file_inputs
+from fusionlens.study import Study
+
+ENOUGH_TEST_PATIENTS = 200  # of the rarest class; AUROC is then known to about 0.035
+MOST_CHEAP_ROWS = 50_000
+MOST_CHEAP_PIXELS = 5_000_000  # in all the images of encoders that are trained
+
+
+@dataclass(frozen=True)
+class FoldPlan:
+    """Patient data, in the order of the cohort's rows.
+
+    Attributes:
+        account: which patients are judged and why, for the report.
+        fold_of_row: -1 for a row that is not judged. None for a single split.
+        splits: for each fold that gets a refit, each row's place in `SPLITS`. Where the first fold gets none, its test
+            patients are the stored model's own. A study's own model gets no refits at all.
+    """
+
+    account: str
+    fold_of_row: np.ndarray | None = None
+    splits: tuple[np.ndarray, ...] = field(default_factory=tuple)
+
+    @property
+    def count(self) -> int:
+        """The number of folds; 0 for a single split."""
+        return 0 if self.fold_of_row is None else int(self.fold_of_row.max()) + 1
+
+    @property
+    def judges_stored_model(self) -> bool:
+        """Whether the stored model is one of those that judge the patients."""
+        return len(self.splits) != self.count or not self.count
+
+    def refit_cohorts(self, cohort: Cohort) -> list[Cohort]:
+        """The cohort with each refit's split, and without the images whose frozen features stand in for them."""
+        cohort = without_frozen_images(cohort)
+        return [replace(cohort, table=cohort.table.assign(split=np.array(SPLITS)[split])) for split in self.splits]
+
+
+def without_frozen_images(cohort: Cohort) -> Cohort:
+    """The cohort as light as it can travel to a worker that has its frozen features."""
+    frozen = [name for name, spec in file_inputs(cohort.inputs).items() if spec.frozen]
+    return replace(cohort, pixels=cohort.pixels | {name: np.array(cohort.pixels[name][:0]) for name in frozen})
+
+
+def plan_folds(study: Study, cohort: Cohort, file: Path, *, dictated: bool = False) -> FoldPlan:
+    """Obey `audit.folds`.
+
+    Args:
+        file: remembers the patients' folds.
+        dictated: whether the source's own column gave the split.
+
+    Raises:
+        InputError: if the study asks for more folds than its rarest class can fill.
+    """
+    setting = study.audit.folds
+    if setting == 0:
+        return _single_split("as `audit.folds` is 0.")
+    if setting == "auto" and not study.model and (reason := _why_not_folds(study, cohort, dictated)):
+        return _single_split(reason)
+
+    count = DEFAULT_FOLDS if setting == "auto" else setting
+    plan = _own_model_plan(cohort, count, file) if study.model else _refit_plan(study, cohort, count, file, dictated)
+    if plan is not None:
+        return plan
+    if setting == "auto":
+        return _single_split(f"as the rarest class cannot fill {count} folds.")
+    raise InputError(f"`audit.folds` is {count}, but the rarest class cannot fill so many folds. Choose fewer, or 0.")
+
+
+def _single_split(reason: str) -> FoldPlan:
+    return FoldPlan(f"Only the test split is judged, {reason}")
+
+
+def _why_not_folds(study: Study, cohort: Cohort, dictated: bool) -> str:
+    """Why `auto` keeps to one split; empty if it does not."""
+    test = cohort.table.iloc[cohort.rows_of("test")]
+    if test.groupby("label")["patient"].nunique().min() >= ENOUGH_TEST_PATIENTS:
+        return f"as it has at least {ENOUGH_TEST_PATIENTS} patients in every class."
+    to_ask = f"Set `audit.folds` to {DEFAULT_FOLDS} to judge every patient."
+    if dictated:
+        return f"as the source dictates the split, which folds would mix. {to_ask}"
+    trained = [name for name, spec in file_inputs(cohort.inputs).items() if not spec.frozen]
+    pixels = sum(cohort.pixels[name].size for name in trained)
+    on_several_devices = study.training.devices * study.training.nodes > 1
+    if len(cohort) > MOST_CHEAP_ROWS or pixels > MOST_CHEAP_PIXELS or on_several_devices:
+        return f"as training again in each fold would be slow. {to_ask}"
+    return ""
+
+
+def _own_model_plan(cohort: Cohort, count: int, file: Path) -> FoldPlan | None:
+    unseen = (cohort.table["split"] != "train").to_numpy()
+    fold_of_row = np.full(len(cohort), -1)
+    fold_of_row[unseen] = lasting_folds(cohort.table[unseen], count, file, test_first=False)
+    for fold in range(count):
+        if fold not in fold_of_row or not _has_every_class(cohort, unseen & (fold_of_row != fold)):
+            return None
+    account = (
+        f"All that the model was not trained on are judged, in {count} folds by patient: each fold's threshold and "
+        "curves were fitted on the others."
+    )
+    return FoldPlan(account, fold_of_row)
+
+
+def _refit_plan(study: Study, cohort: Cohort, count: int, file: Path, dictated: bool) -> FoldPlan | None:
+    table = cohort.table
+    test_is_a_fold = not dictated and round(1 / study.split.test) == count
+    fold_of_row = lasting_folds(table, count, file, test_first=test_is_a_fold)
+    first_refit = 1 if np.array_equal(fold_of_row == 0, table["split"] == "test") else 0
+    splits = tuple(refit_split(table, fold_of_row, fold, count, study.split) for fold in range(first_refit, count))
+    if not all(_has_every_class(cohort, split == part) for split in splits for part in range(TEST + 1)):
+        return None
+    reason = "as `audit.folds` asks"
+    if study.audit.folds == "auto":
+        reason = f"as the test split has under {ENOUGH_TEST_PATIENTS} in its rarest class and training is cheap"
+    which = "one of which is the stored model" if first_refit else "trained as the stored model was"
+    account = (
+        f"All are judged, in {count} folds by patient, {reason}. The figures are pooled over {count} models, {which}. "
+        "None was fitted on the patients that it is judged on."
+    )
+    return FoldPlan(account, fold_of_row, splits)
+
+
+def _has_every_class(cohort: Cohort, rows: np.ndarray) -> bool:
+    return len(pd.unique(cohort.table["label"].to_numpy()[rows])) == len(cohort.classes)

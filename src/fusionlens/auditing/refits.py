@@ -1,0 +1,96 @@
+"""Train a study's model and its baselines in each fold, and join the models and their rows as `Folds`."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from fusionlens.auditing.baselines import Baseline, Baselines
+from fusionlens.auditing.plan import FoldPlan, without_frozen_images
+from fusionlens.cohort import Cohort
+from fusionlens.head import Fold, Folds
+from fusionlens.head.folds import shared_folds
+from fusionlens.models import EncodedCohort, FittedModel, FrozenFeatures, Model, train
+from fusionlens.models.baselines import BOOSTING, LOGISTIC, baseline_logits, baseline_method
+from fusionlens.progress import progress
+from fusionlens.storage.records import Weights
+from fusionlens.study import Study
+
+
+@dataclass(frozen=True)
+class Refit:
+    """Patient data: one fold's model, and every row at its fusion layer, with that fold's `split`."""
+
+    model: FittedModel
+    features: EncodedCohort
+
+
+@dataclass(frozen=True)
+class Refits:
+    models: tuple[Refit, ...] = ()
+
+
+def refit(study: Study, cohort: Cohort, frozen: FrozenFeatures, plan: FoldPlan, checkpoints: Path) -> Refits:
+    """Train each refit of `plan`, side by side where joblib has workers. No image is decoded or encoded again.
+
+    Args:
+        checkpoints: a folder from which interrupted trainings resume.
+    """
+    if study.training.devices * study.training.nodes > 1:  # it is the folds that are spread
+        study = study.model_copy(update={"training": study.training.model_copy(update={"devices": 1, "nodes": 1})})
+    features = _features_alone(frozen)
+    jobs = [
+        delayed(_refit_one)(study, one_cohort, features, checkpoints / f"fold-{number}")
+        for number, one_cohort in enumerate(plan.refit_cohorts(cohort))
+    ]
+    return Refits(tuple(Parallel()(progress(jobs, "Refitting folds"))))
+
+
+def fit_baselines(study: Study, cohort: Cohort, frozen: FrozenFeatures, plan: FoldPlan) -> Baselines:
+    """Fit the simpler models in each fold of `plan`, on the very patients that its model was trained on."""
+    cohorts = plan.refit_cohorts(cohort)
+    if plan.judges_stored_model:
+        cohorts.insert(0, without_frozen_images(cohort))
+    features = _features_alone(frozen)
+    jobs = [delayed(baseline_logits)(one_cohort, study, features) for one_cohort in cohorts]
+    by_fold = Parallel()(progress(jobs, "Fitting simpler models"))
+    models = {}
+    for name in by_fold[0]:
+        logits = np.concatenate([fold[name] for fold in by_fold])
+        # A method is told from a choice of inputs by its name, which says so if it had to go without some.
+        models[name] = Baseline(logits, fewer_inputs=name not in (LOGISTIC, BOOSTING))
+    return Baselines(models, baseline_method(cohort, study))
+
+
+def study_folds(study: Study, model: Model, features: EncodedCohort, plan: FoldPlan, refits: Refits) -> Folds:
+    """The folds that the study's questions are put to. `model` is the one that is stored."""
+    own = _fold(study, model, features)
+    if plan.fold_of_row is None:
+        return Folds((own,), own, plan.account)
+    if not plan.splits:
+        judged = np.flatnonzero(plan.fold_of_row >= 0)
+        rows = features.take(judged).sample(subgroups=study.subgroups)
+        return Folds(shared_folds(own.predictor, rows, plan.fold_of_row[judged]), own, plan.account)
+    members = [_fold(study, one.model, one.features) for one in refits.models]
+    if plan.judges_stored_model:
+        members.insert(0, own)
+    return Folds(tuple(members), own, plan.account)
+
+
+def _features_alone(frozen: FrozenFeatures) -> FrozenFeatures:
+    """`frozen` without the encoders' weights, which a refit never runs, and should neither carry nor store."""
+    return replace(frozen, weights={name: Weights() for name in frozen.weights})
+
+
+def _refit_one(study: Study, cohort: Cohort, frozen: FrozenFeatures, checkpoints: Path) -> Refit:
+    checkpoints.mkdir(parents=True, exist_ok=True)
+    model = train(cohort, study, frozen=frozen, checkpoints=checkpoints)
+    return Refit(replace(model), model.encode(cohort, frozen))  # the copy has no live network to send back
+
+
+def _fold(study: Study, model: Model, features: EncodedCohort) -> Fold:
+    head = model.audited_head(features)
+    fold = Fold.of(head, features.sample("validation"), features.sample("test", study.subgroups))
+    split = features.table["split"]
+    return replace(fold, validation_ids=np.flatnonzero(split == "validation"), test_ids=np.flatnonzero(split == "test"))
