@@ -49,7 +49,8 @@ def test_a_new_question_reaches_the_results_the_page_and_the_summary(with_toy, t
     assert Report("", stored.chapters(("well", "ill"))).findings == report.findings
     assert pickle.loads(pickle.dumps(stored)).flags == report.results.flags
     for question in QUESTIONS[:-1]:
-        assert question.preview(stored[question.name]).axes
+        answer = stored[question.name]
+        assert isinstance(answer, LeftOut) or question.preview(answer).axes
 
 
 def test_a_question_whose_needs_are_not_met_is_left_out_with_a_line(with_toy, tmp_path):

@@ -35,8 +35,11 @@ def test_a_trained_model_is_audited_on_its_held_out_patients_and_scores_new_ones
 
     with pytest.raises(ValueError, match="which patients that model was trained on"):
         kedro("rcc", study="mine")
-    run, test = kedro("rcc", study="mine", data={"split": "split"}), cohort.rows_of("test")
-    assert run.summary["model"]["auroc"] == pytest.approx(roc_auc_score(table["label"][test], wanted[test]))
+    run = kedro("rcc", study="mine", data={"split": "split"})
+    unseen = (table["split"] != "train").to_numpy()
+    assert (run.summary["model"]["folds"], run.summary["model"]["test_rows"]) == (5, unseen.sum())
+    assert not {"baselines", "stability"} & run.summary.keys()
+    assert run.summary["model"]["auroc"] == pytest.approx(roc_auc_score(table["label"][unseen], wanted[unseen]))
 
     (tmp_path / "net.pt").unlink()
     kedro("score", study="mine", new=tmp_path / "source")

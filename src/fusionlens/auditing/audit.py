@@ -11,9 +11,9 @@ from fusionlens.auditing.answers import Answers, ask_all
 from fusionlens.auditing.settings import QuestionSettings
 from fusionlens.errors import InputError
 from fusionlens.head import Folds, Predictor, Sample
-from fusionlens.stats.pooling import DEFAULT_FOLDS, MAX_FOLDS
 from fusionlens.head.rows import as_array
 from fusionlens.report import Chapter, Report
+from fusionlens.stats.pooling import DEFAULT_FOLDS, MAX_FOLDS
 
 
 @dataclass(frozen=True, kw_only=True)

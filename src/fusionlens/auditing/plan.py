@@ -10,8 +10,8 @@ from fusionlens.cohort import Cohort
 from fusionlens.cohort.folds import TEST, lasting_folds, refit_split
 from fusionlens.cohort.types import SPLITS
 from fusionlens.errors import InputError
-from fusionlens.stats.pooling import DEFAULT_FOLDS
 from fusionlens.inputs import file_inputs
+from fusionlens.stats.pooling import DEFAULT_FOLDS
 from fusionlens.study import Study
 
 ENOUGH_TEST_PATIENTS = 200  # of the rarest class; AUROC is then known to about 0.035

@@ -59,7 +59,8 @@ WHOLE_INPUTS = Need(
 FUSION_FEATURES = Need("the model's fusion features", lambda inquiry: isinstance(inquiry.predictor, FeaturePredictor))
 REFITS = Need("a model that is trained again in each of several folds", lambda inquiry: inquiry.folds.refitted)
 BASELINES = Need(
-    "simpler models, which are fitted where a study trains its model on a table or on frozen features", lambda inquiry: bool(inquiry.baselines.models)
+    "simpler models, which are fitted where a study trains its model on a table or on frozen features",
+    lambda inquiry: bool(inquiry.baselines.models),
 )
 
 

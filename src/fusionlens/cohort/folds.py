@@ -53,7 +53,9 @@ def assign_folds(table: pd.DataFrame, count: int, known: pd.Series | None = None
     return pd.concat([left, pd.Series(folds, patients.index)]).sort_index()
 
 
-def refit_split(table: pd.DataFrame, fold_of_row: np.ndarray, fold: int, count: int, shares: SplitSettings) -> np.ndarray:
+def refit_split(
+    table: pd.DataFrame, fold_of_row: np.ndarray, fold: int, count: int, shares: SplitSettings
+) -> np.ndarray:
     """Each row's place in `SPLITS` for the refit that `fold` tests.
 
     The other patients are divided between training and validation as the study's split divides them. Validation

@@ -75,7 +75,7 @@ def _probabilities(logits: np.ndarray) -> np.ndarray:
 
 
 def _differs(by_fold: pd.DataFrame) -> bool:
-    """The folds are of about one size, so they share one variance. Their own would shrink where AUROC is luckily high."""
+    """The folds are of about one size, and share one variance: each one's own shrinks with a lucky AUROC."""
     variance = (((by_fold["auroc_high"] - by_fold["auroc_low"]) / (2 * Z)) ** 2).mean()
     squares = ((by_fold["auroc"] - by_fold["auroc"].mean()) ** 2).sum()
     return bool(squares > variance * chi2.ppf(0.95, len(by_fold) - 1))

@@ -9,15 +9,21 @@ from fusionlens.auditing.baselines import Baselines
 from fusionlens.auditing.plan import FoldPlan
 from fusionlens.auditing.question import BASELINES, Question
 from fusionlens.auditing.questions import QUESTIONS
-from fusionlens.auditing.settings import QuestionSettings
 from fusionlens.auditing.refits import Refits, study_folds
+from fusionlens.auditing.settings import QuestionSettings
 from fusionlens.models import EncodedCohort, Model
 from fusionlens.project.datasets.answers import question_named
 from fusionlens.project.steps import GPU, step
 from fusionlens.study import Study
 
 # The inputs of a node whose function calls `study_folds`.
-FOLD_INPUTS = {"study": "study", "model": "model", "features": "fusion_features", "plan": "fold_plan", "refits": "refits"}
+FOLD_INPUTS = {
+    "study": "study",
+    "model": "model",
+    "features": "fusion_features",
+    "plan": "fold_plan",
+    "refits": "refits",
+}
 
 
 def question_steps(names: Collection[str] | None = None) -> Pipeline:

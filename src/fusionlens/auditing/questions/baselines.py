@@ -17,7 +17,7 @@ from fusionlens.stats.estimates import area_under_roc, difference
 TITLE = "Does fusion earn its keep?"
 WORTH_HAVING = 0.02  # the least gain in AUROC that would matter
 LEVEL = 0.005  # a gain up to this is none, even before its interval is read
-AS_GOOD, WORSE, UNKNOWN = "as good", "worse", "too few patients to tell"
+BETTER, AS_GOOD, WORSE, UNKNOWN = "better", "as good", "worse", "too few patients to tell"
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,15 @@ class BaselineGains:
 
 
 def verdict(gain_low: float, gain_high: float) -> str:
-    """Whether a simpler model is surely worse, or surely within `WORTH_HAVING` of the model.
+    """Whether a simpler model is surely worse, surely better, or surely within `WORTH_HAVING` of the model.
 
     >>> verdict(0.01, 0.05), verdict(-0.01, 0.01), verdict(-0.01, 0.05)
     ('worse', 'as good', 'too few patients to tell')
     """
     if gain_low > 0:
         return WORSE
+    if gain_high < 0:
+        return BETTER
     return AS_GOOD if gain_high <= WORTH_HAVING else UNKNOWN
 
 
@@ -53,16 +55,18 @@ def baselines_chapter(gains: BaselineGains) -> Chapter:
             "Simpler model": table.index,
             "Its AUROC": cells(table, "auroc"),
             "The model's gain": cells(table, "gain", DIFFERENCE_DIGITS),
-            "It is": table["verdict"].to_numpy(),
+            "The simpler model is": table["verdict"].to_numpy(),
         }
     )
     caption = (
-        f"Gains are paired, on the same patients. A simpler model is as good if the gain is surely at most "
-        f"{WORTH_HAVING}, unless it is surely above 0."
+        f"Gains are paired, on the same patients. A simpler model is worse or better if the interval leaves out 0. "
+        f"Otherwise it is as good if the gain is surely at most {WORTH_HAVING}."
     )
     blocks: list[Block] = [
         Text(gains.method),
-        Picture.of(gains_figure(gains), "The model's gain in AUROC with its 95% interval. Right of the line is better."),
+        Picture.of(
+            gains_figure(gains), "The model's gain in AUROC with its 95% interval. Right of the line is better."
+        ),
         Table(shown, caption),
     ]
     findings = []
@@ -93,14 +97,12 @@ def _finding(topic: str, rivals: pd.DataFrame) -> Finding:
         gains = [f"{name} by {_gain(line)}" for name, line in beaten.iterrows()]
         return Finding(topic, f"In AUROC, the model beats {listed(gains)}.")
 
-    as_good = rivals[rivals["verdict"] == AS_GOOD]
+    as_good = rivals[rivals["verdict"].isin([BETTER, AS_GOOD])]
     closest = (as_good if len(as_good) else rivals[rivals["verdict"] == UNKNOWN]).iloc[0]
     gain = f"the model's gain in AUROC over it is {_gain(closest)}"
     looks_level = bool(closest["gain"] <= LEVEL)
-    if closest["gain_high"] < 0:
-        text = f"A simpler model, {closest.name}, is better: {gain}."
-    elif len(as_good):
-        text = f"A simpler model, {closest.name}, is as good: {gain}."
+    if len(as_good):
+        text = f"A simpler model, {closest.name}, is {closest['verdict']}: {gain}."
     elif looks_level:
         text = f"A simpler model, {closest.name}, does as well here, though on too few patients to be sure: {gain}."
     else:

@@ -28,9 +28,14 @@ def stability_chapter(stability: Stability) -> Chapter:
     """How performance, importance and single patients' risks vary between the folds' models."""
     by_fold = stability.by_fold
     names = [f"{number} (stored)" if stored else str(number) for number, stored in enumerate(by_fold["stored"], 1)]
-    models = pd.DataFrame({"Model": names, "Test patients": by_fold["patients"], "AUROC on them": cells(by_fold, "auroc")})
+    models = pd.DataFrame(
+        {"Model": names, "Test patients": by_fold["patients"], "AUROC on them": cells(by_fold, "auroc")}
+    )
     risks = pd.DataFrame(
-        {"Measure": _RISK_NAMES.values(), "Between two models": [percent(*stability.risks[name]) for name in _RISK_NAMES]}
+        {
+            "Measure": _RISK_NAMES.values(),
+            "Between two models": [percent(*stability.risks[name]) for name in _RISK_NAMES],
+        }
     )
     blocks: list[Block] = [
         Text(

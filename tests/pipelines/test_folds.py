@@ -1,0 +1,46 @@
+"""A study that is audited over folds, from its first run to its retraining."""
+
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import fusionlens as fl
+from fusionlens.auditing.stored import StoredAudit
+from fusionlens.retraining.gates import Gates
+from tests.projects import write_clinic
+
+
+def stored_audit(data):
+    folder = data / "06_models" / "clinic" / "audited_model"
+    return StoredAudit.load(folder / (folder / "latest").read_text())
+
+
+def test_a_small_study_is_judged_on_every_patient_and_its_stored_model_on_its_own(kedro, tmp_path):
+    write_clinic(tmp_path, 400, images=False, network={}, training={}, audit={"compare": []})
+    run = kedro("retrain", study="clinic")
+    summary = run.summary
+    assert (summary["model"]["folds"], summary["model"]["patients"], summary["model"]["test_rows"]) == (5, 200, 400)
+    assert "training is cheap" in kedro("rcc", study="clinic").html and "SECRET" not in run.html
+    assert sum(group["rows"] for group in summary["subgroups"]) == 400
+    by_fold = pd.DataFrame(summary["stability"]["folds"])
+    assert summary["model"]["auroc"] == pytest.approx(by_fold["auroc"].mean(), abs=0.01)
+    for baseline in summary["baselines"].values():  # age is all there is to learn
+        assert baseline["auroc"] + baseline["gain"] == pytest.approx(summary["model"]["auroc"])
+    assert summary["baselines"]["logistic regression"]["gain"] == pytest.approx(0, abs=0.02)
+
+    audit = stored_audit(run.data)
+    test = audit.reference.sample("test")
+    own_auroc = roc_auc_score(test.y, audit.model.head.logits(test.z)[:, 0])
+    assert by_fold.loc[by_fold["stored"], "auroc"].tolist() == pytest.approx([own_auroc])
+    assert f"On 40 test patients its AUROC is {own_auroc:.2f}" in " ".join(summary["findings"])
+    assert summary["retraining"]["gates"]["auroc"] == (own_auroc >= Gates().min_auroc)
+    again = fl.evaluate("clinic", tmp_path / "clinic")
+    assert again.holds["performance"] and again.holds["importance"] is not False
+
+    other_metric = kedro("training", study="clinic", audit={"metric": "accuracy"})
+    assert "Making refits" not in other_metric.output and "Making refits" in run.output
+    assert other_metric.summary["model"] == summary["model"]
+
+    single = kedro("training", study="clinic", audit={"folds": 0}).summary["model"]
+    assert (single["folds"], single["patients"], single["auroc"]) == (0, 40, pytest.approx(own_auroc))
+    assert "Nothing new" in kedro("retrain", study="clinic", audit={"folds": 0}).output
