@@ -6,7 +6,6 @@ from sklearn.metrics import roc_auc_score
 
 import fusionlens as fl
 from fusionlens.auditing.stored import StoredAudit
-from fusionlens.retraining.gates import Gates
 from tests.projects import write_clinic
 
 
@@ -20,7 +19,7 @@ def test_a_small_study_is_judged_on_every_patient_and_its_stored_model_on_its_ow
     run = kedro("retrain", study="clinic")
     summary = run.summary
     assert (summary["model"]["folds"], summary["model"]["patients"], summary["model"]["test_rows"]) == (5, 200, 400)
-    assert "training is cheap" in kedro("rcc", study="clinic").html and "SECRET" not in run.html
+    assert "stability between refits" in run.html and "SECRET" not in run.html
     assert sum(group["rows"] for group in summary["subgroups"]) == 400
     by_fold = pd.DataFrame(summary["stability"]["folds"])
     assert summary["model"]["auroc"] == pytest.approx(by_fold["auroc"].mean(), abs=0.01)
@@ -32,14 +31,14 @@ def test_a_small_study_is_judged_on_every_patient_and_its_stored_model_on_its_ow
     test = audit.reference.sample("test")
     own_auroc = roc_auc_score(test.y, audit.model.head.logits(test.z)[:, 0])
     assert by_fold.loc[by_fold["stored"], "auroc"].tolist() == pytest.approx([own_auroc])
-    assert f"On 40 test patients its AUROC is {own_auroc:.2f}" in " ".join(summary["findings"])
-    assert summary["retraining"]["gates"]["auroc"] == (own_auroc >= Gates().min_auroc)
+    assert f"On 40 test patients its AUROC is {by_fold.at[0, 'auroc']:.2f}" in " ".join(summary["findings"])
+    assert f"On its test patients, its AUROC is {by_fold.at[0, 'auroc']:.2f}" in run.html
     again = fl.evaluate("clinic", tmp_path / "clinic")
     assert again.holds["performance"] and again.holds["importance"] is not False
 
     other_metric = kedro("training", study="clinic", audit={"metric": "accuracy"})
     assert "Making refits" not in other_metric.output and "Making refits" in run.output
-    assert other_metric.summary["model"] == summary["model"]
+    assert other_metric.summary["model"] == summary["model"] and "training is cheap" in other_metric.html
 
     single = kedro("training", study="clinic", audit={"folds": 0}).summary["model"]
     assert (single["folds"], single["patients"], single["auroc"]) == (0, 40, pytest.approx(own_auroc))

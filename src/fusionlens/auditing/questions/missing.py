@@ -93,18 +93,18 @@ def _finding(assessment: MissingAssessment, singles: pd.DataFrame) -> Finding:
     lines = singles.to_dict("records")
     first = next((line for line in lines if _name(line) == assessment.leading), lines[0])
     others = [line for line in lines if line is not first]
-    needed = [line for line in others if _is_needed(line)]
-    spare = [line for line in others if not _is_needed(line) and line["loss_high"] <= TOLERANCE]
-    unclear = [line for line in others if not _is_needed(line) and line["loss_high"] > TOLERANCE]
+    spare = [line for line in others if line["loss_high"] <= TOLERANCE]
+    needed = [line for line in others if line["loss_high"] > TOLERANCE and _is_needed(line)]
+    unclear = [line for line in others if line["loss_high"] > TOLERANCE and not _is_needed(line)]
 
     sentences = [_first_loss(first, assessment.table.at[0, "auroc"])]
     if named := needed[: _NAMED - 1]:
-        falls = [f"without {_name(line)} to {line['auroc']:.2f}" for line in named]
+        falls = [f"to {line['auroc']:.2f} without {_name(line)}" for line in named]
         sentences.append(f"It falls {listed(falls)}.")
         if named[0]["auroc"] < first["auroc"] - 0.005:
             sentences.append(f"The model relies more on {_name(first)}, but copes worse without {_name(named[0])}.")
     if rest := needed[_NAMED - 1 :]:
-        sentences.append(f"Losing {_one_of(rest)} also costs.")
+        sentences.append(f"Losing {_one_of(rest)} also has a cost.")
     if unclear:
         bound = max(line["loss_high"] for line in unclear)
         sentences.append(f"Losing only {_one_of(unclear)} costs at most {bound:.{DIFFERENCE_DIGITS}f}.")
