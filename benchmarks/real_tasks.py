@@ -12,7 +12,9 @@ import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
 
 from fusionlens.cohort import Cohort
-from fusionlens.models import FrozenFeatures, encode_frozen
+from fusionlens.models import FittedModel, FrozenFeatures, encode_frozen
+from fusionlens.stats.estimates import area_under_roc
+from fusionlens.stats.metrics import log_losses
 from fusionlens.study import Study
 from fusionlens.study.loading import amended, load_study
 from fusionlens.workflows.ingest import build_cohort
@@ -63,6 +65,18 @@ def folds_of(cohort: Cohort, patients: int | None = None) -> Iterator[Cohort]:
             chosen = strata.index[groups.cumcount() < np.ceil(share * groups.transform("size"))]
             kept = (split == "test") | table["patient"].isin(chosen).to_numpy()
         yield replace(cohort, table=table.assign(split=split)).take(np.flatnonzero(kept))
+
+
+def scores_of(logits: np.ndarray, cohort: Cohort) -> tuple[float, float]:
+    """The AUROC and the log-loss of logits for the cohort's test rows."""
+    labels = cohort.table["label"].to_numpy(np.int64)[cohort.rows_of("test")]
+    return area_under_roc(logits, labels, np.arange(len(labels))).value, log_losses(logits, labels).mean()
+
+
+def held_out_scores(model: FittedModel, cohort: Cohort, frozen: FrozenFeatures) -> tuple[float, float]:
+    """A model's AUROC and log-loss on the cohort's test rows."""
+    z = model.encode(cohort.take(cohort.rows_of("test")), frozen).z
+    return scores_of(model.head(z).logits(z), cohort)
 
 
 def _lesion(*positive: str, photo: bool = True) -> Task:

@@ -8,10 +8,14 @@ import numpy as np
 from fusionlens.models.default import logistic
 from fusionlens.models.default.bends import Bend, find_bends
 from fusionlens.models.default.components import Components, Reader
-from fusionlens.models.default.logistic import Group, Problem
+from fusionlens.models.default.logistic import Fit, Group, Problem
+from fusionlens.stats.metrics import log_losses
 
-LIKENESS = 0.3
-ABSENCE = 0.0
+ABSENT_SHARE = 0.5  # of the loss, at most, in which an input is absent
+_ABSENT_INPUTS = 3
+# What is expected of the logarithm of the factor by which cross-validation corrects the evidence's variances.
+_CORRECTION_MEAN = 0.4
+_CORRECTION_SPREAD = 0.7
 _COMPONENTS = (256, 1024)  # of one input, in a small cohort and in a large one
 _ROWS_A_COMPONENT = 16
 _MOST_COMPONENTS = 2048  # of all inputs together
@@ -43,12 +47,15 @@ class Additive:
     intercept: np.ndarray  # (outputs,)
     terms: dict[str, Term]
     bends: list[tuple[Bend, np.ndarray]]  # each with the weights of its ramps
-    held_out: np.ndarray  # each training row's logits, from the fit that left out its fold
+    # For each fold, the logits of all training rows by the fit that left that fold out: (folds, rows, outputs).
+    # An image fits its own rows too well, so its part is always the held-out one.
+    fold_logits: np.ndarray
 
 
 def fit_additive(
     inputs: Mapping[str, Values],
     table: np.ndarray,
+    table_owners: np.ndarray,
     labels: np.ndarray,
     patients: np.ndarray,
     folds: np.ndarray,
@@ -58,6 +65,7 @@ def fit_additive(
 
     Args:
         table: the columns that may bend, (rows, columns).
+        table_owners: for each of them, the place of its input in `inputs`.
         patients: a code from 0 for each row.
         folds: each row's fold, for the held-out logits.
         outputs: 1 for two classes, else the number of classes.
@@ -69,23 +77,34 @@ def fit_additive(
     }
     blocks = [components[name].scores(values.read, values.positions) for name, values in inputs.items()]
     families = [f"image {name}" if values.is_image else "table" for name, values in inputs.items()]
-    row_weights = 1 / (1 + LIKENESS * (np.bincount(patients)[patients] - 1))
-    problem = Problem(np.hstack([np.ones((len(labels), 1), np.float32), *blocks]), labels, row_weights, outputs)
+    design = np.hstack([np.ones((len(labels), 1), np.float32), *blocks])
+    problem = Problem(design, labels, np.ones(len(labels)), outputs)
     widths = [block.shape[1] for block in blocks]
-    del blocks
-    fit = logistic.fit_by_evidence(problem, _groups(widths, families))
+    del blocks, design
+    groups = _groups(widths, families)
+    fit = logistic.fit_by_evidence(problem, groups)
 
     risks = logistic.probabilities(problem.logits(fit.weights))
-    bends = find_bends(table, patients, risks, logistic.targets(labels, outputs))
+    bends_and_variances = find_bends(table, patients, risks, logistic.targets(labels, outputs))
+    bends = [bend for bend, _ in bends_and_variances]
     ramps = [bend.ramps(table).astype(np.float32) for bend in bends]
     ramp_means = [block.mean(0) for block in ramps]
     if bends:
         centred = [block - mean for block, mean in zip(ramps, ramp_means, strict=True)]
         problem = replace(problem, design=np.hstack([problem.design, *centred]))
         widths += [block.shape[1] for block in ramps]
-        fit = logistic.fit_by_evidence(problem, _groups(widths, families + ["bends"] * len(bends)))
+        variances = np.repeat([variance for _, variance in bends_and_variances], widths[len(inputs) :])
+        fit = replace(fit, weights=np.pad(fit.weights, [(0, len(variances)), (0, 0)]))
+        fit = logistic.refit(problem, logistic.with_variances(problem, fit, np.append(fit.variances, variances)))
 
-    fold_weights = [logistic.refit(problem.without(folds == fold), fit).weights for fold in range(folds.max() + 1)]
+    for family in dict.fromkeys(group.family for group in groups):
+        columns = np.zeros(len(fit.variances), bool)
+        for group in groups:
+            columns[group.columns] = group.family == family
+        fit = _cross_checked(problem, fit, columns, folds)
+    owners = np.repeat([-1, *range(len(inputs)), *(table_owners[bend.column] for bend in bends)], [1, *widths])
+    problem, fit = _with_absences(problem, fit, owners)
+    fold_weights = _fold_weights(problem, fit, folds)
 
     def held_out(columns: slice) -> np.ndarray:
         logits = np.empty((len(labels), outputs))
@@ -101,7 +120,62 @@ def fit_additive(
     }
     ramp_weights = [fit.weights[at] for at in slices[len(inputs) :]]
     intercept = fit.weights[0] - sum(mean @ weights for mean, weights in zip(ramp_means, ramp_weights, strict=True))
-    return Additive(intercept, terms, list(zip(bends, ramp_weights, strict=True)), held_out(slice(None)))
+    in_table = ~np.isin(owners, np.flatnonzero([values.is_image for values in inputs.values()]))
+    fold_logits = np.array([problem.logits(weights * in_table[:, None]) for weights in fold_weights])
+    fold_logits += sum(terms[name].held_out for name, values in inputs.items() if values.is_image)
+    return Additive(intercept, terms, list(zip(bends, ramp_weights, strict=True)), fold_logits)
+
+
+def _with_absences(problem: Problem, fit: Fit, owners: np.ndarray) -> tuple[Problem, Fit]:
+    """The problem and its fit when the leading inputs are absent for a share of the loss.
+
+    The more an input moves the logits, the more there is to make up for, and the larger its share.
+
+    Args:
+        owners: each column's input, from 0; -1 for the intercept.
+    """
+    inputs = np.unique(owners[1:])
+    if len(inputs) < 2:
+        return problem, fit
+    variances = np.array([problem.logits(fit.weights * (owners == owner)[:, None]).var(0).sum() for owner in inputs])
+    shares = ABSENT_SHARE * variances / max(variances.sum(), 1e-12)
+    prior = fit.variances.copy()
+    for place in np.argsort(-shares, kind="stable")[:_ABSENT_INPUTS]:
+        problem = problem.with_absence(owners != inputs[place], shares[place], fit.weights)
+        prior[owners == inputs[place]] /= 1 - shares[place]  # fewer rows speak for it, against the same penalty
+    return problem, logistic.refit(problem, logistic.with_variances(problem, fit, prior))
+
+
+def _fold_weights(problem: Problem, fit: Fit, folds: np.ndarray) -> list[np.ndarray]:
+    """For each fold, the weights fitted without it."""
+    return [logistic.refit(problem.without(folds == fold), fit).weights for fold in range(folds.max() + 1)]
+
+
+def _cross_checked(problem: Problem, fit: Fit, columns: np.ndarray, folds: np.ndarray) -> Fit:
+    """`fit`, with the prior variances of the `columns` in this mask moved as far as cross-validation insists.
+
+    The evidence takes rows to be independent, which those of one patient are not, and errs towards too firm a penalty
+    where there are more columns than cases. Cross-validation by patient has neither fault, but is noisier.
+    """
+
+    def scaled(log_factor: float) -> Fit:
+        variances = np.where(columns, fit.variances * np.exp(log_factor), fit.variances)
+        return logistic.refit(problem, logistic.with_variances(problem, fit, variances))
+
+    def cost(log_factor: int) -> float:
+        loss = 0.0
+        for fold, weights in enumerate(_fold_weights(problem, scaled(log_factor), folds)):
+            loss += log_losses(problem.logits(weights), problem.labels)[folds == fold].sum()
+        return loss + ((log_factor - _CORRECTION_MEAN) / _CORRECTION_SPREAD) ** 2 / 2
+
+    costs = {step: cost(step) for step in (0, 1)}
+    while (best := min(costs, key=costs.__getitem__)) in (min(costs), max(costs)) and abs(best) < 8:
+        step = best - 1 if best == min(costs) else best + 1
+        costs[step] = cost(step)
+    if best in (min(costs), max(costs)):
+        return scaled(best)
+    before, at, after = costs[best - 1], costs[best], costs[best + 1]
+    return scaled(best + (before - after) / (2 * (before - 2 * at + after)))
 
 
 def _most_components(widths: list[int], rows: int) -> int:

@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import softmax
 
 from fusionlens import privacy
 
 MOST_BENDS = 24
 _KNOTS = 6
-_FALSE_ALARMS = 3  # how many straight columns may be expected to pass the test; the penalty then flattens them
+LEAST_GAIN = 0.05  # in log-likelihood
+_VARIANCES = np.array([0, 0.01, 0.03, 0.1, 0.3, 1, 3, 10])  # that the rise over one ramp may have, in log-odds
+_PSEUDO_COUNTS = np.array([2, 0.5, 0.5, 0.5, 0.3, 0.2, 0.05, 0.02])  # before any column is seen
 _GRID_STEPS = 32  # at least, between the outer knots
-_TESTED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,13 @@ class Bend:
         return np.diff(slopes, axis=0, prepend=0, append=0)
 
 
-def find_bends(columns: np.ndarray, patients: np.ndarray, risks: np.ndarray, wanted: np.ndarray) -> list[Bend]:
-    """The columns in which a straight model's errors show a shape, by a score test.
+def find_bends(
+    columns: np.ndarray, patients: np.ndarray, risks: np.ndarray, wanted: np.ndarray
+) -> list[tuple[Bend, float]]:
+    """The columns in which a straight model's errors show a shape, each with the prior variance of its ramps' weights.
+
+    How common and how large bends are is estimated from all the columns together. So among a hundred straight ones,
+    the few that look bent by chance get next to no freedom.
 
     Args:
         columns: the training rows' table columns.
@@ -38,14 +44,24 @@ def find_bends(columns: np.ndarray, patients: np.ndarray, risks: np.ndarray, wan
         risks: the straight model's probabilities, (rows, outputs).
         wanted: what they should be.
     """
-    stride = -(-len(columns) // _TESTED_ROWS)
-    columns, patients, risks, wanted = columns[::stride], patients[::stride], risks[::stride], wanted[::stride]
     one_row_each = columns[np.unique(patients, return_index=True)[1]]
     bends = [Bend(column, _knots(values)) for column, values in enumerate(one_row_each.T)]
     bends = [bend for bend in bends if len(bend.knots) > 2]
-    p_values = np.array([_p_value(bend, columns, risks, wanted) for bend in bends])
-    strongest = np.argsort(p_values, kind="stable")[:MOST_BENDS]
-    return [bends[place] for place in np.sort(strongest) if p_values[place] * len(bends) <= _FALSE_ALARMS]
+    if not bends:
+        return []
+    evidence = [_evidence(bend, columns, risks, wanted) for bend in bends]
+    log_likelihoods = np.array([log_likelihood for log_likelihood, _ in evidence])
+    information = np.array([largest for _, largest in evidence])
+    prior = _PSEUDO_COUNTS
+    for _ in range(50):
+        posterior = softmax(log_likelihoods + np.log(prior), axis=1)
+        prior = posterior.sum(0) + _PSEUDO_COUNTS
+    signal = np.outer(information, _VARIANCES)
+    freedom = (posterior * signal / (1 + signal)).sum(1)
+    variances = freedom / (1 - freedom) / information  # the one variance that shrinks as the posterior does
+    gains = (posterior * log_likelihoods).sum(1)
+    strongest = np.sort(np.argsort(-gains, kind="stable")[:MOST_BENDS])
+    return [(bends[place], variances[place]) for place in strongest if gains[place] > LEAST_GAIN]
 
 
 def _knots(values: np.ndarray) -> np.ndarray:
@@ -62,12 +78,18 @@ def _knots(values: np.ndarray) -> np.ndarray:
     return np.unique(np.round(np.quantile(inner, np.linspace(0, 1, _KNOTS)) / step) * step)
 
 
-def _p_value(bend: Bend, columns: np.ndarray, risks: np.ndarray, wanted: np.ndarray) -> float:
+def _evidence(bend: Bend, columns: np.ndarray, risks: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, float]:
+    """The log-likelihood of each of `_VARIANCES` against a straight line, and the most information on any one shape."""
     terms = np.column_stack([np.ones(len(columns)), columns[:, bend.column], bend.ramps(columns)])
-    statistic = 0.0
+    log_likelihood = np.zeros(len(_VARIANCES))
+    largest = 1e-6
     for risk, target in zip(risks.T, wanted.T, strict=True):
-        information = (terms.T * (risk * (1 - risk))) @ terms + 1e-3 * np.eye(terms.shape[1])
+        information = (terms.T * (risk * (1 - risk))) @ terms + 1e-6 * np.eye(terms.shape[1])
         score = terms.T @ (target - risk)
-        statistic += score @ np.linalg.solve(information, score)
-        statistic -= score[:2] @ np.linalg.solve(information[:2, :2], score[:2])
-    return float(chdtrc((len(bend.knots) - 1) * risks.shape[1], max(statistic, 0)))
+        straight = np.linalg.solve(information[:2, :2], information[:2, 2:])  # what a line explains of each ramp
+        sizes, shapes = np.linalg.eigh(information[2:, 2:] - information[2:, :2] @ straight)
+        scores = (score[2:] - score[:2] @ straight) @ shapes
+        spread = 1 + np.outer(_VARIANCES, sizes)
+        log_likelihood += (np.outer(_VARIANCES, scores**2) / spread - np.log(spread)).sum(1) / 2
+        largest = max(largest, sizes[-1])
+    return log_likelihood, largest

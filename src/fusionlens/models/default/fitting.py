@@ -24,7 +24,8 @@ from fusionlens.study.training import NetworkSettings
 
 FOLDS = 5
 MOST_EPOCHS = 100
-PATIENCE = 8
+PATIENCE = 10
+SPARSITIES = (0.03, 0.15)  # for many faint interactions, and for a few among many columns
 STANDARD_ERRORS = 1.0  # by which the networks must lower the cross-validated loss
 _LEAST_GAIN = 1e-4  # in loss, for an epoch to count as better
 _SAMPLE_ROWS = 30_000  # enough to standardise features and to measure a loss
@@ -47,7 +48,8 @@ def fit_default(model: FittedModel, cohort: Cohort, feed: Feed, seed: int) -> Fi
         network = model.build().eval()
 
     inputs = _values(model, network, feed, rows)
-    additive = fit_additive(inputs, feed.tabular[rows], labels, patients, folds, outputs)
+    table_owners = model.layout.owner[_table_columns(model)]
+    additive = fit_additive(inputs, feed.tabular[rows], table_owners, labels, patients, folds, outputs)
     images = {}
     for (name, spec), branch in zip(file_inputs(model.inputs).items(), network.image_branches, strict=True):
         images[name] = ImageColumns.of(additive.terms[name], spec.width, inputs[name].positions >= 0, patients)
@@ -63,7 +65,11 @@ def fit_default(model: FittedModel, cohort: Cohort, feed: Feed, seed: int) -> Fi
         z[:, first : first + columns.from_logits.shape[1]] = additive.terms[name].held_out @ columns.from_logits
     validation_rows = cohort.rows_of("validation")
     validation = _Rows(_fused(network, feed, validation_rows, model.rows_at_once), feed.labels[validation_rows])
-    heads, held_out_losses = _try_networks(head, _Rows(z, labels), additive.held_out, patients, folds, seed)
+    trials = [
+        _try_networks(head, _Rows(z, labels), additive.fold_logits, patients, folds, sparsity, seed)
+        for sparsity in SPARSITIES
+    ]
+    heads, held_out_losses = min(trials, key=lambda trial: trial[1].sum(1).min())
     kept = _kept_epoch(held_out_losses)
     history = _history(heads, held_out_losses.sum(1) / len(rows[::stride]), train, validation)
 
@@ -130,20 +136,21 @@ def _fused(network: FusionNetwork, feed: Feed, rows: np.ndarray, size: int) -> n
 
 
 def _try_networks(
-    head: Head, rows: _Rows, offsets: np.ndarray, patients: np.ndarray, folds: np.ndarray, seed: int
+    head: Head, rows: _Rows, offsets: np.ndarray, patients: np.ndarray, folds: np.ndarray, sparsity: float, seed: int
 ) -> tuple[list[Head], np.ndarray]:
     """The head after each epoch, from none on, and each patient's cross-validated loss then: (epochs, patients)."""
     columns = np.hstack([rows.z, np.ones((len(rows.z), 1), np.float32)])
     sample = np.arange(0, len(columns), -(-len(columns) // _SAMPLE_ROWS))
     judged = _Rows(columns[sample], rows.labels[sample])
     owners = pd.factorize(patients[sample])[0]
+    held_out = offsets[folds[sample], sample]
     heads = [head]
-    losses = [np.bincount(owners, log_losses(offsets[sample], judged.labels))]
+    losses = [np.bincount(owners, log_losses(held_out, judged.labels))]
     best = 0
-    for networks in train_networks(columns, offsets, rows.labels, folds, seed):
+    for networks in train_networks(columns, offsets, rows.labels, folds, sparsity, seed):
         additions = networks.logits(judged.z)[folds[sample], np.arange(len(sample))]
         heads.append(head.with_networks(networks))
-        losses.append(np.bincount(owners, log_losses(offsets[sample] + additions, judged.labels)))
+        losses.append(np.bincount(owners, log_losses(held_out + additions, judged.labels)))
         epoch = len(losses) - 1
         if losses[epoch].sum() < losses[best].sum() - _LEAST_GAIN * len(sample):
             best = epoch

@@ -11,13 +11,13 @@ import numpy as np
 
 from fusionlens.models.default.logistic import probabilities, targets
 
-UNITS = 16  # of each fold's network
-LEARNING_RATE = 0.01
-WEIGHT_DECAY = 0.1
-SPARSITY = 0.5
+_UNITS = (16, 48)  # of each fold's network, in a small cohort and in a large one
+_ROWS_A_UNIT = 500
+_LEARNING_RATE = 0.02
+_WEIGHT_DECAY = 0.1
+_WEIGHT_PENALTY = 0.2  # on the summed loss: of each first weight's size, and of half each second weight's square
 _BATCH_ROWS = 256
 _STEPS_AN_EPOCH = (10, 200)  # the least and the most
-_AVERAGED_EPOCHS = 1.0
 _ROWS_AT_ONCE = 16_384
 
 
@@ -25,11 +25,11 @@ _ROWS_AT_ONCE = 16_384
 class Networks:
     """Networks of one hidden layer of ReLUs. The last column that they take is all ones."""
 
-    first: np.ndarray  # (columns, networks * UNITS)
-    second: np.ndarray  # (networks, UNITS, outputs)
+    first: np.ndarray  # (columns, networks * units)
+    second: np.ndarray  # (networks, units, outputs)
 
     def hidden(self, columns: np.ndarray) -> np.ndarray:
-        """(networks, rows, UNITS)"""
+        """(networks, rows, units)"""
         values = np.maximum(columns @ self.first, 0)
         return values.reshape(len(columns), len(self.second), -1).transpose(1, 0, 2)
 
@@ -40,38 +40,44 @@ class Networks:
 
 
 def train_networks(
-    columns: np.ndarray, offsets: np.ndarray, labels: np.ndarray, folds: np.ndarray, seed: int
+    columns: np.ndarray, offsets: np.ndarray, labels: np.ndarray, folds: np.ndarray, sparsity: float, seed: int
 ) -> Iterator[Networks]:
     """The running average of the networks' weights after each epoch, without end.
 
     Args:
         columns: (rows, columns) in float32, of about unit spread, the last all ones.
-        offsets: the logits to add to, (rows, outputs).
+        offsets: the logits that each network adds to, (networks, rows, outputs).
         folds: for each row, the network that must not learn from it.
+        sparsity: how hard each network is pressed to ignore a column altogether (a group lasso).
     """
     rng = np.random.default_rng(seed)
-    count, outputs = folds.max() + 1, offsets.shape[1]
+    count, outputs = folds.max() + 1, offsets.shape[2]
     offsets, wanted = offsets.astype(np.float32), targets(labels, outputs)
-    first = rng.normal(0, columns.shape[1] ** -0.5, (columns.shape[1], count * UNITS)).astype(np.float32)
-    networks = Networks(first, np.zeros((count, UNITS, outputs), np.float32))
+    units = int(np.clip(len(labels) // _ROWS_A_UNIT, *_UNITS))
+    first = rng.normal(0, columns.shape[1] ** -0.5, (columns.shape[1], count * units)).astype(np.float32)
+    networks = Networks(first, np.zeros((count, units, outputs), np.float32))
     optimisers = _Adam(networks.first), _Adam(networks.second)
     averages = networks.first.copy(), networks.second.copy()
     steps = int(np.clip(len(labels) // _BATCH_ROWS, *_STEPS_AN_EPOCH))
-    penalty = SPARSITY / len(labels)
+    weight_penalty = _WEIGHT_PENALTY / len(labels)
+    column_penalty = sparsity * len(labels) ** -0.5
     while True:
         for _ in range(steps):
             rows = rng.integers(len(labels), size=_BATCH_ROWS)
             batch = columns[rows]
             hidden = networks.hidden(batch)
-            errors = probabilities(offsets[rows] + hidden @ networks.second) - wanted[rows]
+            errors = probabilities(offsets[:, rows] + hidden @ networks.second) - wanted[rows]
             errors *= (folds[rows] != np.arange(count)[:, None])[..., None] / np.float32(_BATCH_ROWS)
             hidden_errors = (errors @ networks.second.transpose(0, 2, 1)) * (hidden > 0)
             first_gradient = batch.T @ hidden_errors.transpose(1, 0, 2).reshape(_BATCH_ROWS, -1)
-            first_gradient[:-1] += penalty * np.sign(networks.first[:-1])
+            first_gradient[:-1] += weight_penalty * np.sign(networks.first[:-1])
+            by_network = networks.first[:-1].reshape(-1, count, units)
+            lengths = np.sqrt(np.einsum("cnu,cnu->cn", by_network, by_network))[..., None] + 1e-3
+            first_gradient[:-1] += (column_penalty * by_network / lengths).reshape(-1, count * units)
             optimisers[0].step(first_gradient)
-            optimisers[1].step(hidden.transpose(0, 2, 1) @ errors + penalty * networks.second)
+            optimisers[1].step(hidden.transpose(0, 2, 1) @ errors + weight_penalty * networks.second)
             for average, optimiser in zip(averages, optimisers, strict=True):
-                average += (optimiser.weights - average) / (_AVERAGED_EPOCHS * steps)
+                average += (optimiser.weights - average) / steps
         yield Networks(averages[0].copy(), averages[1].copy())
 
 
@@ -88,6 +94,6 @@ class _Adam:
         self.steps += 1
         self.mean += 0.1 * (gradient - self.mean)
         self.square += 0.01 * (gradient**2 - self.square)
-        rate = LEARNING_RATE * (1 - 0.99**self.steps) ** 0.5 / (1 - 0.9**self.steps)
-        self.weights *= 1 - LEARNING_RATE * WEIGHT_DECAY
+        rate = _LEARNING_RATE * (1 - 0.99**self.steps) ** 0.5 / (1 - 0.9**self.steps)
+        self.weights *= 1 - _LEARNING_RATE * _WEIGHT_DECAY
         self.weights -= rate * self.mean / (np.sqrt(self.square) + 1e-8)

@@ -30,6 +30,15 @@ class Group:
 
 
 @dataclass(frozen=True)
+class Absence:
+    """Every row once more, without one input, so that the other inputs learn to stand in for it."""
+
+    kept: np.ndarray  # a mask of the design's columns
+    share: float  # of the loss
+    offset: np.ndarray  # (outputs,); added to the logits, so that these rows do not pull at the intercept
+
+
+@dataclass(frozen=True)
 class Problem:
     """Rows to fit. The design's first column is all ones, and its others are centred."""
 
@@ -37,6 +46,16 @@ class Problem:
     labels: np.ndarray
     row_weights: np.ndarray
     outputs: int  # 1 for two classes, else the number of classes
+    absences: tuple[Absence, ...] = ()
+
+    def with_absence(self, kept: np.ndarray, share: float, weights: np.ndarray) -> "Problem":
+        """The problem with one more `Absence`, whose offset suits a fit near `weights`."""
+        logits = self.logits(weights * kept[:, None])
+        prevalence = targets(self.labels, self.outputs).mean(0)
+        offset = np.zeros(self.outputs)
+        for _ in range(10):
+            offset += np.log(prevalence / probabilities(logits + offset).mean(0))
+        return replace(self, absences=(*self.absences, Absence(kept, share, offset)))
 
     def without(self, rows: np.ndarray) -> "Problem":
         """The problem in which the rows in this mask have no say."""
@@ -106,17 +125,22 @@ def with_variances(problem: Problem, fit: Fit, variances: np.ndarray) -> Fit:
 def refit(problem: Problem, fit: Fit, steps: int = 30) -> Fit:
     """The most probable weights under the prior of `fit`. Its curvature guides the search, so few steps are needed."""
     wanted = targets(problem.labels, problem.outputs)
+    whole_share = 1 - sum(absence.share for absence in problem.absences)
+    whole = Absence(np.ones(len(fit.weights), bool), whole_share, np.zeros(problem.outputs))
 
     def weights_at(position: np.ndarray) -> np.ndarray:
         return fit.weights + (fit.roots @ position.reshape(problem.outputs, -1, 1))[..., 0].T
 
     def loss_and_gradient(position: np.ndarray) -> tuple[float, np.ndarray]:
         weights = weights_at(position)
-        logits = problem.logits(weights)
-        pull = weights / fit.variances[:, None]
-        loss = problem.row_weights @ log_losses(logits, problem.labels) + (weights * pull).sum() / 2
-        errors = problem.row_weights[:, None] * (probabilities(logits) - wanted)
-        gradient = problem.design.T @ errors.astype(np.float32) + pull
+        gradient = weights / fit.variances[:, None]
+        loss = (weights * gradient).sum() / 2
+        for absence in (whole, *problem.absences):
+            logits = problem.logits(weights * absence.kept[:, None]) + absence.offset
+            row_weights = absence.share * problem.row_weights
+            loss += row_weights @ log_losses(logits, problem.labels)
+            errors = row_weights[:, None] * (probabilities(logits) - wanted)
+            gradient += absence.kept[:, None] * (problem.design.T @ errors.astype(np.float32))
         return loss, (gradient.T[:, None] @ fit.roots).ravel()
 
     options = {"maxiter": steps, "gtol": 5e-3, "ftol": 1e-8}
