@@ -12,8 +12,9 @@ import pandas as pd
 from benchmarks.harness import Result
 from benchmarks.real_tasks import folds_of, held_out_scores
 from fusionlens.cohort import Cohort
+from fusionlens.inputs import ImageInput
 from fusionlens.models import encode_frozen, train
-from fusionlens.study import ImageInput, Study
+from fusionlens.study import Study
 from fusionlens.study.loading import load_study
 from fusionlens.workflows.ingest import build_cohort
 

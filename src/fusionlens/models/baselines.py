@@ -38,8 +38,13 @@ def baseline_logits(cohort: Cohort, study: Study, frozen: FrozenFeatures) -> dic
         "boosting". It is empty if every input has a trained encoder.
     """
     logits = {name: _alone(cohort, study, frozen, inputs) for name, inputs in _parts(cohort).items()}
+    return logits | peer_logits(cohort, study, frozen)
+
+
+def peer_logits(cohort: Cohort, study: Study, frozen: FrozenFeatures) -> dict[str, np.ndarray]:
+    """The part of `baseline_logits` that is logistic regression and boosting."""
     if len(_trained_images(cohort)) == len(cohort.inputs):
-        return logits
+        return {}
     preprocessing = fit_preprocessing(cohort.table.iloc[cohort.rows_of("train")], cohort.inputs)
     table = list(cell_columns(cohort.table, cohort.inputs, preprocessing).values())
     images = [_standardised(cohort, name, frozen) for name in _frozen_images(cohort)]
@@ -47,9 +52,10 @@ def baseline_logits(cohort: Cohort, study: Study, frozen: FrozenFeatures) -> dic
     scope = ""
     if _trained_images(cohort):
         scope = " on the fixed features" if images else " on the table"
-    logits[LOGISTIC + scope] = logistic_logits(*_by_split(cohort, table + images), study.seed)
-    logits[BOOSTING + scope] = boosting_logits(*_by_split(cohort, table + components), study.seed)
-    return logits
+    return {
+        LOGISTIC + scope: logistic_logits(*_by_split(cohort, table + images), study.seed),
+        BOOSTING + scope: boosting_logits(*_by_split(cohort, table + components), study.seed),
+    }
 
 
 def baseline_method(cohort: Cohort, study: Study) -> str:
