@@ -52,7 +52,7 @@ def test_every_setting_and_public_name_is_documented():
     ("name", "pipeline", "settings"),
     [
         ("audit-your-own-model", None, {}),
-        ("explore-a-run", "rcc", {"data": {"rows": 400}, "audit": {"compare": ["probability"]}}),
+        ("explore-a-run", "rcc", {"data": {"rows": 400}, "audit": {"folds": 0, "compare": ["probability"]}}),
         ("a-sepsis-patient", "sepsis_ava", {"data": {"simulated_stays": 500}, "training": {"max_epochs": 3}}),
     ],
 )

@@ -136,6 +136,6 @@ def test_the_real_xrays_make_a_cohort(kedro, real_data):
 
 
 def test_every_pipeline_reports_importance_by_the_study_s_method(kedro, tmp_path):
-    write_clinic(tmp_path, images=False, audit={"importance": "gradient"})
+    write_clinic(tmp_path, images=False, audit={"folds": 0, "importance": "gradient"})
     trained, attributed = (kedro(name, study="clinic").summary["importance"] for name in ("training", "attribution"))
     assert trained == attributed

@@ -8,7 +8,7 @@ from tests.projects import mlflow_runs, write_clinic
 
 
 def test_later_runs_keep_the_audit_and_earlier_scores_and_obey_or_refuse_overrides(kedro, tmp_path):
-    write_clinic(tmp_path, audit={"compare": []})
+    write_clinic(tmp_path, audit={"folds": 0, "compare": []})
     reports = tmp_path / "data/08_reporting/clinic"
     assert kedro("ingest_table", study="clinic").html == (reports / "report.html").read_text()
     audit = kedro("rcc", study="clinic")

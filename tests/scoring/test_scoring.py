@@ -28,7 +28,7 @@ STUDY = {
     },
     "subgroups": ["sex"],
     "training": {"max_epochs": 6, "learning_rate": 0.01},
-    "audit": {"compare": ["probability"]},
+    "audit": {"folds": 0, "compare": ["probability"]},
 }
 
 

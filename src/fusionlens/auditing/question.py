@@ -100,7 +100,7 @@ class Question(Generic[Answer]):
         preview: the answer's figure in Kedro-Viz.
         needs: unless all are met, the question is left out.
         takes: the names of the earlier questions whose answers it reads.
-        uses: the study's top-level settings that the answer depends on.
+        uses: the study's settings that the answer depends on.
         options: the fields of `QuestionSettings` that only this question obeys. Setting one is refused if the
             question is left out.
         dataset: the name of the answer in the catalog; `name` by default.

@@ -82,5 +82,5 @@ def auroc_of(audited: Path) -> str:
     """The model's AUROC on its test patients, as a tag."""
     from fusionlens.auditing.stored import StoredAudit
 
-    performance = StoredAudit.load_shared(audited / "model").model.results.performance
+    performance = StoredAudit.load_shared(audited / "model").model.results.performance.of_kept_model
     return f"{performance.metrics['auroc'][0]:.3f}"
