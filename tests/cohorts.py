@@ -45,3 +45,9 @@ def toy(rows=300, classes=2, gaps=0.0, **changes):
     )
     index = SourceRows(table, study.inputs, tuple("abc"[:classes]))
     return assemble(index, images, assign_splits(table, study.split, 0)), study
+
+
+def head_and_samples(study, model, features):
+    """The arguments of `fl.audit` for a study's single split."""
+    samples = (features.sample(split, study.subgroups) for split in ("validation", "test"))
+    return model.audited_head(features), *samples

@@ -53,7 +53,7 @@ def service(tmp_path):
 
 
 def test_a_cluster_gives_a_plain_runs_results_although_a_worker_is_killed(kedro, tmp_path, service, empty_mlflow):
-    write_clinic(tmp_path)
+    write_clinic(tmp_path, audit={"folds": 2, "compare": ["probability", "mahalanobis"]})
     tracking, scheduler = f"http://127.0.0.1:{free_port()}", f"tcp://127.0.0.1:{free_port()}"
     store = f"sqlite:///{shutil.copy(empty_mlflow, tmp_path / 'server.db')}"
     options = ["--backend-store-uri", store, "--port", tracking.rpartition(":")[2], "--workers", "1"]

@@ -34,7 +34,8 @@ def test_a_small_study_is_judged_on_every_patient_and_its_stored_model_on_its_ow
     assert f"On 40 test patients its AUROC is {by_fold.at[0, 'auroc']:.2f}" in " ".join(summary["findings"])
     assert f"On its test patients, its AUROC is {by_fold.at[0, 'auroc']:.2f}" in run.html
     again = fl.evaluate("clinic", tmp_path / "clinic")
-    assert again.holds["performance"] and again.holds["importance"] is not False
+    pd.testing.assert_frame_equal(again.results.performance, audit.model.results.reliability.test.performance)
+    pd.testing.assert_frame_equal(again.importance.table, audit.model.results.importance.of_kept_model.table, atol=0.02)
 
     other_metric = kedro("training", study="clinic", audit={"metric": "accuracy"})
     assert "Making refits" not in other_metric.output and "Making refits" in run.output

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from fusionlens.auditing.answers import Answers
 from fusionlens.auditing.audit import audit
-from fusionlens.auditing.stored import StoredAudit, head_and_samples
+from fusionlens.auditing.stored import StoredAudit
 from fusionlens.cohort.splits import assign_splits
 from fusionlens.models import train
 from fusionlens.retraining.change_report import change_report
@@ -18,7 +18,7 @@ from fusionlens.scoring import Scorer
 from fusionlens.stats.calibration import calibration
 from fusionlens.study.loading import amended, load_study
 from fusionlens.workflows.ingest import build_cohort
-from tests.cohorts import toy
+from tests.cohorts import head_and_samples, toy
 from tests.projects import HOSTILE, write_clinic
 
 

@@ -10,13 +10,14 @@ from PIL import Image
 from scipy.special import expit
 
 import fusionlens as fl
-from fusionlens.auditing.stored import StoredAudit, head_and_samples
+from fusionlens.auditing.stored import StoredAudit
 from fusionlens.models import train
 from fusionlens.scoring import patient_page as page
 from fusionlens.storage import records
 from fusionlens.study import Study
 from fusionlens.study.loading import amended
 from fusionlens.workflows.ingest import build_cohort
+from tests.cohorts import head_and_samples
 
 STUDY = {
     "data": {"kind": "table", "label": {"column": "label", "names": ["well", "ill"]}},

@@ -1,5 +1,9 @@
 """Train a study's model and its baselines in each fold, and join the models and their rows as `Folds`."""
 
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -85,8 +89,25 @@ def _features_alone(frozen: FrozenFeatures) -> FrozenFeatures:
 
 def _refit_one(study: Study, cohort: Cohort, frozen: FrozenFeatures, checkpoints: Path) -> Refit:
     checkpoints.mkdir(parents=True, exist_ok=True)
-    model = train(cohort, study, frozen=frozen, checkpoints=checkpoints)
+    with _epochs_unlogged():
+        model = train(cohort, study, frozen=frozen, checkpoints=checkpoints)
     return Refit(replace(model), model.encode(cohort, frozen))  # the copy has no live network to send back
+
+
+@contextmanager
+def _epochs_unlogged() -> Iterator[None]:
+    """MLflow takes a run's epochs from the log, and would mistake a refit's for the stored model's."""
+    log = logging.getLogger("fusionlens.models.lightning")
+    thread = threading.get_ident()
+
+    def is_kept(record: logging.LogRecord) -> bool:
+        return record.thread != thread or not hasattr(record, "history")
+
+    log.addFilter(is_kept)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_kept)
 
 
 def _fold(study: Study, model: Model, features: EncodedCohort) -> Fold:

@@ -9,7 +9,7 @@ from fusionlens.auditing.answers import Answers, answer_types
 from fusionlens.auditing.cohort_chapter import cohort_chapter, cohort_report
 from fusionlens.auditing.training_chapter import training_chapter
 from fusionlens.cohort import Cohort
-from fusionlens.head import FusionHead, Moments, Sample
+from fusionlens.head import FusionHead, Moments
 from fusionlens.models import EncodedCohort, Model
 from fusionlens.report import Chapter, Report
 from fusionlens.storage import records
@@ -62,12 +62,6 @@ class StoredAudit:
     def model_id(self) -> str:
         """The name of this very model in scores: its study, and the checksum that the registry knows it by."""
         return f"{self.model.study.name}-{self.checksum or 'unsaved'}"
-
-
-def head_and_samples(study: Study, model: Model, features: EncodedCohort) -> tuple[FusionHead, Sample, Sample]:
-    """The head, the validation rows and the test rows."""
-    head = model.audited_head(features)
-    return head, features.sample("validation", study.subgroups), features.sample("test", study.subgroups)
 
 
 def answers_report(

@@ -1,13 +1,14 @@
 """How much of an audit's result is the luck of one training."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 from scipy.stats import chi2
 
-from fusionlens.head import Folds
+from fusionlens.head import Fold, Folds
 from fusionlens.missing.validation_rows import ValidationRows, pooled_predictions
 from fusionlens.stats.estimates import Z, area_under_roc, mean, rate
 
@@ -22,7 +23,8 @@ class Stability:
     neither was trained on them.
 
     Attributes:
-        by_fold: a row a model: whether it is the `stored` one, its test `patients`, and `auroc` with its interval.
+        by_fold: a row a fold: whether its model is the `stored` one, its `patients`, and `auroc` with its interval.
+        stored: the same line for the stored model, on its own test patients, where it is no fold's. Else it is empty.
         differs: whether those AUROCs differ by more than their different patients explain (Cochran's Q, at 5%).
         shares: each model's shares of importance, inputs by folds; None if importance was left out.
         patients: the number that two models were compared on.
@@ -31,6 +33,7 @@ class Stability:
     """
 
     by_fold: pd.DataFrame
+    stored: pd.DataFrame
     differs: bool
     shares: pd.DataFrame | None
     patients: int
@@ -40,11 +43,8 @@ class Stability:
 def measure_stability(folds: Folds, shares: pd.DataFrame | None = None) -> Stability:
     """Compare the models of `folds`, which must be refits that know their rows' ids."""
     logits = folds.logits()
-    lines = []
-    for fold, rows in zip(folds.members, folds.slices, strict=True):
-        auroc = area_under_roc(logits[rows], fold.test.labels, fold.test.patients)
-        lines.append({"stored": fold is folds.own, "patients": fold.test.patient_count, **auroc.columns("auroc")})
-    by_fold = pd.DataFrame(lines)
+    by_fold = pd.DataFrame([_line(fold, folds) for fold in folds.members])
+    stored = by_fold.iloc[:0] if by_fold["stored"].any() else pd.DataFrame([_line(folds.own, folds)])
 
     positions, other_logits, other_predictions = _second_opinions(folds)
     patients = folds.rows.patients[positions]
@@ -55,7 +55,12 @@ def measure_stability(folds: Folds, shares: pd.DataFrame | None = None) -> Stabi
         "large_move": rate(moves > LARGE_MOVE, patients).triple,
         "changed_prediction": rate(changed, patients).triple,
     }
-    return Stability(by_fold, _differs(by_fold), shares, len(np.unique(patients)), risks)
+    return Stability(by_fold, stored, _differs(by_fold), shares, len(np.unique(patients)), risks)
+
+
+def _line(fold: Fold, folds: Folds) -> dict[str, Any]:
+    auroc = area_under_roc(fold.predictor.logits(fold.test.z), fold.test.labels, fold.test.patients)
+    return {"stored": fold is folds.own, "patients": fold.test.patient_count, **auroc.columns("auroc")}
 
 
 def _second_opinions(folds: Folds) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

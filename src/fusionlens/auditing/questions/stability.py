@@ -28,8 +28,13 @@ def stability_chapter(stability: Stability) -> Chapter:
     """How performance, importance and single patients' risks vary between the folds' models."""
     by_fold = stability.by_fold
     names = [f"{number} (stored)" if stored else str(number) for number, stored in enumerate(by_fold["stored"], 1)]
+    lines = pd.concat([by_fold, stability.stored], ignore_index=True)
     models = pd.DataFrame(
-        {"Model": names, "Test patients": by_fold["patients"], "AUROC on them": cells(by_fold, "auroc")}
+        {
+            "Model": [*names, "stored"][: len(lines)],
+            "Test patients": lines["patients"],
+            "AUROC on them": cells(lines, "auroc"),
+        }
     )
     risks = pd.DataFrame(
         {
@@ -47,7 +52,7 @@ def stability_chapter(stability: Stability) -> Chapter:
             "Each model's AUROC with its 95% interval, and its shares of importance. Each model is judged on few "
             "patients, so part of the spread is theirs.",
         ),
-        Table(models, "Performance in each fold."),
+        Table(models, "Each model on its own test patients."),
     ]
     if stability.shares is not None:
         shares = _by_mean_share(stability.shares).map(percent_value).set_axis(names, axis=1)
