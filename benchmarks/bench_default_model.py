@@ -13,7 +13,7 @@ import pandas as pd
 from benchmarks.harness import Result
 from benchmarks.real_tasks import DEVELOPMENT, UNTOUCHED, folds_of, held_out_scores, scores_of
 from fusionlens.cohort import Cohort
-from fusionlens.models import FrozenFeatures, train
+from fusionlens.models import FittedModel, FrozenFeatures, train
 from fusionlens.models.baselines import BOOSTING, LOGISTIC, peer_logits
 from fusionlens.study import Study
 
@@ -26,33 +26,35 @@ def main():
         return
     with tempfile.TemporaryDirectory() as work:
         for group, tasks in {"development": DEVELOPMENT, "untouched": UNTOUCHED}.items():
-            yield from results(group, ((name, *task.load(Path(folder), Path(work))) for name, task in tasks.items()))
+            loaded = {name: task.load(Path(folder), Path(work)) for name, task in tasks.items()}
+            yield from results(group, loaded)
+            yield from results(group, loaded, SMALL_COHORT)
 
 
-def results(group: str, tasks: Iterator[tuple[str, Cohort, Study, FrozenFeatures]]) -> Iterator[Result]:
-    leads: dict[int | None, list[float]] = {None: [], SMALL_COHORT: []}
-    for name, cohort, study, frozen in tasks:
-        for patients, size_leads in leads.items():
-            folds = list(folds_of(cohort, patients))
-            start = time.process_time()
-            models = [train(fold, study, frozen=frozen) for fold in folds]
-            seconds = (time.process_time() - start) / len(folds)
-            ours = np.mean([held_out_scores(*pair, frozen) for pair in zip(models, folds, strict=True)], axis=0)
-            peers = _peer_scores(folds, study, frozen)
-            size_leads.append(ours[0] - peers["auroc"].max())
-            measured = (
-                f"AUROC {ours[0]:.4f}, {LOGISTIC} {peers.at[LOGISTIC, 'auroc']:.4f}, "
-                f"{BOOSTING} {peers.at[BOOSTING, 'auroc']:.4f}; log-loss {ours[1]:.4f}, "
-                f"{peers.at[LOGISTIC, 'loss']:.4f}, {peers.at[BOOSTING, 'loss']:.4f}; {seconds:.1f} s a fit"
-            )
-            met = size_leads[-1] >= -0.005 and ours[1] <= peers["loss"].min()
-            what = f"{name}, {patients} patients" if patients else name
-            yield Result(what, measured, "at most 0.005 below, log-loss no worse", met)
-            if patients is None:
-                yield _absence(name, models, folds, study, frozen)
-    for patients, size_leads in leads.items():
-        what = f"Mean lead in AUROC, {group} tasks, {patients or 'all'} patients"
-        yield Result(what, f"{np.mean(size_leads):+.4f}", "0.01", np.mean(size_leads) >= 0.01)
+def results(
+    group: str, tasks: dict[str, tuple[Cohort, Study, FrozenFeatures]], patients: int | None = None
+) -> Iterator[Result]:
+    """Each task's means over its folds, with all its patients or with as many as `patients`."""
+    size = f", {patients} patients" if patients else ""
+    leads = []
+    for name, (cohort, study, frozen) in tasks.items():
+        folds = list(folds_of(cohort, patients))
+        start = time.process_time()
+        models = [train(fold, study, frozen=frozen) for fold in folds]
+        seconds = (time.process_time() - start) / len(folds)
+        auroc, loss = np.mean([held_out_scores(*pair, frozen) for pair in zip(models, folds, strict=True)], axis=0)
+        peers = _peer_scores(folds, study, frozen)
+        leads.append(auroc - peers["auroc"].max())
+        measured = (
+            f"AUROC {auroc:.4f}, {LOGISTIC} {peers.at[LOGISTIC, 'auroc']:.4f}, "
+            f"{BOOSTING} {peers.at[BOOSTING, 'auroc']:.4f}; log-loss {loss:.4f}, "
+            f"{peers.at[LOGISTIC, 'loss']:.4f}, {peers.at[BOOSTING, 'loss']:.4f}; {seconds:.1f} s a fit"
+        )
+        met = leads[-1] >= -0.005 and loss <= peers["loss"].min()
+        yield Result(name + size, measured, "at most 0.005 below, log-loss no worse", met)
+        if patients is None:
+            yield _absence(name, models, folds, study, frozen)
+    yield Result(f"Mean lead in AUROC, {group} tasks{size}", f"{np.mean(leads):+.4f}", "0.01", np.mean(leads) >= 0.01)
 
 
 def _peer_scores(folds: list[Cohort], study: Study, frozen: FrozenFeatures) -> pd.DataFrame:
@@ -63,7 +65,7 @@ def _peer_scores(folds: list[Cohort], study: Study, frozen: FrozenFeatures) -> p
     return pd.DataFrame(rows, columns=["peer", "auroc", "loss"]).groupby("peer").mean()
 
 
-def _absence(task: str, models: list, folds: list[Cohort], study: Study, frozen: FrozenFeatures) -> Result:
+def _absence(task: str, models: list[FittedModel], folds: list[Cohort], study: Study, frozen: FrozenFeatures) -> Result:
     """The input whose absence costs the most AUROC, against a refit without it."""
     names = list(folds[0].inputs)
     aurocs = np.zeros(len(names))

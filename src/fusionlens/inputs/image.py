@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
+from pydantic import Field, SerializationInfo, SerializerFunctionWrapHandler, model_serializer
 
 from fusionlens.errors import InputError
 from fusionlens.inputs.expectation import Expectation
@@ -18,6 +18,9 @@ from fusionlens.inputs.kind import FileKind
 
 if TYPE_CHECKING:
     import torch
+
+DEFAULT_BACKBONE = "resnet18.a1_in1k"
+SMALLEST_FOR_BACKBONE = 64  # pixels; a backbone halves an image five times, and leaves too little of a smaller one
 
 
 class ImageInput(FileKind):
@@ -33,6 +36,22 @@ class ImageInput(FileKind):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.channels, self.size, self.size
+
+    def with_default_encoder(self) -> ImageInput:
+        """The input with a frozen, pretrained backbone, unless it is tiny or its own settings ask for something else."""
+        asks_for_training = not self.pretrained or ("frozen" in self.model_fields_set and not self.frozen)
+        if "encoder" in self.model_fields_set or asks_for_training or self.size < SMALLEST_FOR_BACKBONE:
+            return self
+        settings = dict(self) | {"encoder": DEFAULT_BACKBONE, "frozen": True}
+        return self.model_construct(set(self.model_fields_set), **settings)
+
+    @model_serializer(mode="wrap")
+    def _dump(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> dict[str, Any]:
+        """What `with_default_encoder` chose is stored, but counts as a default: the study itself has not changed."""
+        settings = dump(self)
+        if info.exclude_defaults:
+            return {key: value for key, value in settings.items() if key in self.model_fields_set}
+        return settings
 
     def stored_type(self, paths: list[str]) -> type[np.generic]:
         """Pixels use the full range of their type. Only JPEG is sure to have no more than 8 bits."""

@@ -11,6 +11,7 @@ from pydantic import (
     model_serializer,
 )
 
+from fusionlens.inputs import ImageInput, Input
 from fusionlens.section import Section
 
 
@@ -48,3 +49,14 @@ class TrainingSettings(_PlainNetworkSection):
     nodes: PositiveInt = 1
 
     keys_for_any_model: ClassVar[frozenset[str]] = frozenset({"accelerator"})
+
+
+def with_default_encoders(
+    inputs: dict[str, Input], network: NetworkSettings, training: TrainingSettings
+) -> dict[str, Input]:
+    """The inputs, with a pretrained encoder for each image that names none. A plain network keeps `small_cnn`."""
+    if network.asks_for_plain_network or training.asks_for_plain_network:
+        return inputs
+    return {
+        name: spec.with_default_encoder() if isinstance(spec, ImageInput) else spec for name, spec in inputs.items()
+    }

@@ -16,7 +16,7 @@ _ABSENT_INPUTS = 3
 # What is expected of the logarithm of the factor by which cross-validation corrects the evidence's variances.
 _CORRECTION_MEAN = 0.4
 _CORRECTION_SPREAD = 0.7
-_COMPONENTS = (256, 1024)  # of one input, in a small cohort and in a large one
+_COMPONENTS = (512, 1024)  # of one input, in a small cohort and in a large one
 _ROWS_A_COMPONENT = 16
 _MOST_COMPONENTS = 2048  # of all inputs together
 
