@@ -16,6 +16,7 @@ from fusionlens.head.evaluation import DenseEvaluator
 from fusionlens.influence import Influence
 from fusionlens.models import FittedModel, train
 from fusionlens.models.default import logistic
+from fusionlens.models.default.bends import find_bends
 from fusionlens.models.default.folds import patient_folds
 from fusionlens.storage import records
 from fusionlens.study import Study
@@ -171,3 +172,30 @@ def test_it_does_not_import_lightning(monkeypatch):
     monkeypatch.setitem(sys.modules, "fusionlens.models.lightning", None)
     cohort, study, _ = simulated(lambda x: x[:, 0], 60)
     assert train(cohort, study).choices
+
+
+def test_no_knot_is_a_patients_value_or_an_extreme():
+    values = np.random.default_rng(0).lognormal(size=(150, 1))
+    wanted = (np.abs(values - 1) < 0.4).astype(float)
+    ((bend, _),) = find_bends(values, np.arange(150), np.full((150, 1), wanted.mean()), wanted)
+    assert not np.isin(bend.knots, values).any()
+    assert values.min() < bend.knots[0] and bend.knots[-1] < np.sort(values[:, 0])[-8]
+
+
+def test_another_input_stands_in_for_an_absent_image():
+    cohort, study, frozen = simulated(lambda x: 2 * x[:, -1], 1000, numbers=3, image_features=40)
+    noise = np.random.default_rng(1).normal(0, 2, len(cohort))
+    cohort = replace(cohort, table=cohort.table.assign(x0=cohort.table["true_log_odds"] + noise))
+    model = train(cohort, study, frozen=frozen)
+    without = replace(cohort, table=cohort.table.assign(scan=-1))
+    rows = model.encode(without, frozen).sample("test")
+    logits = model.head(rows.z).logits(rows.z)
+    assert roc_auc_score(rows.y, logits) > roc_auc_score(rows.y, rows.z[:, 0]) - 0.01
+    assert logits.std() > 0.3  # beside the image alone, x0 would get next to no weight
+
+
+def test_many_rows_of_one_patient_do_not_pass_for_evidence():
+    cohort, study, frozen = simulated(lambda x: 0 * x[:, 0], 100, numbers=1, image_features=100, test_patients=500)
+    repeated = cohort.take(np.concatenate([np.repeat(cohort.rows_of("train"), 10), np.arange(60, len(cohort))]))
+    _, logits, y = scores_of(repeated, study, frozen)
+    assert log_loss(y, expit(logits)) < 0.75

@@ -9,6 +9,7 @@ import torch
 from fusionlens.cohort import Cohort
 from fusionlens.head import FusionHead, Layout
 from fusionlens.inputs import Input
+from fusionlens.models.default.choices import Choices
 from fusionlens.models.devices import device_for
 from fusionlens.models.encoded import EncodedCohort
 from fusionlens.models.frozen import FrozenFeatures
@@ -25,6 +26,7 @@ class Model(ABC):
     classes: tuple[str, ...]
     history: pd.DataFrame  # a row an epoch of training; empty for a model that was trained elsewhere
     accelerator: str
+    choices: Choices | None = None  # of the default model; None for any other
 
     @property
     @abstractmethod

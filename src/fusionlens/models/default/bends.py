@@ -65,7 +65,7 @@ def find_bends(
 
 
 def _knots(values: np.ndarray) -> np.ndarray:
-    """Quantiles of one value a patient. They are stored, so they are rounded and no small group lies past them."""
+    """Quantiles of one value a patient. They are stored, so they are rounded, and leave out the extreme patients."""
     values = np.sort(values)
     margin = max(privacy.SMALLEST_GROUP, len(values) // 50)
     inner = values[margin:-margin]
