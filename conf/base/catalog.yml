@@ -74,7 +74,17 @@ model_in_use:
   metadata: {kedro-viz: {layer: report}}
 
 # Pages and tables about single patients: these never leave the data folder.
-"{pipeline}_patients":
+rcc_patients:
   type: fusionlens.project.datasets.PatientFilesDataset
-  path: ${_data}/07_model_output/${_study}/{pipeline}
+  path: ${_data}/07_model_output/${_study}/rcc
+  metadata: {kedro-viz: {layer: report}}
+
+score_patients:
+  type: fusionlens.project.datasets.PatientFilesDataset
+  path: ${_data}/07_model_output/${_study}/score
+  metadata: {kedro-viz: {layer: report}}
+
+sepsis_ava_patients:
+  type: fusionlens.project.datasets.PatientFilesDataset
+  path: ${_data}/07_model_output/${_study}/sepsis_ava
   metadata: {kedro-viz: {layer: report}}

@@ -16,6 +16,9 @@ import pandas as pd
 SMALLEST_GROUP = 11
 FEW = f"fewer than {SMALLEST_GROUP}"
 OTHER = "(other)"
+MOST_LEVELS = 12  # that a page names of one column. Tables that pooled differently would differ by a small group
+COUNT_STEP = 10  # to which a stored model rounds its counts of rows
+MOST_COUNTED_VALUES = 3  # of a column, whose counts follow from its mean and variance
 _GLANCE = 200  # rows
 
 Column: TypeAlias = np.ndarray | pd.Series
@@ -87,17 +90,40 @@ def pooled(values: pd.Series, patients: Column, most: int | None = None) -> pd.S
     """Text `values` with the rare ones pooled, so that each remaining value may be named and counted.
 
     Values of a small group, and any past the `most` commonest, become `OTHER`. If that pool is itself a small group,
-    it joins the commonest value, whose name then ends in "or rarer".
+    it joins the commonest value, whose name then ends in "and a few others".
 
     >>> wards = pd.Series(["north"] * 30 + ["south"] * 20 + ["isolation"] * 2)
     >>> pooled(wards, np.arange(52)).value_counts().to_dict()
-    {'north or rarer': 32, 'south': 20}
+    {'north and a few others': 32, 'south': 20}
     """
     named = common_values(values, patients).index[:most]
     pool = ~values.isin(named)
     if named.empty or not is_small(group_size(pool, patients)):
         return values.mask(pool, OTHER)
-    return values.mask(pool | (values == named[0]), f"{named[0]} or rarer")
+    return values.mask(pool | (values == named[0]), f"{named[0]} and a few others")
+
+
+def rounded_counts(counts: np.ndarray) -> np.ndarray:
+    """Counts of training rows for a stored model. Were they exact, a report's count less theirs could be small.
+
+    >>> rounded_counts(np.array([0, 3, 25, 276])).tolist()
+    [0, 10, 20, 280]
+    """
+    steps = np.maximum(np.round(counts / COUNT_STEP), counts > 0)
+    return steps.astype(int) * COUNT_STEP
+
+
+def for_statistics(values: np.ndarray, patients: Column) -> np.ndarray:
+    """Numbers for a stored model's means and variances: `censored`, and with `rounded_counts` if they are codes.
+
+    The result may have another length than `values`.
+    """
+    values = censored(values, patients)
+    codes = pd.unique(values[~np.isnan(values)])
+    if len(codes) > MOST_COUNTED_VALUES:
+        return values
+    codes.sort()
+    return np.repeat(codes, rounded_counts(np.array([np.count_nonzero(values == code) for code in codes], int)))
 
 
 def censored(values: np.ndarray, patients: Column) -> np.ndarray:
@@ -119,7 +145,10 @@ def censored(values: np.ndarray, patients: Column) -> np.ndarray:
     if not recorded.any():
         return values
     numbers, owners = values[recorded], np.asarray(patients)[recorded]
-    if len(pd.unique(owners[numbers != np.median(numbers)])) >= SMALLEST_GROUP and len(pd.unique(numbers)) > 3:
+    if (
+        len(pd.unique(owners[numbers != np.median(numbers)])) >= SMALLEST_GROUP
+        and len(pd.unique(numbers)) > MOST_COUNTED_VALUES
+    ):
         return values
     common = common_values(pd.Series(numbers), owners).index
     commonest = common[0] if len(common) else np.nan

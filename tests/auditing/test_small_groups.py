@@ -47,9 +47,9 @@ def test_no_subgroup_is_small_or_leaves_a_small_remainder():
     reliability = fl.Reliability(NARROW).fit(Z[:, :2], Y, patients=PATIENTS)
     table = reliability.evaluate(Z[:, :2], Y, patients=PATIENTS, groups=groups).subgroups
     assert list(zip(table["level"], table["patients"], strict=True)) == [
-        *[("north or rarer", 130), ("south", 70)],
-        *[("F or rarer", 103), ("M", 97)],
-        ("0 and over or rarer", 200),
+        *[("north and a few others", 130), ("south", 70)],
+        *[("F and a few others", 103), ("M", 97)],
+        ("0 and over and a few others", 200),
         *[("home", 178), ("(other)", 11), ("(not recorded)", 11)],
     ]
     assert (table.groupby("column")["rows"].sum() == ROWS).all()

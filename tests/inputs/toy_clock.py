@@ -35,8 +35,8 @@ class ClockInput(CellKind):
     def card_text(self, name, row):
         return f"about {row[name]:.0f} o'clock"
 
-    def fit(self, name, rows):
-        return Centre(tuple(np.nanmean(self._on_circle(rows[name]), axis=0)))
+    def fit(self, name, rows, ordinary):
+        return Centre(tuple(np.nanmean(self._on_circle(rows[name][ordinary]), axis=0)))
 
     def encode(self, name, rows, preprocessing):
         return np.nan_to_num(self._on_circle(rows[name]) - preprocessing.mean)

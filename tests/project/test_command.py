@@ -35,3 +35,10 @@ def test_params_in_a_file_of_options_keep_their_codes(tmp_path):
     (file := tmp_path / "run.yml").write_text("run:\n  params: {new: 0102, data: {sheet: 1.10}, size: 0.20}")
     context = run_command().make_context("run", [f"--config={file}"])
     assert context.params["params"] == {"new": "0102", "data": {"sheet": "1.10"}, "size": 0.2}
+
+
+def test_several_params_options_all_count_and_a_repeated_key_is_refused():
+    context = run_command().make_context("run", ["--params=inputs.age=null", "--params=study=s"])
+    assert context.params["params"] == {"inputs": {"age": None}, "study": "s"}
+    with pytest.raises(click.BadParameter, match="seed is given twice"):
+        run_command().make_context("run", ["--params=seed=1", "--params=seed=2"])

@@ -19,7 +19,7 @@ AGES = pd.DataFrame({"age": [40, 60]})
 
 
 @step()
-def add_years(table, years=1, after=None, *, scratch):
+def add_years(table, years=1, _after=None, *, scratch):
     assert scratch.is_dir()
     CALLS.append("add_years")
     return table + years
@@ -83,7 +83,7 @@ def test_a_step_returns_its_result_and_is_reused_until_an_input_changes(run, run
 
 def test_position_keyword_and_waiting_make_no_difference(run):
     run(Node(add_years, ["ages", "years"], "older"), years=1)
-    assert run(Node(add_years, {"table": "ages", "after": "news"}, "older"), news="any")[1] == []
+    assert run(Node(add_years, {"table": "ages", "_after": "news"}, "older"), news="any")[1] == []
     assert run(Node(partial(add_years, years=1), "ages", "older"))[1] == []
     assert run(Node(partial(add_years, years=2), "ages", "older"))[0] == {"older": [42, 62]}
 

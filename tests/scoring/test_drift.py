@@ -47,3 +47,12 @@ def test_a_shift_from_a_small_group_to_a_large_one_is_found_without_counting_the
 def test_a_handful_of_patients_gives_no_all_clear(drift):
     _, html = drift(planted(0), lambda table: table[:8])
     assert "too few patients to tell whether any input has shifted" in html
+
+
+def test_a_share_that_is_small_only_among_fewer_rows_is_no_drift(drift):
+    def gaps(table):
+        return table.assign(age=table["age"].mask(table.index % 16 == 0))
+
+    table, _ = drift(lambda table: gaps(table)[:150], gaps)
+    assert np.isnan(table.loc["age", "before"]) or table.loc["age", "what"] == "mean"
+    assert not table["shifted"].any()

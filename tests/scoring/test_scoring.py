@@ -12,7 +12,10 @@ from scipy.special import expit
 import fusionlens as fl
 from fusionlens.auditing.stored import StoredAudit, head_and_samples
 from fusionlens.models import train
+from fusionlens.scoring import Scorer
 from fusionlens.scoring import patient_page as page
+from fusionlens.scoring.overview import overview_chapter
+from fusionlens.scoring.serving import answer
 from fusionlens.storage import records
 from fusionlens.study import Study
 from fusionlens.study.loading import amended
@@ -119,6 +122,30 @@ def test_the_stored_model_scores_the_same_without_its_rows(audited, today, tmp_p
     bare = fl.score(tmp_path / "model", today[0])
     assert "Past patients" not in bare.save(tmp_path / "out").read_text()
     assert len(pd.read_csv(tmp_path / "out" / "scores.csv")) == 14
+
+
+def test_a_decimal_mark_is_for_text_alone_in_frames_and_requests(audited):
+    commas = replace(
+        audited, model=replace(audited.model, study=amended(audited.model.study, {"data": {"decimal": ","}}))
+    )
+    frame = pd.DataFrame({"lab": pd.Series([4.125, "4,125", 4125.0, "4.125"], dtype=object), "age": 60})
+    for outputs in (fl.score(commas, frame).table["model_output"], answer(Scorer(commas), frame)["model_output"]):
+        assert outputs[0] == outputs[1] != outputs[2] == outputs[3]
+
+
+def test_a_setting_that_scoring_cannot_obey_is_refused(audited, today):
+    with pytest.raises(ValueError, match=r"not made with this `inputs.scan.size`"):
+        fl.score(audited, today[0], settings={"inputs": {"scan": {"size": 32}}})
+
+
+def test_the_shareable_report_gives_no_rare_pattern_of_gaps_away(audited):
+    frame = pd.DataFrame({"scan": "", "lab": 5.0, "age": [np.nan] * 18 + [60.0] * 42, "sex": ["F"] * 58 + [None] * 2})
+    scores = fl.score(audited, frame).table
+    scores["missing"] = scores["missing"].str.replace(r"scan(, )?", "", regex=True)
+    chapter = overview_chapter(scores, ("well", "ill"), ())
+    assert chapter.blocks[0].frame.to_numpy().tolist() == [["age", "18 rows"], ["sex", "fewer than 11 patients"]]
+    assert chapter.summary["scores"]["incomplete"] is None
+    assert "20" not in chapter.findings[-1].text
 
 
 def test_past_the_cards_patients_get_a_line(audited, today, monkeypatch):

@@ -4,7 +4,7 @@ import duckdb
 import pytest
 
 from fusionlens.errors import InputError
-from fusionlens.sources.mimic_tables import connect, find_table, header, open_table, require_table
+from fusionlens.sources.mimic_tables import connect, find_mimic_table, header, open_table, require_table
 
 
 def read(file, columns, **options):
@@ -15,12 +15,12 @@ def read(file, columns, **options):
 def test_tables_are_found_in_any_case_and_depth_but_not_twice(tmp_path):
     (deep := tmp_path / "physionet.org/files/mimiciv/1.0/core").mkdir(parents=True)
     (deep / "PATIENTS.CSV.GZ").touch()
-    assert find_table(tmp_path, "patients") == deep / "PATIENTS.CSV.GZ"
+    assert find_mimic_table(tmp_path, "patients") == deep / "PATIENTS.CSV.GZ"
     with pytest.raises(InputError, match=r"no admissions\.csv"):
         require_table(tmp_path, "admissions")
     (tmp_path / "patients.csv").touch()
     with pytest.raises(InputError, match="twice"):
-        find_table(tmp_path, "patients")
+        find_mimic_table(tmp_path, "patients")
 
 
 def test_columns_go_by_name_and_a_late_quote_is_read(tmp_path):
@@ -70,7 +70,7 @@ def test_an_intact_table_is_not_called_damaged_for_another_failure(tmp_path):
             with pytest.raises(OSError, match="Too many open files"):
                 header(file)
             with pytest.raises(OSError, match="Too many open files"):
-                find_table(tmp_path, "t")
+                find_mimic_table(tmp_path, "t")
             table.fetchall()
         finally:
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)

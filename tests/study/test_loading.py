@@ -87,3 +87,16 @@ model:
     assert (study.model.expectation("ward").levels, study.model.expectation("ward").absent) == (("01", "02"), "01")
     with pytest.raises(InputError, match="must say which patients"):
         study.model.require_split(study.data)
+
+
+@pytest.mark.parametrize(
+    "removal", [{"inputs": {"image_3": None}}, {"training": {"epochs": None}}, {"data": {"row": None}}]
+)
+def test_a_misspelt_removal_is_refused(removal):
+    with pytest.raises(InputError, match="to remove"):
+        load_study("synthetic", removal)
+
+
+def test_a_setting_that_is_not_set_may_be_removed():
+    unset = {"source": None, "model": None, "audit": {"costs": None}, "data": {"url": None}}
+    assert load_study("synthetic", unset) == load_study("synthetic")

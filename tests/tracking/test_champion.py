@@ -55,6 +55,20 @@ def test_the_champion_stays_in_use_and_is_not_pruned(registry, mishaps, mishap, 
     assert "does not know the champion" in caplog.text
 
 
+def test_an_older_backup_of_the_store_does_not_bring_the_old_champion_back(registry, caplog):
+    store = registry.data / "mlflow" / "mlflow.db"
+    assert in_use() == CHAMPION
+    backup = store.read_bytes()
+    newer = registry.folders.model_id(trial_of(registry))
+    command("rollback", "clinic", f"--model={newer}")
+    store.write_bytes(backup)
+    assert in_use() == newer
+    assert "does not know the champion" in caplog.text
+    command("rollback", "clinic", "--to=1")
+    assert in_use() == CHAMPION
+    assert len(registry.entries()) == 2
+
+
 def test_the_pipelines_keep_the_champion_when_the_store_is_deleted(registry, kedro, released):
     in_use()
     (registry.data / "mlflow" / "mlflow.db").unlink()

@@ -8,7 +8,6 @@ from fusionlens.cohort import SPLITS, Cohort
 from fusionlens.inputs import Input
 from fusionlens.report.wording import measurement
 
-SHOWN_LEVELS = 8
 WITHHELD = "withheld"
 _ABSENT = "absent"
 
@@ -46,7 +45,7 @@ class _Describer:
         absent = spec.absent(name, self.table)
         groups = spec.groups(name, self.table)
         if groups is not None:
-            return lines + self.counts(name, groups.mask(absent, _ABSENT), most=SHOWN_LEVELS)
+            return lines + self.counts(name, groups.mask(absent, _ABSENT), most=privacy.MOST_LEVELS)
         if absent.any():
             lines.append(self._absence(f"{name}: {_ABSENT}", absent))
         return lines

@@ -37,6 +37,8 @@ class Levels:
 
 
 class CategoryInput(CellKind):
+    """An empty cell, and a value that the model does not know, take the commonest value."""
+
     kind: Literal["category"]
 
     preprocessing_type: ClassVar[Any] = Levels
@@ -53,7 +55,7 @@ class CategoryInput(CellKind):
     def groups(self, name: str, rows: pd.DataFrame) -> pd.Series:
         return rows[name].astype("str")
 
-    def fit(self, name: str, rows: pd.DataFrame) -> Levels:
+    def fit(self, name: str, rows: pd.DataFrame, ordinary: np.ndarray) -> Levels:
         """The value of a small group is left out: the model's files would name it, and its column would mark them."""
         values = self.groups(name, rows)
         if values.isna().all():
@@ -80,7 +82,7 @@ class CategoryInput(CellKind):
     def own_model_marks_absence(self, expected: Expectation) -> bool:
         return True  # with a level: a mean of levels would mean nothing
 
-    def fit_own_model(self, name: str, rows: pd.DataFrame, expected: Expectation) -> Levels:
+    def fit_own_model(self, name: str, rows: pd.DataFrame, ordinary: np.ndarray, expected: Expectation) -> Levels:
         listed = Levels(expected.levels, 0)
         recorded = rows.dropna(subset=name)
         codes = listed.codes(recorded[name])

@@ -56,7 +56,11 @@ class InputKind(Section):
 
     def own_names(self, name: str) -> dict[str, str]:
         """A further name for each of `source_columns`, which only a table of new patients may use."""
-        return dict(zip(self.source_columns(name), self.fields(name), strict=True))
+        columns = self.source_columns(name)
+        fields = self.fields(name)
+        if len(columns) == len(fields):
+            return dict(zip(columns, fields, strict=True))
+        return dict.fromkeys(columns, name) if len(columns) == 1 else {}
 
     @abstractmethod
     def read(self, name: str, table: CellTable, folder: Path) -> dict[str, pd.Series]:
@@ -107,8 +111,8 @@ class CellKind(InputKind):
     categorical: ClassVar[bool] = False  # whether values between two of its columns' values mean nothing
 
     @abstractmethod
-    def fit(self, name: str, rows: pd.DataFrame) -> Any:
-        """The preprocessing that the training `rows` settle."""
+    def fit(self, name: str, rows: pd.DataFrame, ordinary: np.ndarray) -> Any:
+        """The preprocessing that the training `rows` settle. Statistics are taken of those in the mask `ordinary`."""
 
     @abstractmethod
     def encode(self, name: str, rows: pd.DataFrame, preprocessing: Any) -> np.ndarray:
@@ -118,7 +122,7 @@ class CellKind(InputKind):
         """For each row whose value `encode` had to treat as absent, the reason in a sentence; "" for the others."""
         return pd.Series("", rows.index)
 
-    def fit_own_model(self, name: str, rows: pd.DataFrame, expected: Expectation) -> Any:
+    def fit_own_model(self, name: str, rows: pd.DataFrame, ordinary: np.ndarray, expected: Expectation) -> Any:
         """As `fit`, but the preprocessing is what a user's own model expects."""
         raise NotImplementedError
 

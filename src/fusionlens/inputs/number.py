@@ -21,6 +21,8 @@ _MOST_ON_A_CARD = 4
 
 
 class NumberInput(CellKind):
+    """Scaled by its training rows. An empty cell takes their mean."""
+
     kind: Literal["number"]
     columns: tuple[str, ...] = ()  # several numbers; the input is absent when all are empty
     unit: str = ""
@@ -56,9 +58,9 @@ class NumberInput(CellKind):
         texts = ["absent" if pd.isna(number) else f"{number:g}" for number in numbers]
         return f"{', '.join(texts)} {self.unit}".strip()
 
-    def fit(self, name: str, rows: pd.DataFrame) -> Scaler | Ranks:
+    def fit(self, name: str, rows: pd.DataFrame, ordinary: np.ndarray) -> Scaler | Ranks:
         scaling = Ranks if self.scaling == "rank" else Scaler
-        return scaling.fit(self._on_scale(self.measurements(name, rows).to_numpy()), rows["patient"])
+        return scaling.fit(self._on_scale(self.measurements(name, rows).to_numpy()), rows["patient"], ordinary)
 
     def encode(self, name: str, rows: pd.DataFrame, preprocessing: Scaler | Ranks) -> np.ndarray:
         values = self.measurements(name, rows).to_numpy()
@@ -73,11 +75,11 @@ class NumberInput(CellKind):
     def own_model_marks_absence(self, expected: Expectation) -> bool:
         return self.mark_absent or expected.absent is not None
 
-    def fit_own_model(self, name: str, rows: pd.DataFrame, expected: Expectation) -> Scaler:
+    def fit_own_model(self, name: str, rows: pd.DataFrame, ordinary: np.ndarray, expected: Expectation) -> Scaler:
         values = self.measurements(name, rows).to_numpy()
         count = values.shape[1]
         if expected.absent is None:
-            fill = tuple(shareable(values, rows["patient"]).mean().fillna(0))
+            fill = tuple(shareable(values[ordinary], rows["patient"][ordinary]).mean().fillna(0))
         else:
             fill = (float(expected.absent),) * count
         mean = np.broadcast_to(expected.mean, count)

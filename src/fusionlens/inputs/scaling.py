@@ -23,9 +23,9 @@ class Scaler:
     fill: tuple[float, ...] = ()  # what a user's own model gets for an empty cell, before any scaling
 
     @classmethod
-    def fit(cls, values: np.ndarray, patients: privacy.Column) -> "Scaler":
-        """The scaler that standardises `values`, (rows, columns)."""
-        shown = shareable(values, patients)
+    def fit(cls, values: np.ndarray, patients: privacy.Column, ordinary: np.ndarray) -> "Scaler":
+        """The scaler that standardises the `ordinary` rows of `values`, (rows, columns)."""
+        shown = shareable(values[ordinary], np.asarray(patients)[ordinary])
         varies = shown.max() > shown.min()
         mean = shown.mean().fillna(0)
         spread = shown.std(ddof=0).where(varies, _magnitudes(values, shown))
@@ -45,15 +45,17 @@ class Ranks:
     absent: float  # the share of training rows that lack the input; a half if that share may not be told
 
     @classmethod
-    def fit(cls, values: np.ndarray, patients: privacy.Column) -> "Ranks":
-        """The quantiles of `values`, (rows, columns)."""
-        shown = shareable(values, patients)
+    def fit(cls, values: np.ndarray, patients: privacy.Column, ordinary: np.ndarray) -> "Ranks":
+        """The quantiles of the `ordinary` rows of `values`, (rows, columns)."""
+        shown = shareable(values[ordinary], np.asarray(patients)[ordinary])
         varies = (shown.max() > shown.min()).to_numpy()
         quantiles = shown.quantile(LEVELS).fillna(0).to_numpy().T
         evenly = np.outer(_magnitudes(values, shown), np.linspace(-1, 1, len(LEVELS)))
         quantiles = np.where(varies[:, None], quantiles, quantiles + evenly)
-        absent = np.isnan(values).all(1)
-        share = float(absent.mean()) if privacy.may_count(absent, patients) else 0.5
+        absent = np.isnan(values).all(1).astype(float)
+        marks = privacy.for_statistics(absent[ordinary], np.asarray(patients)[ordinary])
+        hidden = np.ptp(absent) > 0 and len(np.unique(marks)) < 2
+        share = 0.5 if hidden or not len(marks) else float(marks.mean())
         return cls(tuple(map(tuple, quantiles.tolist())), share)
 
     def columns(self, values: np.ndarray, absent: np.ndarray | None) -> np.ndarray:
@@ -67,9 +69,10 @@ class Ranks:
 
 
 def shareable(values: np.ndarray, patients: privacy.Column) -> pd.DataFrame:
-    """`values`, (rows, columns), as far as their statistics may be stored."""
+    """`values`, (rows, columns), as far as their statistics may be stored. Only whole columns mean anything."""
     codes = pd.factorize(np.asarray(patients))[0]
-    return pd.DataFrame(np.column_stack([privacy.censored(column, codes) for column in values.T]))
+    columns = [pd.Series(privacy.for_statistics(column, codes)) for column in values.T]
+    return pd.concat(columns, axis=1)
 
 
 def _magnitudes(values: np.ndarray, shown: pd.DataFrame) -> np.ndarray:

@@ -13,6 +13,7 @@ from fusionlens.inputs import cell_inputs
 from fusionlens.inputs.scaling import shareable
 from fusionlens.models.adopted import AdoptedModel
 from fusionlens.models.importing import find_factory, read_checkpoint
+from fusionlens.models.ordinary import rows_for_statistics
 from fusionlens.study import Study
 from fusionlens.study.own_model import OwnModel
 
@@ -32,13 +33,14 @@ def adopt(cohort: Cohort, study: Study) -> AdoptedModel:
     weights, hyperparameters = read_checkpoint(study.model.weights)
     own = _self_contained(study.model, hyperparameters)
     train = cohort.take(cohort.rows_of("train"))
+    ordinary = rows_for_statistics(train.table, cohort.inputs)
     preprocessing = {
-        name: spec.fit_own_model(name, train.table, own.expectation(name))
+        name: spec.fit_own_model(name, train.table, ordinary, own.expectation(name))
         for name, spec in cell_inputs(cohort.inputs).items()
     }
     accelerator = study.training.accelerator
     model = AdoptedModel(cohort.inputs, cohort.classes, own, preprocessing, weights, accelerator=accelerator)
-    model = replace(model, absent=_absent_columns(model, train)).with_witness()
+    model = replace(model, absent=_absent_columns(model, train.take(np.flatnonzero(ordinary)))).with_witness()
 
     classes = model.head(model.absent[None]).classes
     if classes != len(cohort.classes):

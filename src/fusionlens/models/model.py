@@ -12,6 +12,7 @@ from fusionlens.inputs import Input
 from fusionlens.models.devices import device_for
 from fusionlens.models.encoded import EncodedCohort
 from fusionlens.models.frozen import FrozenFeatures
+from fusionlens.models.ordinary import ordinary_rows
 from fusionlens.models.shareable import shareable_moments
 
 
@@ -53,4 +54,5 @@ class Model(ABC):
         """The head on the training rows of `encoded`, with moments that may be stored in the shared model."""
         train = encoded.sample("train")
         head = self.head(train.z)
-        return head.with_moments(shareable_moments(head.moments, head.rows_of(train), head.layout))
+        ordinary = ordinary_rows(encoded.table[encoded.table["split"] == "train"], self.inputs)
+        return head.with_moments(shareable_moments(head.moments, head.rows_of(train), ordinary, head.layout))

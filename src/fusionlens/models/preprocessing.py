@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fusionlens.inputs import Input, cell_inputs
+from fusionlens.models.ordinary import rows_for_statistics
 from fusionlens.storage import records
 
 
@@ -19,7 +20,8 @@ TYPED_BY_INPUTS = records.typed_by(_types)  # metadata of a model's field `prepr
 
 def fit_preprocessing(train: pd.DataFrame, inputs: Mapping[str, Input]) -> dict[str, Any]:
     """The preprocessing that the training rows settle."""
-    return {name: spec.fit(name, train) for name, spec in cell_inputs(inputs).items()}
+    ordinary = rows_for_statistics(train, inputs)
+    return {name: spec.fit(name, train, ordinary) for name, spec in cell_inputs(inputs).items()}
 
 
 def cell_columns(

@@ -1,11 +1,12 @@
 """Moments of the fusion layer that describe no small group of training patients.
 
 A column's covariances with the others are the mean values of the patients whom it marks. So a column that marks one
-patient gives all their values away, and so does the difference of two columns. Two steps prevent that:
+patient gives all their values away, and so does a combination of columns. Three steps prevent that:
 
-- Rows of a small group take an ordinary value of that input, before any moment is computed.
+- Moments are computed on `ordinary` rows only, and a category's rare levels count as its commonest.
 - Correlations are kept only between columns that vary across many patients. Categories, 0/1 columns and columns that a
   few patients dominate count as independent of all others.
+- No moment tells exactly how many rows share a value, since a report's count less that one could be small.
 """
 
 from dataclasses import replace
@@ -18,77 +19,91 @@ from fusionlens.head import CheckedSample, Layout, Moments
 
 _FEWEST_VALUES = 11  # with fewer, a column is a code, and its covariances give counts of patients who share two codes
 _DOMINANT_SHARE = 0.5  # of a column's variance, if the largest small group holds it
-_TWIN_CORRELATION = 0.9  # past this, the difference of two columns may mark patients whom neither does
-_ROUNDING = 1e-5  # of float32 features, relative to a column's spread
+_MOST_COMBINED = 1024  # columns whose combinations are searched
+_ROUNDING = 1e-4  # of float32 features, relative to a column's spread
 
 
-def shareable_moments(exact: Moments, rows: CheckedSample, layout: Layout) -> Moments:
-    """The moments of the training `rows` as far as they may be shared; equal to `exact` if nothing is withheld."""
-    z = _without_small_groups(rows, layout)
+def shareable_moments(exact: Moments, rows: CheckedSample, ordinary: np.ndarray | None, layout: Layout) -> Moments:
+    """The moments of the training `rows` as far as they may be shared; equal to `exact` if nothing is withheld.
+
+    Args:
+        ordinary: as from `ordinary_rows`. If it is None, no correlation is kept.
+    """
+    z, patients = rows.z, rows.patients
     moments = exact
-    if not np.array_equal(z, rows.z):
-        moments = replace(Moments.of(z, layout, exact.absent), codes=exact.codes)
+    if ordinary is not None and not ordinary.all():
+        z, patients = z[ordinary], patients[ordinary]
+        moments = Moments.of(z, layout, exact.absent)
 
-    in_category = layout.mask(layout.categorical)[layout.owner]
-    independent = in_category | _marking_columns(z, moments.covariance, rows.patients)
+    independent = layout.mask(layout.categorical)[layout.owner] | (ordinary is None)
+    independent |= _marking_columns(z, moments.covariance, patients, _narrowest_first(layout, ~independent))
     kept = np.outer(~independent, ~independent)
     np.fill_diagonal(kept, True)
-    for name in layout.categorical:  # within a category, covariances follow from the shares of its common values
-        kept[layout.slices[name], layout.slices[name]] = True
-    return replace(moments, covariance=np.where(kept, moments.covariance, 0))
+    mean = moments.mean.copy()
+    covariance = np.where(kept, moments.covariance, 0)
 
-
-def _without_small_groups(rows: CheckedSample, layout: Layout) -> np.ndarray:
-    z = rows.z.copy()
     for (name, columns), absent in zip(layout.slices.items(), rows.missing.T, strict=True):
         if name in layout.categorical:
-            z[:, columns] = _common_levels(z[:, columns], rows.patients)
+            mean[columns], covariance[columns, columns] = _category_moments(z[:, columns], patients)
             continue
-        if not privacy.may_count(absent, rows.patients):
-            z[:, columns] = _without_rare_gaps(z[:, columns], absent, rows.patients)
         for column in range(columns.start, columns.stop):
-            z[:, column] = np.nan_to_num(privacy.censored(z[:, column], rows.patients))
-    return z
+            if independent[column]:
+                shown = pd.Series(privacy.for_statistics(z[:, column].astype(np.float64), patients))
+                mean[column], covariance[column, column] = np.nan_to_num([shown.mean(), shown.var(ddof=0)])
+            # Gaps take the mean, so the variance of a standardised column counts them.
+            if absent.any() or _has_gaps(z[:, column], mean[column]):
+                _blur_variance(covariance, column, privacy.COUNT_STEP / exact.count)
+    return replace(exact, mean=mean, covariance=covariance)
 
 
-def _common_levels(block: np.ndarray, patients: np.ndarray) -> np.ndarray:
-    """A category's columns, with the level of each small group replaced by the commonest."""
-    levels, codes = np.unique(block, axis=0, return_inverse=True)
+def _category_moments(block: np.ndarray, patients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance of a category's columns, from rounded counts of its common levels."""
+    levels, codes = np.unique(block.astype(np.float64), axis=0, return_inverse=True)
     common = privacy.common_values(pd.Series(codes.ravel()), patients).index
-    if common.empty:
-        return np.broadcast_to(levels[0], block.shape)
-    return levels[np.where(np.isin(codes.ravel(), common), codes.ravel(), common[0])]
+    commonest = common[0] if len(common) else 0
+    counts = np.bincount(np.where(np.isin(codes.ravel(), common), codes.ravel(), commonest), minlength=len(levels))
+    shares = privacy.rounded_counts(counts) / privacy.rounded_counts(counts).sum()
+    mean = shares @ levels
+    return mean, (levels - mean).T * shares @ (levels - mean)
 
 
-def _without_rare_gaps(block: np.ndarray, absent: np.ndarray, patients: np.ndarray) -> np.ndarray:
-    """An input's columns as if no row lacked it or, where only a small group has it, as if every row did."""
-    if privacy.is_small(privacy.group_size(~absent, patients)):
-        return np.broadcast_to(block[absent][0] if absent.any() else 0, block.shape)
-    mean = block[~absent].mean(0, dtype=np.float64)
-    # Stretched so that the variance stays that of the rows which have the input, and does not count the others.
-    stretched = mean + (block - mean) / np.sqrt(1 - absent.mean())
-    return np.where(absent[:, None], mean, stretched)
+def _has_gaps(values: np.ndarray, mean: float) -> bool:
+    """Whether several rows hold the mean, as the empty cells of an input of several columns do."""
+    return np.count_nonzero(values == 0) > 1 and abs(mean) < _ROUNDING
 
 
-def _marking_columns(z: np.ndarray, covariance: np.ndarray, patients: np.ndarray) -> np.ndarray:
-    """True for each column that could single out a small group, alone or less a multiple of its nearest twin."""
-    spread = np.sqrt(np.diag(covariance))
-    divisor = np.where(spread > 0, spread, np.inf)
-    marking = np.zeros(len(spread), bool)
-    for column, values in enumerate(z.T):
-        if spread[column] == 0:
-            continue
-        deviations = (values - values.mean(dtype=np.float64)) / spread[column]
-        marking[column] = len(pd.unique(values)) < _FEWEST_VALUES or _is_dominated(deviations, patients)
+def _blur_variance(covariance: np.ndarray, column: int, step: float) -> None:
+    """Round a column's variance in place, to a relative `step`, and keep its correlations."""
+    variance = covariance[column, column]
+    if variance > 0:
+        factor = np.sqrt(np.exp(np.round(np.log(variance) / step) * step) / variance)
+        covariance[column] *= factor
+        covariance[:, column] *= factor
 
-        correlations = covariance[column] / (spread[column] * divisor)
-        correlations[column] = 0
-        twin = np.abs(correlations).argmax()
-        if abs(correlations[twin]) > _TWIN_CORRELATION:
-            twin_deviations = (z[:, twin] - z[:, twin].mean(dtype=np.float64)) / spread[twin]
-            residuals = deviations - correlations[twin] * twin_deviations
-            if np.abs(residuals).max() > _ROUNDING and _is_dominated(residuals, patients):
-                marking[column] = True
+
+def _narrowest_first(layout: Layout, among: np.ndarray) -> np.ndarray:
+    """The columns in the mask `among`, those of narrow inputs first: they are a table's, whose sums a reader knows."""
+    columns = np.argsort(np.array(layout.widths)[layout.owner], kind="stable")
+    return columns[among[columns]]
+
+
+def _marking_columns(z: np.ndarray, covariance: np.ndarray, patients: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """True for each of `columns` that could single out a small group, alone or less what the others explain of it."""
+    marking = np.zeros(z.shape[1], bool)
+    for column in columns:
+        values = z[:, column]
+        few_values = len(pd.unique(values)) < _FEWEST_VALUES
+        marking[column] = few_values or _is_dominated(values - values.mean(dtype=np.float64), patients)
+
+    # With nearly as many columns as patients, what is left of any column is a few patients' noise.
+    combined = columns[~marking[columns]][: min(_MOST_COMBINED, len(pd.unique(patients)) // 4)]
+    spread = np.sqrt(np.diag(covariance)[combined])
+    correlation = covariance[np.ix_(combined, combined)] / np.outer(spread, spread)
+    precision = np.linalg.inv(correlation + _ROUNDING**2 * np.eye(len(combined)))
+    standardised = (z[:, combined] - z[:, combined].mean(0, dtype=np.float64)) / spread
+    for column, weights in zip(combined, precision / np.diag(precision)[:, None], strict=True):
+        residuals = standardised @ weights
+        marking[column] = np.abs(residuals).max() > _ROUNDING and _is_dominated(residuals, patients)
     return marking
 
 

@@ -14,6 +14,7 @@ from fusionlens.project.overrides import RUN_KEYS, STUDY_KEYS, KeyPath, nested
 from fusionlens.study.text import read_settings, read_values
 
 _ENDS = {"[": "]", "{": "}", '"': '"', "'": "'"}
+_FILE_PARAMS = "fusionlens.params"  # where the callback of --config leaves them for that of --params
 _NULL = ("", "~", "null", "Null", "NULL")
 
 
@@ -24,6 +25,8 @@ def run_command() -> click.Command:
     for option in command.params:
         if option.name == "params":
             option.callback = _read_option
+            option.multiple = True  # or Click would keep only the last
+            option.default = ()
         if option.name == "config" and option.callback:
             option.callback = partial(_read_options_file, option.callback)
     return command
@@ -33,7 +36,7 @@ def parse_params(text: str) -> dict[str, Any]:
     """Nested parameters from `key=value` pairs between commas. A value that holds a comma is a list, or is quoted.
 
     Raises:
-        click.BadParameter: for a part that is not `key=value`.
+        click.BadParameter: for a part that is not `key=value`, or a key that is given twice.
 
     >>> parse_params("source=src #2,new=0102,network.hidden=[8,4]")
     {'source': 'src #2', 'new': '0102', 'network': {'hidden': [8, 4]}}
@@ -48,6 +51,8 @@ def parse_params(text: str) -> dict[str, Any]:
         path = tuple(key.strip().split("."))
         if not equals or not all(path):
             raise click.BadParameter(f"{part!r} is not key=value. Write a list as [a,b], and quote text with a comma.")
+        if path in values:
+            raise click.BadParameter(f"{'.'.join(path)} is given twice.")
         for count in range(len(parts) + 1):
             value = ",".join([start, *parts[:count]]).strip()
             if _is_enclosed(value):
@@ -59,8 +64,8 @@ def parse_params(text: str) -> dict[str, Any]:
     return nested(values)
 
 
-def _read_option(context: click.Context, option: click.Parameter, value: str | dict[str, Any]) -> dict[str, Any]:
-    return parse_params(value) if isinstance(value, str) else value
+def _read_option(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:
+    return parse_params(",".join(values)) if values else (context.meta.get(_FILE_PARAMS) or {})
 
 
 def _read_options_file(
@@ -68,7 +73,8 @@ def _read_options_file(
 ) -> str | None:
     """The callback of --config. Kedro reads its `params` as plain YAML, so those of a study are read again."""
     read_as_kedro(context, option, file)
-    params = (context.default_map or {}).get("params")
+    params = (context.default_map or {}).pop("params", None)
+    context.meta[_FILE_PARAMS] = parse_params(params) if isinstance(params, str) else params
     if file and isinstance(params, dict):
         root = yaml.compose(Path(file).read_bytes(), yaml.SafeLoader)
         assert root

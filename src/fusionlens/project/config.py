@@ -77,6 +77,8 @@ class ConfigLoader(OmegaConfigLoader):
             if key in known or key.startswith("_"):
                 continue
             meant = get_close_matches(key.partition(".")[0].lower(), known, n=1, cutoff=0.75)
+            if key in self.standing and "." not in key and not _could_be_a_section(self.standing[key], meant):
+                meant = []
             is_ordinary = key in self.standing or "parameters" in pipeline_inputs
             if (meant or not is_ordinary) and not self._is_used(key):
                 advice = f" Did you mean `{meant[0]}`?" if meant else ""
@@ -131,6 +133,17 @@ class ConfigLoader(OmegaConfigLoader):
         catalog["study"] |= {"overrides": overrides, "folders": [str(folder) for folder in self.study_folders]}
         catalog["overrides"] |= {"overrides": overrides}
         return catalog
+
+
+def _could_be_a_section(value: Any, meant: list[str]) -> bool:
+    """Whether a parameter of a file has the form of the study's setting that its name resembles.
+
+    So `trainig: {patience: 3}` is a misspelling, and `train: 1` a parameter like any other.
+    """
+    if not meant:
+        return False
+    is_section = meant[0] not in ("title", "source", "seed", "subgroups", *RUN_KEYS)
+    return isinstance(value, dict) == is_section
 
 
 def _is_taken(key: str, inputs: set[str]) -> bool:

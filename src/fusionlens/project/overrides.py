@@ -39,7 +39,7 @@ class Overrides:
             if path not in changes and path != ("source",) and not _agrees(study, nested({path: value})):
                 raise InputError(
                     f"The stored model was not made with this `{'.'.join(path)}`, and is applied unchanged. For other "
-                    "patients, --params may change how `data` is read, `subgroups`, and an input's `column` or `path`."
+                    "patients, you may change how `data` is read, `subgroups`, and an input's `column` or `path`."
                 )
         return nested(changes)
 

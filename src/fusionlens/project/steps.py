@@ -28,7 +28,7 @@ _FOLDERS = ("work", "scratch")
 
 
 @dataclass(frozen=True)
-class Source:
+class StepCode:
     """A step's own code, and the files of FusionLens that it depends on. No files stand for all of them."""
 
     texts: list[str]
@@ -42,7 +42,7 @@ class RunningNode:
     node: Node
     stored_inputs: list[tuple[Any, StoredDataset]]
     output: StepDataset | None
-    source: Source | None = None  # for a worker, where a function that came by value has no source to read
+    source: StepCode | None = None  # for a worker, where a function that came by value has no source to read
 
     def dataset_of(self, value: Any) -> StoredDataset | None:
         """The dataset that gave this very object. A copy, or what a hook put in its place, has none."""
@@ -75,7 +75,7 @@ def step(
 
     - `work` is given a folder that all the step's versions share;
     - `scratch` is given a folder that outlives an interruption, and is removed on success;
-    - `after` takes an input that only holds the node back, and has no say in the result.
+    - `_after` takes an input that only holds the node back, and has no say in the result.
 
     Args:
         uses: the study's top-level settings that the result depends on; all of them by default.
@@ -150,7 +150,7 @@ class _Step:
         running.output.store(self._version(call, source), ancestors, make)
         return running.output.result()
 
-    def _version(self, call: inspect.BoundArguments, source: Source) -> str:
+    def _version(self, call: inspect.BoundArguments, source: StepCode) -> str:
         parts: list[Any] = [source.texts, code_version(*source.files)]
         if self.key:
             parts.append(self.key(*call.args, **call.kwargs))
@@ -161,14 +161,14 @@ class _Step:
             parts.append(installed_decoders())  # a file that was set aside may be readable now
         return fingerprint(*parts)
 
-    def _source(self) -> Source:
+    def _source(self) -> StepCode:
         function = self.function
         texts = [inspect.getsource(function)]
         if not function.__module__.startswith("fusionlens."):
             texts.append(Path(inspect.getfile(function)).read_text(encoding="utf-8"))
         for value in inspect.getclosurevars(function).nonlocals.values():
             texts.append(inspect.getsource(value) if inspect.isfunction(value) else content_digest(value))
-        return Source(texts, imported_files(function) if self.costly else [])
+        return StepCode(texts, imported_files(function) if self.costly else [])
 
     def _identity(self, value: Any) -> Any:
         if isinstance(value, Study):
@@ -194,7 +194,7 @@ def _named_inputs(call: inspect.BoundArguments) -> dict[str, Any]:
             inputs |= {f"{name}[{place}]": item for place, item in enumerate(value)}
         elif kind is inspect.Parameter.VAR_KEYWORD:
             inputs |= value
-        elif name != "after":
+        elif name != "_after":
             inputs[name] = value
     return inputs
 

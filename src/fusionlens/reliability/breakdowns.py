@@ -11,7 +11,7 @@ from fusionlens.errors import InputError
 from fusionlens.head import CheckedSample
 from fusionlens.stats.estimates import area_under_roc, independent_difference, mean, measure, rate
 
-MAX_LEVELS = 12
+MAX_LEVELS = privacy.MOST_LEVELS
 UNKNOWN = "(not recorded)"
 
 

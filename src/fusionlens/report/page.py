@@ -45,7 +45,11 @@ class Report:
     @property
     def summary(self) -> dict[str, Any]:
         """The chapters' summaries as plain JSON values. A number that could not be measured is None."""
-        merged = {key: value for chapter in self.chapters for key, value in chapter.summary.items()}
+        merged: dict[str, Any] = {}
+        for chapter in self.chapters:
+            for key, value in chapter.summary.items():
+                shares_a_section = isinstance(merged.get(key), dict) and isinstance(value, dict)
+                merged[key] = merged[key] | value if shares_a_section else value
         findings = [f"{finding.topic}: {finding.text}" for finding in self.findings]
         return _plain({"title": self.title, "simulated": self.simulated, "findings": findings, **merged})
 

@@ -35,7 +35,7 @@ def measure_drift(model: Model, old: EncodedCohort, new: EncodedCohort) -> pd.Da
     Returns:
         A row an input: `what` moved most, its mean `before` and `after`, the `shift` with `shift_low` and `shift_high`,
         and whether it has clearly `shifted`. A shift is a difference of means in pooled standard deviations. A mean
-        that would count a small group is NaN, and the shift takes that group for nobody.
+        that would count a small group is NaN, and the shift's interval allows for any size of that group.
     """
     old_patients = pd.factorize(old.table["patient"])[0]
     new_patients = pd.factorize(new.table["patient"])[0]
@@ -86,6 +86,10 @@ def _shares(old: pd.Series, new: pd.Series, old_patients: pd.Series, new_patient
         yield _Aspect(f"share “{spelling}”", holds[: len(old)], holds[len(old) :], is_share=True)
 
 
+def _small_share(patients: np.ndarray) -> float:
+    return (privacy.SMALLEST_GROUP - 1) / (patients.max() + 1)
+
+
 def _shift(aspect: _Aspect, old_patients: np.ndarray, new_patients: np.ndarray) -> dict[str, Any] | None:
     """A line of the drift table; None if either cohort has too few patients to describe."""
     old = privacy.censored(aspect.old, old_patients)
@@ -95,12 +99,23 @@ def _shift(aspect: _Aspect, old_patients: np.ndarray, new_patients: np.ndarray) 
     average = rate if aspect.is_share else mean
     before = average(old, old_patients, ~np.isnan(old))
     after = average(new, new_patients, ~np.isnan(new))
-    spread = np.sqrt((np.nanvar(old) + np.nanvar(new)) / 2) or abs(after.value - before.value) or np.inf
+    spread = np.sqrt((np.nanvar(old) + np.nanvar(new)) / 2)
+    if spread == 0:  # each cohort has one value: a shift of 1 if they differ, else of 0
+        spread = abs(after.value - before.value) or np.inf
     shift, low, high = np.array(independent_difference(after.triple, before.triple)) / spread
+    old_is_exact = np.array_equal(old, aspect.old, equal_nan=True)
+    new_is_exact = np.array_equal(new, aspect.new, equal_nan=True)
+    # A group that was taken for nobody may be as large as a small group can be.
+    hidden_share = max(
+        0 if old_is_exact else _small_share(old_patients), 0 if new_is_exact else _small_share(new_patients)
+    )
+    both = np.concatenate([old, new])
+    doubt = hidden_share * (np.nanmax(both) - np.nanmin(both)) / spread
+    low, high = low - doubt, high + doubt
     return {
         "what": aspect.what,
-        "before": before.value if np.array_equal(old, aspect.old, equal_nan=True) else np.nan,
-        "after": after.value if np.array_equal(new, aspect.new, equal_nan=True) else np.nan,
+        "before": before.value if old_is_exact else np.nan,
+        "after": after.value if new_is_exact else np.nan,
         "shift": shift,
         "shift_low": low,
         "shift_high": high,

@@ -21,7 +21,7 @@ Patients: TypeAlias = str | Path | pd.DataFrame
 Changes: TypeAlias = Mapping[str, Any] | None  # nested settings, laid over the model's study for these patients
 
 
-def watched(audit: StoredAudit, new: str | Path | None, changes: Changes = None) -> Iterable[Path]:
+def source_files(audit: StoredAudit, new: str | Path | None, changes: Changes = None) -> Iterable[Path]:
     """The files that tell whether the patients at `new` have changed."""
     study = reading_study(audit, new, changes)
     return source_of(study).files(study)
@@ -57,7 +57,7 @@ def read_patients(
 
 
 @contextmanager
-def arriving(
+def temporary_cohort(
     audit: StoredAudit, new: Patients, *, labelled: bool, images: str | Path = ".", changes: Changes = None
 ) -> Iterator[Cohort]:
     """`read_patients`, with decoded images that are deleted afterwards."""

@@ -30,7 +30,7 @@ def overview_chapter(scores: pd.DataFrame, classes: tuple[str, ...], notes: tupl
         "mean_reliability": scores["reliability"].mean(),
         "out_of_range": scores["out_of_range"].sum(),
         "problems": _shareable_count(scores["problem"] != "", scores),
-        "incomplete": _shareable_count(scores["missing"] != "", scores),
+        "incomplete": int((scores["missing"] != "").sum()) if _may_count_gaps(scores) else None,
     }
     return Chapter("New patients", blocks, score_findings(scores, shareable=True), {"scores": summary})
 
@@ -56,13 +56,18 @@ def score_findings(scores: pd.DataFrame, *, shareable: bool) -> list[Finding]:
 
     incomplete = scores["missing"] != ""
     if incomplete.any():
-        text = f"{_rows_text(incomplete, scores, shareable=shareable).capitalize()} with an input absent"
+        exact = not shareable or _may_count_gaps(scores)
+        text = f"{counted(incomplete.sum(), 'row') if exact else 'Some rows'} with an input absent"
         helped = scores["next_tests"] != ""
-        groups = (incomplete, helped, incomplete & ~helped)
-        if not shareable or all(privacy.may_count(rows, scores["patient"]) for rows in groups):
+        if not shareable or (exact and privacy.may_count(helped[incomplete], scores["patient"][incomplete])):
             text += f"; a further test may help {helped.sum():,}"
         findings.append(Finding("Absent inputs", text + "."))
     return findings
+
+
+def _may_count_gaps(scores: pd.DataFrame) -> bool:
+    """Whether the incomplete rows may be counted. Less each input's count, their number would give any rare pattern."""
+    return not scores.groupby("missing")["patient"].nunique().map(privacy.is_small).any()
 
 
 def _shareable_count(members: privacy.Column, scores: pd.DataFrame) -> int | None:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fusionlens.auditing.stored import AuditedModel
 from fusionlens.cohort import SourceRows
 from fusionlens.errors import InputError
 from fusionlens.inputs import FileKind, cell_inputs, file_inputs
-from fusionlens.models import Model
 from fusionlens.scoring.scorer import Scorer
 from fusionlens.sources.columns import input_columns, read_inputs
 from fusionlens.sources.decoding import decoded_cohort
@@ -28,7 +28,7 @@ def answer(scorer: Scorer, request: Any) -> pd.DataFrame:
     """
     frame = _as_frame(request)
     with TemporaryDirectory() as scratch:
-        rows = _read_request(scorer.model.fitted, frame, Path(scratch))
+        rows = _read_request(scorer.model, frame, Path(scratch))
         scores = scorer.score(decoded_cohort(rows, Path(scratch)))
     scores = scores.drop(columns=["id", "patient"]).set_axis(frame.index)
     # NaN is not JSON, and most clients refuse an answer that holds it. A nullable column gives null.
@@ -52,11 +52,15 @@ def _as_frame(request: Any) -> pd.DataFrame:
     return frame
 
 
-def _read_request(model: Model, frame: pd.DataFrame, folder: Path) -> SourceRows:
-    """Cells are read as those of a table are. Files are written to `folder`."""
+def _read_request(audited: AuditedModel, frame: pd.DataFrame, folder: Path) -> SourceRows:
+    """Cells are read as those of the study's table are, with its decimal mark. Files are written to `folder`."""
+    model = audited.fitted
+    decimal = getattr(audited.study.data, "decimal", None)
     in_cells = cell_inputs(model.inputs)
     columns = input_columns(in_cells, labelled=False)
-    table = read_table(frame, [], optional=columns, aliases=columns, strict=False, frame_name="The request")
+    table = read_table(
+        frame, [], optional=columns, aliases=columns, decimal=decimal, strict=False, frame_name="The request"
+    )
     sent_files = {name: _file_column(frame, name, spec) for name, spec in file_inputs(model.inputs).items()}
     if table.cells.columns.empty and not any(sent_files.values()):
         raise InputError(f"The request has a column for none of the inputs: {', '.join(map(repr, model.inputs))}.")
@@ -65,7 +69,7 @@ def _read_request(model: Model, frame: pd.DataFrame, folder: Path) -> SourceRows
     for number, (name, spec) in enumerate(file_inputs(model.inputs).items()):
         cells = frame[sent_files[name]] if sent_files[name] else [None] * len(frame)
         files = [spec.save_request(name, cell, folder / f"{number}-{row}") for row, cell in enumerate(cells)]
-        rows[name] = pd.Series([file and str(file) for file in files], rows.index, dtype="str")
+        rows[name] = pd.Series([None if file is None else str(file) for file in files], rows.index, dtype="str")
     ids = rows.index.astype("str")
     rows = rows.assign(id=ids, patient=ids, problem=table.problems)
     return SourceRows(rows.reset_index(drop=True), model.inputs, model.classes)

@@ -109,7 +109,9 @@ def _write(paths: list[str], spec: FileKind, file: Path, name: str) -> Iterator[
             if isinstance(outcome, str):
                 yield place, outcome
                 outcome = np.zeros(spec.shape, dtype)
-            stream.write(outcome.astype(dtype, copy=False).reshape(spec.shape).tobytes())
+            if outcome.shape != spec.shape:
+                raise ValueError(f"Kind {spec.kind} decoded a file of {name!r} to {outcome.shape}, not {spec.shape}.")
+            stream.write(outcome.astype(dtype, copy=False).tobytes())
 
 
 def _decoded(paths: list[str], spec: FileKind, dtype: type[np.generic]) -> Iterable[np.ndarray | str]:

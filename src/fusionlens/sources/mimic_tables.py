@@ -36,7 +36,7 @@ def find_tables(root: Path, name: str) -> list[Path]:
     return tables
 
 
-def find_table(root: Path, name: str) -> Path | None:
+def find_mimic_table(root: Path, name: str) -> Path | None:
     """The one table `name` at or below `root`, if there is one."""
     tables = find_tables(root, name)
     if len(tables) > 1:
@@ -47,7 +47,7 @@ def find_table(root: Path, name: str) -> Path | None:
 
 def require_table(root: Path, name: str) -> Path:
     """The one table `name` at or below `root`, which must be there."""
-    if file := find_table(root, name):
+    if file := find_mimic_table(root, name):
         return file
     raise InputError(f"There is no {name}.csv or {name}.csv.gz in {root} or below it.")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -44,6 +45,7 @@ def load_study(name: str, overrides: Mapping[str, Any] | None = None, *, folders
     settings = read_file(files[name])
     if not isinstance(settings, dict):
         raise InputError(f"{files[name]} must hold settings such as `data:` and `inputs:`.")
+    _check_removals(settings, overrides or {}, Study, str(files[name]))
     settings = _merged(settings, overrides or {}) | {"name": name}
     return checked(Study, _with_numeric_fillers(settings), str(files[name]))
 
@@ -102,6 +104,22 @@ def amended(study: Study, changes: Mapping[str, Any]) -> Study:
     return checked(Study, _with_numeric_fillers(_merged(study.model_dump(), changes)), f"study {study.name!r}")
 
 
+def _check_removals(settings: Any, changes: Mapping[str, Any], schema: Any, where: str, above: str = "") -> None:
+    """Refuse to remove a key that is not set and that `schema` does not have: whatever was meant would stay."""
+    settings = settings if isinstance(settings, Mapping) else {}
+    fields = getattr(schema, "model_fields", {})
+    for key, value in changes.items():
+        if isinstance(value, Mapping):
+            below = fields[key].annotation if key in fields else None
+            _check_removals(settings.get(key), value, below, where, f"{above}{key}.")
+        elif value is None and key not in settings and key not in fields:
+            alike = get_close_matches(str(key), [str(name) for name in settings], n=1)
+            # Other sections have keys that only their kind or source knows, and those may be removed in vain.
+            if alike or above == "inputs." or (fields and above != "data."):
+                advice = f" Did you mean `{above}{alike[0]}`?" if alike else ""
+                raise InputError(f"Wrong settings for {where}: there is no `{above}{key}` to remove.{advice}")
+
+
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in changes.items():
@@ -111,6 +129,8 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
             merged[key] = _merged(merged[key], value)
         elif isinstance(value, Mapping) and key == "label" and key in merged:  # `label: x` is short for its `column`
             merged[key] = _merged({"column": merged[key]}, value)
+        elif isinstance(value, Mapping):
+            merged[key] = _merged({}, value)
         else:
             merged[key] = value
     return merged

@@ -67,6 +67,17 @@ class AuditSettings(Section):
 
 
 class Study(Section):
+    """A study file's settings, checked and frozen. docs/settings.md explains each.
+
+    Raises:
+        ValueError: if a key is unknown or has a wrong value.
+
+    Example:
+        >>> study = Study(name="ward", data={"kind": "table"}, inputs={"age": {"kind": "number", "unit": "years"}})
+        >>> study.inputs["age"].unit, study.split.test
+        ('years', 0.2)
+    """
+
     name: str
     title: str = ""
     source: Location | None = None

@@ -77,9 +77,10 @@ def _replaces(current: Standing, noted: Standing, entries: Mapping[int, Entry]) 
     if noted.champion is None:
         return True
     same_registry = current.created is not None and current.created == noted.created
-    if current.champion:
-        return same_registry or current.address == noted.address
-    return same_registry and noted.champion.number in entries  # someone has taken the alias away on purpose
+    if same_registry:
+        # The alias was moved or taken away on purpose, unless the champion's version is gone, as from an older backup.
+        return any(entry.checksum == noted.champion.checksum for entry in entries.values())
+    return current.champion is not None and current.address == noted.address
 
 
 def _note_file(folders: ModelFolders) -> Path:

@@ -7,8 +7,9 @@ from typing import Any
 
 from fusionlens.auditing.stored import StoredAudit
 from fusionlens.errors import InputError
+from fusionlens.project.overrides import Overrides
 from fusionlens.scoring import Evaluation, Scores, evaluate_cohort, score_cohort
-from fusionlens.scoring.new_patients import Patients, arriving
+from fusionlens.scoring.new_patients import Patients, temporary_cohort
 from fusionlens.storage.records import RECORD
 from fusionlens.storage.runs import data_folder
 from fusionlens.tracking.registry import Registry
@@ -47,7 +48,9 @@ def score(
         fusionlens.errors.InputError: 'never-audited' is neither the folder of an audited model nor a study with a finished audit.
     """  # noqa: E501
     audited = find_model(model)
-    with arriving(audited, new, labelled=False, images=images, changes=settings) as cohort:
+    with temporary_cohort(
+        audited, new, labelled=False, images=images, changes=_reading_changes(audited, settings)
+    ) as cohort:
         return score_cohort(audited, cohort)
 
 
@@ -80,7 +83,9 @@ def evaluate(
         fusionlens.errors.InputError: 'never-audited' is neither the folder of an audited model nor a study with a finished audit.
     """  # noqa: E501
     audited = find_model(model)
-    with arriving(audited, new, labelled=True, images=images, changes=settings) as cohort:
+    with temporary_cohort(
+        audited, new, labelled=True, images=images, changes=_reading_changes(audited, settings)
+    ) as cohort:
         return evaluate_cohort(audited, cohort)
 
 
@@ -99,3 +104,8 @@ def find_model(model: StoredModel) -> StoredAudit:
         if folder:
             return StoredAudit.load(folder)
     raise InputError(f"{str(model)!r} is neither the folder of an audited model nor a study with a finished audit.")
+
+
+def _reading_changes(audit: StoredAudit, settings: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Those of `settings` that say how to read other patients. Any other must be what the model was made with."""
+    return Overrides(typed=dict(settings or {})).for_other_patients(audit.model.study)

@@ -16,7 +16,7 @@ _MOST_LISTED = 20
 def restore_champion(registry: Registry) -> None:
     """Make sure that the registry holds the champion, before anything in it is changed.
 
-    A registry that was lost or emptied gets the champion again, from the data folder.
+    A registry that was lost, emptied or restored from an older backup gets the champion again, from the data folder.
 
     Raises:
         InputError: if the champion is in a registry at another address, or cannot be told.
@@ -38,7 +38,7 @@ def restore_champion(registry: Registry) -> None:
     number = registry.register(
         folder, material=champion.material, gates=champion.gates, reason=reason, decision=PROMOTED
     )
-    registry.set_champion(number, in_place_of=None)
+    registry.set_champion(number, in_place_of=current.champion.number if current.champion else None)
 
 
 def roll_back(registry: Registry, to: int | None = None) -> tuple[int | None, int]:

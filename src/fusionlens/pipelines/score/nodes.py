@@ -8,12 +8,12 @@ from fusionlens.auditing.stored import StoredAudit
 from fusionlens.project.overrides import Overrides
 from fusionlens.project.steps import step
 from fusionlens.report import Report
-from fusionlens.scoring.new_patients import read_patients, watched
+from fusionlens.scoring.new_patients import read_patients, source_files
 from fusionlens.scoring.scores import PAGE, TABLE, Scores, score_cohort, score_report
 
 
 def new_files(audited: StoredAudit, new: Any, overrides: Overrides) -> Iterable[Path]:
-    return watched(audited, new, changes=overrides.for_other_patients(audited.model.study))
+    return source_files(audited, new, changes=overrides.for_other_patients(audited.model.study))
 
 
 @step(watch=new_files)

@@ -15,7 +15,7 @@ from fusionlens.study import Study
 
 
 @step(uses=("model",), costly=True)
-def run_frozen_encoders(study: Study, cohort: Cohort, after: object = None, *, work: Path) -> FrozenFeatures:
+def run_frozen_encoders(study: Study, cohort: Cohort, _after: object = None, *, work: Path) -> FrozenFeatures:
     require_every_class(cohort)
     if study.model:
         return FrozenFeatures()

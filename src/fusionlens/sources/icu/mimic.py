@@ -14,7 +14,7 @@ from fusionlens.sources.icu.events import Events
 from fusionlens.sources.icu.stays import OLDEST, UNTIMED, IcuSettings, Stays
 from fusionlens.sources.labels import Label
 from fusionlens.sources.mimic_cxr.demographics import ethnic_groups
-from fusionlens.sources.mimic_tables import connect, find_table, header, open_table, require_table
+from fusionlens.sources.mimic_tables import connect, find_mimic_table, header, open_table, require_table
 from fusionlens.sources.table_files import read_table
 
 TABLES = (
@@ -30,7 +30,7 @@ _LABEL_NOTES = {
 
 def files(folder: Path, settings: IcuSettings) -> list[Path]:
     """Every file that `read_mimic` may read."""
-    tables = [find_table(folder, name) for name in (*TABLES, "procedures_icd")]
+    tables = [find_mimic_table(folder, name) for name in (*TABLES, "procedures_icd")]
     if settings.sepsis3:
         tables.append(folder / settings.sepsis3)
     return [file for file in tables if file and file.exists()]
@@ -41,7 +41,7 @@ def read_mimic(folder: Path, settings: IcuSettings, *, labelled: bool = True) ->
     needed = TABLES if labelled else ("icustays", "patients")
     tables = {}
     for name in TABLES:
-        file = require_table(folder, name) if name in needed else find_table(folder, name)
+        file = require_table(folder, name) if name in needed else find_mimic_table(folder, name)
         if file:
             tables[name] = file
     release = "MIMIC-III" if "icustay_id" in header(tables["icustays"]) else "MIMIC-IV"

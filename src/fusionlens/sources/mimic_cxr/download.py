@@ -9,7 +9,7 @@ from pydantic import Field
 from fusionlens.errors import InputError
 from fusionlens.section import Section
 from fusionlens.sources.labels import Values
-from fusionlens.sources.mimic_tables import find_table, find_tables, header, require_table
+from fusionlens.sources.mimic_tables import find_mimic_table, find_tables, header, require_table
 
 PREFIX = "mimic-cxr-2.0.0-"  # release 2.1.0 keeps it
 METADATA = PREFIX + "metadata"
@@ -59,7 +59,7 @@ def locate(source: Path | None, settings: MimicSettings, *, labelled: bool) -> D
         if labelled:
             raise InputError(f"MIMIC-IV is needed, and {root} has no patients.csv(.gz). Name it in `data.mimic_iv`.")
         return Download(metadata, None, None, None)
-    ed_stays = find_table(root, "edstays") or (find_table(source, "edstays") if source else None)
+    ed_stays = find_mimic_table(root, "edstays") or (find_mimic_table(source, "edstays") if source else None)
     return Download(metadata, patients[0], require_table(patients[0].parent, "admissions"), ed_stays)
 
 
