@@ -27,8 +27,9 @@ def main():
         return
     with tempfile.TemporaryDirectory() as work:
         yield _compared("OrganAMNIST, 1,500 crops of 28 px", _organs(Path(folder)), Path(work))
-        study = load_study("skin", {"source": Path(folder, "pad_ufes_20")})
-        yield _compared("Skin cancer, 686 photos of 224 px", build_cohort(study, Path(work)), Path(work))
+        for size in (64, 224):
+            study = load_study("skin", {"source": Path(folder, "pad_ufes_20"), "inputs": {"photo": {"size": size}}})
+            yield _compared(f"Skin cancer, 686 photos of {size} px", build_cohort(study, Path(work)), Path(work))
 
 
 def _organs(data: Path) -> Cohort:

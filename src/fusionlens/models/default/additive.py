@@ -103,7 +103,7 @@ def fit_additive(
             columns[group.columns] = group.family == family
         fit = _cross_checked(problem, fit, columns, folds)
     owners = np.repeat([-1, *range(len(inputs)), *(table_owners[bend.column] for bend in bends)], [1, *widths])
-    problem, fit = _with_absences(problem, fit, owners)
+    problem, fit = _with_absences(problem, fit, groups, owners)
     fold_weights = _fold_weights(problem, fit, folds)
 
     def held_out(columns: slice) -> np.ndarray:
@@ -126,7 +126,7 @@ def fit_additive(
     return Additive(intercept, terms, list(zip(bends, ramp_weights, strict=True)), fold_logits)
 
 
-def _with_absences(problem: Problem, fit: Fit, owners: np.ndarray) -> tuple[Problem, Fit]:
+def _with_absences(problem: Problem, fit: Fit, groups: list[Group], owners: np.ndarray) -> tuple[Problem, Fit]:
     """The problem and its fit when the leading inputs are absent for a share of the loss.
 
     The more an input moves the logits, the more there is to make up for, and the larger its share.
@@ -139,11 +139,26 @@ def _with_absences(problem: Problem, fit: Fit, owners: np.ndarray) -> tuple[Prob
         return problem, fit
     variances = np.array([problem.logits(fit.weights * (owners == owner)[:, None]).var(0).sum() for owner in inputs])
     shares = ABSENT_SHARE * variances / max(variances.sum(), 1e-12)
-    prior = fit.variances.copy()
+    # An input that repeats the leading one was penalised as needless, which it is not when that one is absent.
+    without_leading = _variances_without(problem, groups, owners == inputs[shares.argmax()], fit.variances)
+    prior = fit.variances + shares.max() * np.maximum(without_leading - fit.variances, 0)
     for place in np.argsort(-shares, kind="stable")[:_ABSENT_INPUTS]:
         problem = problem.with_absence(owners != inputs[place], shares[place], fit.weights)
         prior[owners == inputs[place]] /= 1 - shares[place]  # fewer rows speak for it, against the same penalty
     return problem, logistic.refit(problem, logistic.with_variances(problem, fit, prior))
+
+
+def _variances_without(problem: Problem, groups: list[Group], absent: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """`prior`, with the variances that the evidence gives the other groups when the columns in `absent` are gone."""
+    others = [group for group in groups if not absent[group.columns.start]]
+    columns = np.concatenate([[0], *(np.arange(group.columns.start, group.columns.stop) for group in others)])
+    widths = [group.columns.stop - group.columns.start for group in others]
+    reduced = replace(problem, design=problem.design[:, columns])
+    variances = prior.copy()
+    variances[columns] = logistic.fit_by_evidence(
+        reduced, _groups(widths, [group.family for group in others])
+    ).variances
+    return variances
 
 
 def _fold_weights(problem: Problem, fit: Fit, folds: np.ndarray) -> list[np.ndarray]:
