@@ -116,7 +116,9 @@ def _finding(assessment: MissingAssessment, singles: pd.DataFrame) -> Finding:
 def _first_loss(line: Any, full_auroc: float) -> str:
     verb = "falls" if _is_needed(line) else "goes"
     text = f"Without {_name(line)}, AUROC {verb} from {full_auroc:.2f} to {_auroc(line)}"
-    if line["auroc_low"] <= 0.5:
+    if line["auroc_high"] < 0.5:
+        text += ", worse than chance"
+    elif line["auroc_low"] <= 0.5:
         text += ", no better than chance"
     if line["one_class"]:
         text += ", and everyone gets the same call"

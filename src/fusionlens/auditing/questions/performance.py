@@ -10,7 +10,7 @@ from fusionlens.auditing.formats import metric_text
 from fusionlens.auditing.question import Inquiry, Question
 from fusionlens.performance.discrimination import Performance, measure_performance
 from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Table
-from fusionlens.report.wording import estimate, percent
+from fusionlens.report.wording import estimate, listed, percent
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -115,15 +115,35 @@ def _findings(performance: Performance, classes: tuple[str, ...]) -> list[Findin
     findings = [Finding("How good it is", text)]
     if performance.account:
         findings.append(Finding("Which patients", performance.account))
+    reversal = _reversal(performance, classes)
     if performance.rarest_patients < FEW_PATIENTS:
         count = privacy.count_text(performance.rarest_patients)
         opening = count.capitalize() if privacy.is_small(performance.rarest_patients) else f"Only {count}"
         few = f"{opening} {patients} are in the rarest class: too few to conclude anything."
         findings.insert(0, Finding("Too little data", few, warning=True))
-    elif metrics["auroc"][1] <= 0.5:
+    elif metrics["auroc"][1] <= 0.5 and not reversal:
         chance = "The model cannot be told from chance on these patients, so nothing below shows that it is useful."
         findings.append(Finding("No better than chance", chance, warning=True))
+    if reversal:
+        findings.insert(0, Finding("Worse than chance", reversal, warning=True))
     return findings
+
+
+def _reversal(performance: Performance, classes: tuple[str, ...]) -> str:
+    """What an AUROC clearly below 0.5 suggests; empty for any other."""
+    auroc, _, high = performance.metrics["auroc"]
+    suspicion = "is clearly below 0.5, which suggests swapped labels or the wrong output."
+    if len(classes) == 2:
+        check = f"Check that both the label 1 and the output that is audited mean “{classes[1]}”."
+        return f"The AUROC {suspicion} Turned round it would be {1 - auroc:.2f}. {check}" if high < 0.5 else ""
+
+    check = f"Check that the labels and the model's outputs are both in the order {', '.join(classes)}."
+    if high < 0.5:
+        return f"The AUROC {suspicion} {check}"
+    # Two swapped classes hide in the average. The top of a curve's band bounds that class's own AUROC.
+    bounds = {k: np.trapezoid(roc["high"], roc["false_positives"]) for k, roc in performance.roc.items()}
+    suspects = [f"“{classes[k]}”" for k, bound in bounds.items() if bound < 0.5]
+    return f"The AUROC for {listed(suspects)} {suspicion} {check}" if suspects else ""
 
 
 def _answer(inquiry: Inquiry) -> Performance:
