@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fusionlens.attribution import importance as importance
     from fusionlens.attribution import shapley as shapley
     from fusionlens.auditing.audit import audit as audit
+    from fusionlens.head import BlackBox as BlackBox
     from fusionlens.head import FusionHead as FusionHead
     from fusionlens.head import Sample as Sample
     from fusionlens.head import split_model as split_model
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that `import fusionlens` does not wait for PyTorch.
 _HOMES = {
+    "BlackBox": "head",
     "FusionHead": "head",
     "Influence": "influence",
     "Reliability": "reliability",

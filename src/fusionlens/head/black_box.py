@@ -22,7 +22,8 @@ class BlackBox(InputPredictor):
     Args:
         function: takes such a dictionary for a batch of rows, and returns (rows,) or (rows, classes). It is called
             as it is: switch off any randomness first.
-        absent: for each input, the value that the model receives when a row lacks it.
+        absent: for each input, the value that the model receives when a row lacks it. Where that is NaN or None, a
+            row whose value is empty counts as lacking the input.
         classes: the number of classes.
         output: what `function` returns.
         threshold: the probability from which a row is predicted positive, or "balanced" to choose it on the
@@ -74,7 +75,7 @@ class BlackBox(InputPredictor):
     def rows(self, z: Any, y: Any = None, *, patients: Any = None, missing: Any = None) -> CheckedSample:
         """Check a caller's rows, and hold them as a structured array with a field for each input."""
         records = self._as_records(z)
-        absent = as_missing(missing, len(records), self.layout)
+        absent = as_missing(missing, len(records), self.layout) | self._empty(records)
         return CheckedSample.of(self.without(records, absent), y, patients, absent, self.classes)
 
     def logits(self, z: np.ndarray) -> np.ndarray:
@@ -102,6 +103,14 @@ class BlackBox(InputPredictor):
                 logits.append(self.logits(swapped))
                 swapped[name] = z[name]
             yield np.stack(logits)
+
+    def _empty(self, records: np.ndarray) -> np.ndarray:
+        """True (rows, inputs) where an input is empty, and the model takes an empty value for its absence."""
+        empty = np.zeros((len(records), len(self.absent)), bool)
+        for position, (name, value) in enumerate(self.absent.items()):
+            if np.all(pd.isna(value)):
+                empty[:, position] = pd.isna(records[name]).reshape(len(records), -1).all(1)
+        return empty
 
     def _run(self, batch: np.ndarray) -> np.ndarray:
         # Copies, because the function may work in place.
