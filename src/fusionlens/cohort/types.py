@@ -54,6 +54,8 @@ class DecodedInputs:
     pixels: dict[str, np.ndarray]  # by input: (files, ...); for images (files, channels, size, size)
     positions: pd.DataFrame  # a row for each of the source's, a column an input: where in `pixels`; -1 if absent
     problems: tuple[str, ...] = ()  # for new patients, one for each row: why a file could not be read, or ""
+    # By input, for labelled rows: for each of `pixels`, the position of the first with the same content.
+    originals: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, get_args
 
-from pydantic import BeforeValidator, SerializeAsAny
+from pydantic import BeforeValidator, SerializeAsAny, ValidationInfo
 
 from fusionlens.inputs.category import CategoryInput
 from fusionlens.inputs.image import ImageInput
@@ -17,7 +17,7 @@ KINDS: list[type[InputKind]] = [
 ]
 
 
-def _as_kind(settings: Any) -> InputKind:
+def _as_kind(settings: Any, info: ValidationInfo) -> InputKind:
     """One input's settings from a study file, as the class of their `kind`."""
     if isinstance(settings, InputKind):
         return settings
@@ -25,6 +25,8 @@ def _as_kind(settings: Any) -> InputKind:
     name = settings.get("kind") if isinstance(settings, Mapping) else None
     if not isinstance(name, str) or name not in kinds:
         raise ValueError(f"`kind` is {name!r}, but must be one of: {', '.join(kinds)}")
+    if info.context == {"format": 1}:
+        settings = kinds[name].from_format_1(dict(settings))
     return kinds[name].model_validate(settings)
 
 

@@ -38,7 +38,7 @@ class ImageInput(FileKind):
         return self.channels, self.size, self.size
 
     def with_default_encoder(self) -> ImageInput:
-        """The input with a frozen, pretrained backbone, unless it is tiny or its own settings ask for something else."""
+        """The input with a frozen, pretrained backbone, unless it is tiny or its settings ask for something else."""
         asks_for_training = not self.pretrained or ("frozen" in self.model_fields_set and not self.frozen)
         if "encoder" in self.model_fields_set or asks_for_training or self.size < SMALLEST_FOR_BACKBONE:
             return self

@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,11 @@ class InputKind(Section):
 
     # The settings that decide what a cohort holds for the input, beside where it is read from.
     shape_settings: ClassVar[frozenset[str]] = frozenset()
+
+    @staticmethod
+    def from_format_1(settings: dict[str, Any]) -> dict[str, Any]:
+        """The settings that format 1 stored, with what it takes to read the input as it was read then."""
+        return settings
 
     def fields(self, name: str) -> list[str]:
         """The input's columns in a cohort's table."""
@@ -69,6 +74,13 @@ class InputKind(Section):
     def check(self, name: str, rows: pd.DataFrame) -> None:
         """Raise an `InputError` if a source gave values that no model can take."""
 
+    def settled(self, name: str, rows: pd.DataFrame) -> Self:
+        """The input with what its settings leave open decided, from a source's labelled `rows`.
+
+        The result is stored with the model, and reads all later patients. Settling it again must change nothing.
+        """
+        return self
+
     def absent(self, name: str, rows: pd.DataFrame) -> np.ndarray:
         """True for each row that lacks the input."""
         return rows[self.fields(name)].isna().all(axis=1).to_numpy()
@@ -92,6 +104,10 @@ class InputKind(Section):
     def extras(self) -> set[str]:
         """The extras of FusionLens that a served model needs for this input."""
         return set()
+
+    def for_own_model(self) -> Self:
+        """The input with the defaults that hold where a study has a model of the user's own."""
+        return self
 
     def own_model_fault(self, name: str, expected: Expectation) -> str | None:
         """Why a user's own model cannot get this input as it expects, if it cannot."""
@@ -141,6 +157,7 @@ class FileKind(InputKind):
     pretrained: bool = True
     frozen: bool = False
     width: PositiveInt = 10  # at the fusion layer
+    copies: Literal["stop", "drop", "keep"] = "stop"  # what becomes of one file's content under several patients
 
     noun: ClassVar[str] = "file"  # what messages call one file
     suffixes: ClassVar[tuple[str, ...]] = ()  # which files a template that ends in `.*` takes
@@ -186,6 +203,10 @@ class FileKind(InputKind):
             InputError: with a few words on why it cannot be read, and without its path.
         """
 
+    def originals(self, files: list[str], arrays: np.ndarray) -> np.ndarray:
+        """For each of the decoded `files`, the position of the first that has the same content."""
+        return np.arange(len(files))
+
     @abstractmethod
     def save_request(self, name: str, cell: Any, file: Path) -> Path | None:
         """Write what a request to the served model holds to `file`, with any suffix; None if it holds nothing.
@@ -197,6 +218,9 @@ class FileKind(InputKind):
     @abstractmethod
     def build_encoder(self, *, pretrained: bool) -> torch.nn.Module:
         """A network from a batch of stored arrays to (batch, features). Its attribute `features` is that number."""
+
+    def check_encoder(self, name: str) -> None:
+        """Raise an `InputError` if the encoder is unknown or cannot take `shape`. No weights are read."""
 
     def batch_size(self, device: torch.device) -> int:
         """How many arrays the encoder should take at once."""

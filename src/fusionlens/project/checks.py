@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kedro.framework.project import pipelines
 
 from fusionlens.errors import InputError
+from fusionlens.inputs import file_inputs
 from fusionlens.section import Section
 from fusionlens.study import Study
 from fusionlens.study.loading import pipeline_settings
@@ -59,6 +60,9 @@ def check_model_settings(study: Study) -> None:
 
     if study.model:
         study.model.require_split(study.data)
+    else:
+        for name, spec in file_inputs(study.inputs).items():
+            spec.check_encoder(name)
     QuestionSettings.of(study)
 
 

@@ -20,7 +20,7 @@ _BESIDE_THE_POINT: dict[str, Any] = {
     "training": {"accelerator", "devices", "nodes"},
     "audit": {"folds"},  # they change neither the stored model nor what the gates judge
     "model": {"weights"},
-    "inputs": {"__all__": {"column", "path"}},
+    "inputs": {"__all__": {"column", "path", "fit", "window", "bits", "copies"}},
 }
 
 

@@ -78,5 +78,6 @@ def reading_study(audit: StoredAudit, new: str | Path | None, changes: Changes =
     table = Path(data.get("table") or "")
     if table.is_absolute() or ".." in table.parts:
         data["table"] = table.name  # a path that leaves the folder would lead back to the study's own patients
-    study = amended(study.model_copy(update={"data": DataSettings(**data)}), changes or {})
+    settled_inputs = study.inputs | audit.model.fitted.inputs
+    study = amended(study.model_copy(update={"data": DataSettings(**data), "inputs": settled_inputs}), changes or {})
     return study.model_copy(update={"source": source})

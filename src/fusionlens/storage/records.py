@@ -3,7 +3,7 @@
 Fields may be data frames, arrays, `Weights`, pydantic models, paths, JSON scalars, other such dataclasses, and
 tuples, lists, dictionaries or unions of these. No class name is stored, so code can move without breaking what
 users stored. A dataclass whose fields have changed since format 1 has a static method `from_format_1`, which takes
-the JSON that was stored for it then and gives today's.
+the JSON that was stored for it then and gives today's. A pydantic validator finds the version in its context.
 """
 
 import dataclasses
@@ -207,7 +207,9 @@ class _Reader:
         if origin in (tuple, list):
             kinds = arguments if origin is tuple and ... not in arguments else arguments[:1] * len(body)
             return origin(self.decode(item, of) for item, of in zip(body, kinds, strict=True))
-        return kind(body) if kind in (str, int, float, bool) else TypeAdapter(kind).validate_python(body)
+        if kind in (str, int, float, bool):
+            return kind(body)
+        return TypeAdapter(kind).validate_python(body, context={"format": self.version})
 
     def _dataclass(self, body: dict[str, Any], kind: Any) -> Any:
         hints = typing.get_type_hints(kind, include_extras=True)

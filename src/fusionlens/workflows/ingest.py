@@ -72,7 +72,10 @@ def read_index(study: Study, work: Path, *, labelled: bool = True, frame: pd.Dat
         100
     """
     rows = source_of(study).index(study, work, labelled=labelled, frame=frame)
-    return check_rows(replace(rows, subgroups=study.subgroups))
+    rows = check_rows(replace(rows, subgroups=study.subgroups))
+    if not labelled:
+        return rows
+    return replace(rows, inputs={name: spec.settled(name, rows.table) for name, spec in rows.inputs.items()})
 
 
 def build_cohort(study: Study, work: Path, *, labelled: bool = True) -> Cohort:
