@@ -81,7 +81,7 @@ def test_a_file_that_is_no_archive_is_refused(tmp_path):
 
 
 def test_a_stored_model_obeys_what_says_how_to_read_and_refuses_other_changes():
-    study = load_study("chestxray14")
+    study = load_study("chestxray14", {"training": {"patience": 20}})
     reading = {"data": {"decimal": ","}, "subgroups": ["sex"], "inputs": {"age": {"column": "Years"}}}
     standing = {"seed": 9, "inputs": {"later": {"kind": "number", "column": "x"}}}
     typed = reading | {"source": "/elsewhere", "training": {"patience": 20}}

@@ -20,7 +20,8 @@ from tests.projects import HOSTILE, write_clinic
 def test_every_page_of_a_study_opens_offline_prints_and_keeps_users_text_as_text(kedro, tmp_path):
     write_clinic(tmp_path, title=f"Clinic {HOSTILE}")
     for pipeline in ("ingest_table", "rcc", "score", "evaluate", "retrain"):
-        run = kedro(pipeline, study="clinic", new=tmp_path / "clinic")
+        new = {"new": tmp_path / "clinic"} if pipeline in ("score", "evaluate") else {}
+        run = kedro(pipeline, study="clinic", **new)
     reports, patients = (
         list(run.data.glob("08_reporting/clinic/*/report.html")),
         list(run.data.glob("07_*/clinic/*.html")),

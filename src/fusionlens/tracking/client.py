@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
+DEFAULT_PORT = 5000
 OWN_STORE = "mlflow/mlflow.db in the data folder"  # not its path, which changes when the folder is moved
 
 _MLFLOW_DEFAULTS = {

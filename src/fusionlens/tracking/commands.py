@@ -4,22 +4,17 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from fusionlens.errors import InputError
-from fusionlens.storage import pruning, runs
-from fusionlens.tracking import purge as purging
-from fusionlens.tracking.client import on_a_server, store_address, tracking_uri
+from fusionlens.storage import runs
+from fusionlens.tracking.client import DEFAULT_PORT
 from fusionlens.tracking.entries import WITHHELD
-from fusionlens.tracking.experiments import DEFAULT_PORT, experiments_by_study, runs_page
-from fusionlens.tracking.local_store import artifact_root
-from fusionlens.tracking.model_folders import studies_with_models
-from fusionlens.tracking.packaging import how_to_serve_again
-from fusionlens.tracking.registry import Registry
-from fusionlens.tracking.retention import protected_models, spared_models
-from fusionlens.tracking.rollback import roll_back, roll_back_to_model
-from fusionlens.tracking.upgrade import upgrade_registries
+
+if TYPE_CHECKING:
+    from fusionlens.tracking.registry import Registry
 
 
 @click.command()
@@ -28,6 +23,10 @@ from fusionlens.tracking.upgrade import upgrade_registries
 @click.option("--model", metavar="ID", help="Any model in the data folder, by its id. It is registered if need be.")
 def rollback(study: str, to: int | None, model: str | None) -> None:
     """Make the model that STUDY's champion replaced the champion again."""
+    from fusionlens.tracking.registry import Registry
+    from fusionlens.tracking.rollback import roll_back, roll_back_to_model
+    from fusionlens.tracking.upgrade import upgrade_registries
+
     if to is not None and model:
         raise click.UsageError("Give --to or --model, not both.")
     registry = Registry(runs.data_folder(Path.cwd()), study)
@@ -45,6 +44,12 @@ def rollback(study: str, to: int | None, model: str | None) -> None:
 @click.option("--dry-run", is_flag=True, help="List what would go, and remove nothing.")
 def prune(keep: int, scores: bool, dry_run: bool) -> None:
     """Remove old versions from the data folder. What scoring or a rollback needs always stays."""
+    from fusionlens.storage import pruning
+    from fusionlens.tracking.model_folders import studies_with_models
+    from fusionlens.tracking.registry import Registry
+    from fusionlens.tracking.retention import protected_models, spared_models
+    from fusionlens.tracking.upgrade import upgrade_registries
+
     data = runs.data_folder(Path.cwd())
     if not data.is_dir():
         raise click.ClickException(f"There is no data folder at {data}.")
@@ -71,6 +76,12 @@ def prune(keep: int, scores: bool, dry_run: bool) -> None:
 @click.option("--dry-run", is_flag=True, help="List what would go, and remove nothing.")
 def purge(study: str, dry_run: bool) -> None:
     """Move STUDY's models and reports of the first release out of MLflow, as they can single out patients."""
+    from fusionlens.tracking import purge as purging
+    from fusionlens.tracking.client import store_address
+    from fusionlens.tracking.packaging import how_to_serve_again
+    from fusionlens.tracking.registry import Registry
+    from fusionlens.tracking.upgrade import upgrade_registries
+
     registry = Registry(runs.data_folder(Path.cwd()), study)
     if not registry.data.is_dir():
         raise click.ClickException(f"There is no data folder at {registry.data}, which would keep what is removed.")
@@ -99,6 +110,11 @@ def purge(study: str, dry_run: bool) -> None:
 @click.option("--port", default=DEFAULT_PORT, show_default=True)
 def mlflow_ui(port: int) -> None:
     """Show this folder's runs in MLflow, on this machine only."""
+    from fusionlens.tracking.client import on_a_server, store_address, tracking_uri
+    from fusionlens.tracking.experiments import experiments_by_study, runs_page
+    from fusionlens.tracking.local_store import artifact_root
+    from fusionlens.tracking.upgrade import upgrade_registries
+
     data = runs.data_folder(Path.cwd())
     with plain_errors():
         experiments = experiments_by_study(data)
@@ -121,7 +137,9 @@ def mlflow_ui(port: int) -> None:
 COMMANDS = (rollback, prune, purge, mlflow_ui)
 
 
-def _warn_if_unservable(registry: Registry) -> None:
+def _warn_if_unservable(registry: "Registry") -> None:
+    from fusionlens.tracking.packaging import how_to_serve_again
+
     champion = registry.champion()
     if champion and champion.files == WITHHELD:
         click.echo(

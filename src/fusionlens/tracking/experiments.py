@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING
 
 from fusionlens import __version__
 from fusionlens.storage import records
-from fusionlens.tracking.client import connected, on_a_server, store_address
+from fusionlens.tracking.client import DEFAULT_PORT, connected, on_a_server, store_address
 from fusionlens.tracking.local_store import artifact_root
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 PREFIX = "fusionlens-"
-DEFAULT_PORT = 5000
 FORMAT_TAG = "fusionlens.format"  # the runs of the first release lack it
 _KIND = {"mlflow.experimentKind": "custom_model_development"}  # or MLflow opens on its page for language models
 

@@ -247,9 +247,10 @@ def _parquet(path: Path, wanted: _Wanted) -> pd.DataFrame:
 
 def _frame(frame: pd.DataFrame, wanted: _Wanted) -> pd.DataFrame:
     _check_length(wanted.path, len(frame))
-    places = wanted.locate(list(frame.columns))
+    header = list(frame.columns)
+    places = wanted.locate(header) if wanted.required or wanted.places(header) else {}
     numbered = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
-    return pd.DataFrame({column: numbered.iloc[:, at] for column, at in places.items()})
+    return pd.DataFrame({column: numbered.iloc[:, at] for column, at in places.items()}, numbered.index)
 
 
 def _check_length(path: Path | str, rows: int) -> None:
