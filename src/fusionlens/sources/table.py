@@ -72,7 +72,7 @@ def index(study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFram
 
 def table_and_its_files(study: Study, settings: TableSettings) -> list[Path]:
     """The study's table, and the files that it names and that exist."""
-    cases = locate(study, settings.table)
+    cases = locate(study, settings)
     names = list(file_inputs(study.inputs))
     if not names:
         return cases.files
@@ -85,7 +85,7 @@ def read_study_table(
     study: Study, settings: TableSettings, *, labelled: bool, frame: pd.DataFrame | None = None
 ) -> SourceRows:
     """All of the study's inputs and subgroups from its table, or from `frame`."""
-    cases = locate(study, settings.table, frame)
+    cases = locate(study, settings, frame)
     rows = read_cases(cases, settings, study.inputs, study.subgroups, labelled=labelled)
     if labelled:
         for name, spec in file_inputs(study.inputs).items():
@@ -93,12 +93,12 @@ def read_study_table(
     return rows
 
 
-def locate(study: Study, table: str | None, frame: pd.DataFrame | None = None) -> CaseTable:
-    """The `table` in the study's source, or else `frame`, whose paths then start from the source."""
+def locate(study: Study, settings: TableSettings, frame: pd.DataFrame | None = None) -> CaseTable:
+    """The table in the study's source, or else `frame`, whose paths then start from the source."""
     if study.source is None:
         raise InputError(f"Study {study.name!r} needs its data: add `source=<folder>` to --params.")
     folder = study.source if study.source.is_dir() else study.source.parent
-    return CaseTable(find_table(study.source, table) if frame is None else frame, folder)
+    return CaseTable(find_table(study.source, settings.table) if frame is None else frame, folder)
 
 
 def read_cases(

@@ -94,3 +94,9 @@ class Study(Section):
         if self.model and (fault := self.model.fault(self.inputs)):
             raise ValueError(fault)
         return self
+
+    @model_validator(mode="after")
+    def _take_own_model_defaults(self) -> Self:
+        if self.model:
+            self.inputs.update({name: spec.for_own_model() for name, spec in self.inputs.items()})
+        return self

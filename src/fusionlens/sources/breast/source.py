@@ -42,7 +42,7 @@ class BreastSettings(TableSettings):
 
 def files(study: Study) -> Iterable[Path]:
     settings = source_settings(BreastSettings, study)
-    cases = locate(study, settings.table)
+    cases = locate(study, settings)
     name, _ = _image_input(study)
     exams = _existing(_read(cases, study, settings, labelled=False).table[name])
     return [*cases.files, *(file for exam in exams for file in exam_files(Path(exam)))]
@@ -51,7 +51,7 @@ def files(study: Study) -> Iterable[Path]:
 def index(study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFrame | None = None) -> SourceRows:
     settings = source_settings(BreastSettings, study)
     name, spec = _image_input(study)
-    clinical = _read(locate(study, settings.table, frame), study, settings, labelled=labelled)
+    clinical = _read(locate(study, settings, frame), study, settings, labelled=labelled)
     rows = _with_ids(clinical.table, settings, labelled)
     if labelled:
         refuse_shared_files(rows, name, spec.noun)
