@@ -78,7 +78,7 @@ def test_the_fast_path_gives_the_general_path_s_answers(kind):
 
 @pytest.mark.parametrize("kind", OTHER)
 def test_any_other_head_takes_the_general_path(kind):
-    assert not isinstance(FusionHead(OTHER[kind](), INPUTS, Z).evaluator(), DenseEvaluator)
+    assert not isinstance(FusionHead(OTHER[kind](), INPUTS, Z, output="logits").evaluator(), DenseEvaluator)
 
 
 def test_variants_are_what_they_say_whatever_the_tile(monkeypatch):

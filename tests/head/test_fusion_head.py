@@ -78,7 +78,9 @@ def test_outputs_are_taken_as_declared():
     def between(z):
         return 1 / (1 + np.exp(-z[:, 0]))
 
-    np.testing.assert_allclose(fl.FusionHead(between, INPUTS, Z).logits(Z)[:, 0], between(Z), atol=1e-6)
+    np.testing.assert_allclose(
+        fl.FusionHead(between, INPUTS, Z, output="logits").logits(Z)[:, 0], between(Z), atol=1e-6
+    )
     np.testing.assert_allclose(fl.FusionHead(between, INPUTS, Z, output="probabilities").logits(Z), Z[:, :1], atol=1e-6)
     with pytest.raises(ValueError, match="outside 0 to 1"):
         fl.FusionHead(mlp(6), INPUTS, Z, output="probabilities")
@@ -150,7 +152,6 @@ def test_absent_inputs_take_the_mean_the_commonest_category_or_what_is_given():
         ({"inputs": {"a": 2, "b": 3}}, "widths add up to 5"),
         ({"inputs": {"a": 5.5, "b": 0.5}}, "whole width"),
         ({"inputs": ["a", "b"]}, "must map"),
-        ({"inputs": {"a": 10_000}}, "limit"),
         ({"module": nn.Linear(7, 1)}, "cannot be evaluated on 6 columns"),
         ({"module": LogisticRegression()}, "predict_proba"),
         ({"module": lambda z: z.sum()}, "returned shape"),

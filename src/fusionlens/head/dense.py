@@ -94,6 +94,12 @@ def _reproduce(layers: list[Layer], probe: Tensor, out: Tensor, gives_probabilit
     return torch.allclose(values, out, rtol=1e-3, atol=1e-4)
 
 
+def _is_run_of_columns(index: Any) -> bool:
+    """Whether `index` is as in `x[:, 8:9]`."""
+    is_two_slices = isinstance(index, tuple) and [type(part) for part in index] == [slice, slice]
+    return is_two_slices and index[0] == slice(None)
+
+
 class _Recorder(TorchFunctionMode):
     """Follows the operations that lead on from `start`, and collects them as layers while they are a plain chain."""
 
@@ -143,6 +149,10 @@ class _Recorder(TorchFunctionMode):
             return False
         if name == "index_select" and args[:1] == (1,) and not (self.layers or self.pending or self.order):
             self.order = args[1], self.current.shape[1]
+            return True
+        if name == "__getitem__" and self.layers and not self.pending and _is_run_of_columns(args[0]):
+            last = self.layers[-1]
+            self.layers[-1] = replace(last, weight=last.weight[args[0][1]], bias=last.bias[args[0][1]])
             return True
         if name == "linear" and not kwargs and args[0].ndim == 2:
             self._linear(*args)

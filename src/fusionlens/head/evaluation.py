@@ -28,13 +28,13 @@ class Evaluator:
         numbers = _GENERAL_TILE if network.device.type == "cpu" else _GPU_TILE // 8
         self.tile = max(64, numbers // max(width, 64))  # rows times variants
 
-    def forward(self, rows: Tensor) -> Tensor:
-        """One tile: (..., columns) -> (rows, outputs)."""
-        return self.network(rows.flatten(0, -2))
+    def forward(self, rows: Tensor, *, is_real: bool = False) -> Tensor:
+        """One tile of variants, or of real rows: (..., columns) -> (rows, outputs)."""
+        return self.network(rows.flatten(0, -2), is_real=is_real)
 
     def plain(self, z: Tensor) -> Tensor:
         """The logits of the rows as they are: (rows, outputs)."""
-        return self._tiled(z, 1, lambda rows, _: self.forward(z[rows]))[:, 0]
+        return self._tiled(z, 1, lambda rows, _: self.forward(z[rows], is_real=True))[:, 0]
 
     def masked(self, z: Tensor, fill: Tensor, keep: Tensor) -> Tensor:
         """The logits when the columns outside `keep` (variants, columns) take the values of `fill` (columns,)."""
@@ -97,7 +97,7 @@ class Evaluator:
         return torch.cat(values), finite(torch.cat(gradients))
 
     def _differentiable(self, rows: Tensor) -> Tensor:
-        return self.network(rows)
+        return self.network(rows, is_real=False)
 
     @torch.no_grad()
     def _tiled(self, z: Tensor, variants: int, tile: Callable[[slice, slice], Tensor], sides: int = 1) -> Tensor:
@@ -132,7 +132,7 @@ class DenseEvaluator(Evaluator):
         numbers = _DENSE_TILE if network.device.type == "cpu" else _GPU_TILE
         self.tile = max(512, numbers // widest)
 
-    def forward(self, rows: Tensor) -> Tensor:
+    def forward(self, rows: Tensor, *, is_real: bool = False) -> Tensor:
         return self._later_layers(self.first(rows.flatten(0, -2)))
 
     def mirrored(self, z: Tensor, fill: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,14 +9,16 @@ import numpy as np
 import pandas as pd
 import torch
 
-from fusionlens.errors import InputError
 from fusionlens.head.dense import dense_layers
 from fusionlens.head.evaluation import DenseEvaluator, Evaluator
-from fusionlens.head.layout import Layout
+from fusionlens.head.gaps import Gaps
+from fusionlens.head.layout import MAX_COLUMNS, Layout
 from fusionlens.head.moments import Moments
-from fusionlens.head.network import HeadFunction, Output
+from fusionlens.head.network import HeadFunction
+from fusionlens.head.outputs import Output, check_classes_are_used, labels_for
 from fusionlens.head.predictor import FeaturePredictor, Threshold, check_threshold, tie_empty_rows
 from fusionlens.head.rows import CheckedSample, as_array, as_features, as_missing, in_order, require_finite
+from fusionlens.head.wide_head import WideHead
 
 _PROBE_ROWS = 32
 _SWAPPED_ROWS = 16384  # on the device at once
@@ -25,19 +27,25 @@ _SWAPPED_ROWS = 16384  # on the device at once
 class FusionHead(FeaturePredictor):
     """The part of a classifier behind its fusion layer, which every question takes.
 
+    For more than 8,192 columns this gives a `WideHead`, which answers by whole input only.
+
     Args:
         module: maps fusion features (rows, columns) to the model's output. A PyTorch module, which is run on its
             own device and left unchanged, or any function, such as a scikit-learn `predict_proba`.
         inputs: each input's width, in column order.
-        train: the training rows' fusion features, or their `Moments`.
+        train: the training rows' fusion features, or their `Moments`. If they hold NaN, as those of boosted trees
+            may, then so may all rows, and absent inputs reach the model as NaN.
         categorical: the inputs that are categories.
-        output: what `module` returns.
+        output: whether `module` returns "logits" or "probabilities". Unless it is given, they are logits, and a module
+            that plainly returns probabilities is refused.
+        target: the output to audit, counted from 0, where the outputs are independent findings.
         threshold: the probability from which a row is predicted positive, or "balanced" to choose it on the
             validation rows for each pattern of absence.
-        absent: the fusion vector that the model receives for absent inputs, if not the mean or the mode.
+        absent: the fusion vector that the model receives for absent inputs, if not the mean or the mode. It may
+            hold NaN, and `absent=np.nan` stands for NaN in every column.
 
     Raises:
-        InputError: if the widths do not match `train`, if `train` is not finite, or if `module` cannot be run on
+        InputError: if the widths do not match `train`, if `train` is infinite, or if `module` cannot be run on
             it, is random, or is on an MPS device.
 
     Example:
@@ -47,6 +55,10 @@ class FusionHead(FeaturePredictor):
         [[4.0]]
     """
 
+    def __new__(cls, module: Any = None, inputs: Any = None, train: Any = None, **options: Any) -> Any:
+        is_wide = inputs is not None and Layout.of(inputs, wide=True).width > MAX_COLUMNS
+        return WideHead(module, inputs, train, **options) if is_wide else super().__new__(cls)
+
     def __init__(
         self,
         module: Callable[[Any], Any],
@@ -54,33 +66,44 @@ class FusionHead(FeaturePredictor):
         train: Any,
         *,
         categorical: Iterable[str] = (),
-        output: Output = "logits",
+        output: Output | None = None,
+        target: int | None = None,
         threshold: Threshold = 0.5,
         absent: Any = None,
     ) -> None:
         check_threshold(threshold)
-        if not isinstance(inputs, Mapping) or not inputs:
-            raise InputError("`inputs` must map each input's name to its width, such as {'xray': 10, 'age': 1}.")
-        self.module = module
-        self.output = output
+        self.target = target
         self.threshold = threshold
-        categorical = (categorical,) if isinstance(categorical, str) else tuple(categorical)
-        self.layout = Layout(tuple(inputs), tuple(inputs.values()), categorical)
+        self.layout = Layout.of(inputs, categorical)
         self.columns = list(train.columns) if isinstance(train, pd.DataFrame) else None
+        known = as_features(train.mean[None] if isinstance(train, Moments) else train, self.layout)
+        if absent is not None:
+            absent = np.full(self.layout.width, absent) if np.isscalar(absent) else absent
+            absent = as_features(as_array(absent).reshape(1, -1), self.layout)
+        takes_nan = np.isnan(known).any() or (absent is not None and np.isnan(absent).any())
+        self.gaps = Gaps.of(known) if takes_nan else None
         if isinstance(train, Moments):
-            as_features(train.mean[None], self.layout)
             self.train = None
             self.moments = train
         else:
-            self.train = as_features(train, self.layout)
+            self.train = self._marked(known)
             require_finite(self.train, self.layout)
             self.moments = Moments.of(self.train, self.layout)
+        self._probe = self.moments.examples(_PROBE_ROWS) if self.train is None else _spaced_rows(self.train)
+        is_real = self.train is not None
+        self.network = HeadFunction(module, output, self._probe, self.columns, target=target, is_real=is_real)
+        self.network.shares = self.moments.could_be_shares
+        self.module = self.network.function
+        self.output = self.network.output
+        if self.gaps:
+            self.network.gaps = self.gaps  # only now, so that a failure at NaN is told from any other
         if absent is not None:
-            absent = as_features(as_array(absent).reshape(1, -1), self.layout)
+            absent = self._marked(absent)
             require_finite(absent, self.layout)
             self.moments = replace(self.moments, absent=absent[0].astype(np.float64))
-        self._probe = self.moments.examples(_PROBE_ROWS) if self.train is None else self.train[:_PROBE_ROWS]
-        self.network = HeadFunction(module, output, self._probe, self.columns)
+        elif self.gaps:
+            absent = self.gaps.absent(self._run, self.train, self.moments.absent, self.layout)
+            self.moments = replace(self.moments, absent=absent)
         self.classes = max(2, self.network.outputs)
 
     def __repr__(self) -> str:
@@ -120,11 +143,17 @@ class FusionHead(FeaturePredictor):
         """Check a caller's fusion features, and give the inputs that they lack the model's value for absence."""
         if isinstance(z, pd.DataFrame) and self.columns:
             z = in_order(z, self.columns)
-        features = as_features(z, self.layout)
+        features = self._marked(as_features(z, self.layout))
         absent = as_missing(missing, len(features), self.layout)
+        if self.gaps:
+            absent = absent | self.gaps.lacking(features, self.moments.absent, self.layout)
         features = self.without(features, absent)
         require_finite(features, self.layout)
-        return CheckedSample.of(features, y, patients, absent, self.classes)
+        labels = None if y is None else labels_for(as_array(y), self.target)
+        rows = CheckedSample.of(features, labels, patients, absent, self.classes)
+        if self.train is not None:  # a stored model's labels were checked when it was audited
+            check_classes_are_used(rows.y, self.classes, lambda: self.logits(rows.z))
+        return rows
 
     def without(self, z: np.ndarray, absent: np.ndarray) -> np.ndarray:
         """Features in which the inputs marked in `absent`, (inputs,) or (rows, inputs), hold their absent value."""
@@ -152,6 +181,12 @@ class FusionHead(FeaturePredictor):
         """For each shuffle of row positions, the output with each column in turn shuffled: (columns, rows, outputs)."""
         return self._swapped(z, shuffles, np.arange(self.layout.width))
 
+    def _marked(self, z: np.ndarray) -> np.ndarray:
+        return self.gaps.marked(z) if self.gaps else z
+
+    def _run(self, z: np.ndarray) -> torch.Tensor:
+        return self.network(self.network.tensor(z))
+
     def _swapped(self, z: np.ndarray, shuffles: Iterable[np.ndarray], owner: np.ndarray) -> Iterator[np.ndarray]:
         """Columns with the same `owner` are swapped together. Every shuffle fills the same array."""
         evaluator = self.evaluator()
@@ -165,3 +200,8 @@ class FusionHead(FeaturePredictor):
                 swapped = evaluator.shuffled(own_rows, donor_rows, owner_on_device)
                 logits[:, block] = swapped.transpose(0, 1).cpu().numpy()
             yield logits
+
+
+def _spaced_rows(z: np.ndarray) -> np.ndarray:
+    """A few rows from all over `z`, which may be sorted by class."""
+    return z[:: max(1, len(z) // _PROBE_ROWS)][:_PROBE_ROWS]

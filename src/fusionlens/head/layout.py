@@ -1,6 +1,6 @@
 """Which fusion columns belong to which input."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -21,6 +21,7 @@ class Layout:
         names: the inputs.
         widths: the number of columns of each.
         categorical: the inputs that are categories.
+        wide: whether there may be any number of columns, as the head asks only about whole inputs.
 
     Raises:
         InputError: if a name is not text, a width is not a whole number from 1, or there are too many columns.
@@ -33,13 +34,22 @@ class Layout:
     names: tuple[str, ...]
     widths: tuple[int, ...]
     categorical: tuple[str, ...] = ()
+    wide: bool = False
+
+    @classmethod
+    def of(cls, inputs: Mapping[str, int], categorical: Iterable[str] = (), *, wide: bool = False) -> "Layout":
+        """The layout of a caller's `inputs`, which map names to widths, and their `categorical` names."""
+        if not isinstance(inputs, Mapping) or not inputs:
+            raise InputError("`inputs` must map each input's name to its width, such as {'xray': 10, 'age': 1}.")
+        categorical = (categorical,) if isinstance(categorical, str) else tuple(categorical)
+        return cls(tuple(inputs), tuple(inputs.values()), categorical, wide)
 
     def __post_init__(self) -> None:
         if not all(isinstance(width, Integral) and width >= 1 for width in self.widths):
             raise InputError("`inputs` must map each input's name to a whole width of at least 1.")
         if not all(isinstance(name, str) for name in self.names):
             raise InputError("The names of `inputs` must be text.")
-        if self.width > MAX_COLUMNS:
+        if self.width > MAX_COLUMNS and not self.wide:
             raise InputError(
                 f"The fusion layer has {self.width:,} columns; the limit is {MAX_COLUMNS:,}. Cut the model later."
             )

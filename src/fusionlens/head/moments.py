@@ -58,9 +58,16 @@ class Moments:
         spread[list(self.codes)] = 0
         return spread
 
+    @property
+    def could_be_shares(self) -> np.ndarray:
+        """True for each column whose mean and variance allow that all its values lie between 0 and 1."""
+        variance = np.diag(self.covariance) * (self.count - 1) / max(self.count, 1)
+        return variance < self.mean * (1 - self.mean)
+
     def examples(self, count: int) -> np.ndarray:
-        """Made-up rows close to the baseline, to try a head on."""
-        return self.baseline + self.spread / 100 * np.random.default_rng(0).standard_normal((count, len(self.mean)))
+        """Made-up rows close to the baseline, to try a head on. A column that may be a probability stays one."""
+        rows = self.baseline + self.spread / 100 * np.random.default_rng(0).standard_normal((count, len(self.mean)))
+        return np.where(self.could_be_shares & ((rows <= 0) | (rows >= 1)), self.baseline, rows)
 
 
 def _code_columns(z: np.ndarray, layout: Layout) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from numbers import Integral
 from threading import get_ident
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,14 @@ from torch import Tensor, nn
 
 from fusionlens.errors import InputError
 from fusionlens.head.faults import is_machine_fault, means_no_gradient
+from fusionlens.head.gaps import Gaps
 from fusionlens.head.modes import evaluation_mode, placement
-
-Output = Literal["logits", "probabilities"]
+from fusionlens.head.outputs import Output, check_output, settled_output, target_column
+from fusionlens.head.splitting.endings import ends_in_probability
+from fusionlens.head.splitting.recording import Recording
 
 _LEAST_PROBABILITY = 1e-30  # trees return exact zeros, and logits must be finite
+_LEAST_SHARE = 1e-6
 
 
 class HeadFunction:
@@ -25,9 +28,11 @@ class HeadFunction:
 
     Args:
         function: the head.
-        output: what it returns.
+        output: what it returns, if the user said so.
         probe: a few rows to try it on.
         columns: the names of the user's data frame, for a function that selects columns by name.
+        target: the one output to keep.
+        is_real: whether `probe` holds training rows. Made-up ones say nothing of the range of its outputs.
 
     Attributes:
         takes: "tensor", "array" or "frame".
@@ -35,21 +40,32 @@ class HeadFunction:
     """
 
     def __init__(
-        self, function: Callable[[Any], Any], output: Output, probe: np.ndarray, columns: Sequence[Any] | None = None
+        self,
+        function: Callable[[Any], Any],
+        output: Output | None,
+        probe: np.ndarray,
+        columns: Sequence[Any] | None = None,
+        *,
+        target: int | None = None,
+        is_real: bool = True,
     ) -> None:
         if not callable(function):
             raise InputError("The head must be a PyTorch module or a function, such as a model's `predict_proba`.")
-        check_output(output)
+        check_output(output or "logits")
         self.function = function
-        self.output = output
         self.columns = columns
         self.modules = [function] if isinstance(function, nn.Module) else []
         self.takes = "tensor"
+        self.gaps: Gaps | None = None  # if the function takes NaN
+        self.shares = np.zeros(probe.shape[1], bool)  # the columns that may be probabilities
         self._placement = (torch.device("cpu"), torch.float32)
         self._find_convention(probe)
         rows = self.tensor(probe)
+        self.output = output or self._undeclared_output(rows, is_real)
+        if target is not None:
+            self.function = _with_target(function, target)
         with torch.no_grad():
-            first, second = self(rows), self(rows)
+            first, second = self(rows, is_real=is_real), self(rows, is_real=is_real)
         if not torch.allclose(first, second, rtol=1e-3, atol=1e-4):
             raise InputError("The head gives different outputs for the same rows. Switch off its randomness.")
         self.outputs = first.shape[1]
@@ -72,18 +88,44 @@ class HeadFunction:
         """A copy of `values` on the head's device."""
         return torch.tensor(np.ascontiguousarray(values), dtype=self.dtype, device=self.device)
 
-    def __call__(self, rows: Tensor) -> Tensor:
-        """Log-odds (rows, 1) for two classes, logits (rows, classes) for more."""
-        out = self.raw(rows)
+    def __call__(self, rows: Tensor, *, is_real: bool = True) -> Tensor:
+        """Log-odds (rows, 1) for two classes, logits (rows, classes) for more.
+
+        Args:
+            is_real: False for rows with single columns nudged or swapped. Where those columns are probabilities, as in
+                late fusion, the output may pass 0 or 1 through no fault of the model, and is clipped.
+        """
+        out = self._by_row(self.raw(rows), rows)
+        if not is_real and self.shares.any() and not _is_finite(out):  # such as the logarithm of a negative share
+            inside = rows.clamp(_LEAST_SHARE, 1 - _LEAST_SHARE)
+            failed = ~out.isfinite().all(1, keepdim=True)
+            rows = torch.where(failed & torch.as_tensor(self.shares, device=rows.device), inside, rows)
+            out = self._by_row(self.raw(rows), rows)
+        if self.output == "logits":
+            return as_logits(finite(out))
+        return as_logits(log_of_probabilities(finite(out), check=is_real))
+
+    def _undeclared_output(self, rows: Tensor, is_real: bool) -> Output:
+        """Logits, unless the function plainly returns probabilities."""
+        with torch.no_grad(), Recording({"features": rows}) as recording:
+            out = self.raw(rows)
+        values = finite(self._by_row(out, rows)).cpu().numpy()
+        is_probability = isinstance(out, Tensor) and ends_in_probability(recording.node(out))
+        return settled_output(None, values if is_real else values[:1], is_probability)
+
+    def _by_row(self, out: Any, rows: Tensor) -> Tensor:
+        """What the function returned for `rows`, as a tensor (rows, outputs)."""
         out = out.to(rows) if isinstance(out, Tensor) else self.tensor(_numbers(out))
         if out.ndim > 2 or (out.shape[:1] != rows.shape[:1] and len(rows) > 1) or not out.numel():
             raise InputError(
                 f"For {len(rows)} rows the head returned shape {tuple(out.shape)}: expected (rows,) or (rows, classes)."
             )
-        return logits_from(finite(out.reshape(len(rows), -1)), self.output)
+        return out.reshape(len(rows), -1)
 
     def raw(self, rows: Tensor) -> Any:
         """What the function itself returns."""
+        if self.gaps:
+            rows = self.gaps.restored(rows)
         with evaluation_mode(self.modules):
             if self.takes == "tensor":
                 # A copy, because a first layer may work in place.
@@ -157,9 +199,21 @@ class HeadFunction:
             yield
 
 
-def check_output(output: str) -> None:
-    if output not in ("logits", "probabilities"):
-        raise InputError(f"`output` must be 'logits' or 'probabilities', not {output!r}.")
+class _TargetColumn(nn.Module):
+    def __init__(self, target: int) -> None:
+        super().__init__()
+        self.target = target
+
+    def forward(self, out: Any) -> Any:
+        return target_column(out if isinstance(out, Tensor) else _numbers(out), self.target)
+
+
+def _with_target(function: Callable[[Any], Any], target: int) -> Callable[[Any], Any]:
+    """`function` with only its output `target`. A module stays a module, so that its parameters can be followed."""
+    column = _TargetColumn(target)
+    if isinstance(function, nn.Module):
+        return nn.Sequential(function, column)
+    return lambda rows: column(function(rows))
 
 
 def check_classes(classes: int) -> None:
@@ -179,10 +233,14 @@ def as_logits(out: Tensor) -> Tensor:
 
 def finite(out: Tensor) -> Tensor:
     """`out`, or an `InputError` if it holds NaN or infinity."""
-    # The extremes carry any NaN or infinity, and are quicker than a test of every value.
-    if not all(map(torch.isfinite, torch.aminmax(out.detach()))):
+    if not _is_finite(out):
         raise InputError("The head returned NaN or infinite values. If it is in half precision, it may overflow.")
     return out
+
+
+def _is_finite(out: Tensor) -> bool:
+    # The extremes carry any NaN or infinity, and are quicker than a test of every value.
+    return all(map(torch.isfinite, torch.aminmax(out.detach())))
 
 
 def _numbers(out: Any) -> np.ndarray:
@@ -194,12 +252,15 @@ def _numbers(out: Any) -> np.ndarray:
         raise InputError(f"The head returned a {type(out).__name__}: it must return one array of numbers.") from error
 
 
-def log_of_probabilities(out: Tensor) -> Tensor:
+def log_of_probabilities(out: Tensor, *, check: bool = True) -> Tensor:
     """The logarithm of each class's probability, (rows, classes). One column stands for the positive class."""
-    if out.min() < -1e-6 or out.max() > 1 + 1e-6:
+    if check and (out.min() < -1e-6 or out.max() > 1 + 1e-6):
         raise InputError("The head's outputs are declared as probabilities, but some lie outside 0 to 1.")
     if out.shape[1] == 1:
         out = torch.cat([1 - out, out], 1)
-    elif (out.sum(1) - 1).abs().max() > 0.02:
-        raise InputError("The head's outputs are declared as probabilities, but a row's classes do not add up to 1.")
+    elif check and (out.sum(1) - 1).abs().max() > 0.02:
+        raise InputError(
+            "The head's outputs are declared as probabilities, but a row's classes do not add up to 1. "
+            "If they are independent findings, pick one with `target`."
+        )
     return out.clamp_min(_LEAST_PROBABILITY).log()

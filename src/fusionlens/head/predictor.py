@@ -1,7 +1,7 @@
 """What the questions may ask of a model, in three steps. A model takes as many of them as it is able.
 
 - `Predictor` gives its output for rows. `PredictionColumn` stops here.
-- `InputPredictor` also gives it with whole inputs taken away or swapped. `BlackBox` stops here.
+- `InputPredictor` also gives it with whole inputs taken away or swapped. `BlackBox` and `WideHead` stop here.
 - `FeaturePredictor` also has fusion features and gradients, as `FusionHead` does.
 
 Rows are an array `z` whose first axis is the rows. Below the last step only the predictor knows what it holds, and the
@@ -21,7 +21,7 @@ from scipy.special import logit
 
 from fusionlens.errors import InputError
 from fusionlens.head.evaluation import Evaluator
-from fusionlens.head.layout import Layout
+from fusionlens.head.layout import MAX_COLUMNS, Layout
 from fusionlens.head.moments import Moments
 from fusionlens.head.rows import CheckedSample, Sample
 from fusionlens.stats.thresholds import balanced_cut
@@ -140,6 +140,11 @@ def require_inputs(predictor: Predictor, purpose: str) -> InputPredictor:
 
 def require_features(predictor: Predictor, purpose: str) -> FeaturePredictor:
     """The predictor, if it has fusion features. Otherwise an `InputError` that starts with `purpose`."""
+    if predictor.layout.wide:
+        raise InputError(
+            f"{purpose} works on single columns, so it needs a cut of at most {MAX_COLUMNS:,}. This model has a wider "
+            "one or none, and is asked by whole input only."
+        )
     if not isinstance(predictor, FeaturePredictor):
         raise InputError(f"{purpose} needs fusion features, and a {type(predictor).__name__} has none.")
     return predictor

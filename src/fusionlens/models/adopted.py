@@ -16,7 +16,7 @@ from fusionlens.head import FusionHead, Layout
 from fusionlens.head.faults import is_machine_fault
 from fusionlens.head.modes import placement
 from fusionlens.head.splitting.batches import Call
-from fusionlens.head.splitting.split import Encoder
+from fusionlens.head.splitting.encoder import Encoder
 from fusionlens.inputs import Input, cell_inputs, file_inputs
 from fusionlens.models.encoded import EncodedCohort
 from fusionlens.models.frozen import FrozenFeatures

@@ -102,6 +102,7 @@ class FittedModel(Model):
             dict(zip(layout.names, layout.widths, strict=True)),
             train,
             categorical=layout.categorical,
+            output="logits",
             threshold=threshold,
             absent=np.concatenate(list(self.absent.values())),
         )

@@ -187,7 +187,7 @@ def test_patients_cannot_be_matched_to_a_shuffling_loader():
         (lambda net, z, labs: net.top(z), {"picture": None}, "none of the model's arguments"),
         (lambda net, z, labs: net.top(z) + torch.randn(len(z), 1), None, "do not reproduce"),
         (lambda net, z, labs: net.top(z) - net.top(z).max() + net.top(z).cumsum(0), None, "do not reproduce"),
-        (lambda net, z, labs: net.top(z if z.max() < 99 else -z), None, "reads a tensor's values"),
+        (lambda net, z, labs: out if (out := net.top(z)).max() < 99 else -out, "top", "reads a tensor's values"),
     ],
 )
 def test_a_cut_that_cannot_reproduce_the_model_is_refused(rest, at, cause):

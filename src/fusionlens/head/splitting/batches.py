@@ -1,16 +1,22 @@
 """How a data loader's batch is handed to a model."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
 from fusionlens.errors import InputError
 
+LENGTHS_NAME = re.compile(r"(^|[._])(len|lens|length|lengths)\d*$", re.IGNORECASE)
+
 _LABELS = ("label", "labels", "y", "target", "targets")
 _PATIENTS = ("patient", "patients", "patient_id", "subject_id")
+NOT_INPUTS = _LABELS + _PATIENTS  # keys of a batch
 
 
 @dataclass(frozen=True)
@@ -28,23 +34,23 @@ class Call:
         if isinstance(batch, Mapping):
             return cls._of_dictionary(model, batch)
         parts = tuple(batch) if isinstance(batch, tuple | list) else (batch,)
-        if isinstance(parts[0], Tensor):
+        if isinstance(parts[0], Tensor | PackedSequence):
             return cls._of_flat_parts(model, parts)
         inputs = parts[0]
         y_and_patients = parts[1:3]
         if isinstance(inputs, Mapping):
             call = cls._of_dictionary(model, inputs)
             return cls(call.args, call.kwargs, *y_and_patients)
-        names, _ = _forward_parameters(model)
+        names, _ = forward_parameters(model)
         args = (inputs,) if len(names) == 1 else tuple(inputs)
         return cls(args, {}, *y_and_patients)
 
     @classmethod
     def _of_dictionary(cls, model: nn.Module, batch: Mapping[Any, Any]) -> "Call":
-        names, required = _forward_parameters(model)
+        names, required = forward_parameters(model)
         y = _first_entry(batch, _LABELS)
         patients = _first_entry(batch, _PATIENTS)
-        inputs = {key: value for key, value in batch.items() if key not in _LABELS + _PATIENTS}
+        inputs = {key: value for key, value in batch.items() if key not in NOT_INPUTS}
         named_inputs = {name: inputs[name] for name in names if name in inputs}
         if named_inputs and all(name in inputs for name in names[:required]):
             return cls((), named_inputs, y, patients)
@@ -56,25 +62,12 @@ class Call:
 
     @classmethod
     def _of_flat_parts(cls, model: nn.Module, parts: tuple[Any, ...]) -> "Call":
-        names, required = _forward_parameters(model)
-        count = _count_inputs(parts, required, most=len(names) or len(parts))
+        names, required = forward_parameters(model)
+        count = _count_inputs(parts, names, required)
         if len(parts) < count:
             raise InputError(f"The model takes {', '.join(names)}, but a batch has {len(parts)} parts.")
         y = parts[count] if len(parts) > count else None
         return cls(parts[:count], {}, y)
-
-    def mapped(self, change: Callable[[Tensor], Tensor]) -> "Call":
-        """This call with `change` applied to each tensor among its arguments."""
-        return replace(self, args=map_tensors(self.args, change), kwargs=map_tensors(self.kwargs, change))
-
-    def tensors(self, model: nn.Module) -> dict[str, Tensor]:
-        """Each tensor that the model is given, under its key or its parameter's name."""
-        names, _ = _forward_parameters(model)
-        arguments = {}
-        for position, value in enumerate(self.args):
-            name = names[position] if position < len(names) else f"input_{position + 1}"
-            arguments[name] = value
-        return dict(_named_tensors("", arguments | self.kwargs))
 
 
 def map_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:
@@ -98,53 +91,35 @@ def tensors_in(value: Any) -> list[Tensor]:
     return tensors
 
 
-def model_output(out: Any) -> Tensor:
-    """The predictions among what a model returns: its `logits`, or else its first tensor."""
-    out = out.get("logits", out) if isinstance(out, Mapping) else getattr(out, "logits", out)
-    tensors = tensors_in(out)
-    if not tensors:
-        raise InputError(f"The model returned a {type(out).__name__}, in which there is no tensor.")
-    return tensors[0]
-
-
 def _first_entry(batch: Mapping[Any, Any], keys: tuple[str, ...]) -> Any:
     """The value under the first of `keys` that `batch` has, or None."""
     return next((batch[key] for key in keys if key in batch), None)
 
 
-def _count_inputs(parts: tuple[Any, ...], required: int, most: int) -> int:
+def _count_inputs(parts: tuple[Any, ...], names: list[str], required: int) -> int:
     """How many of a batch's parts are arguments. Optional parameters are filled up to the labels."""
-    limit = min(most, len(parts) - 1)
+    limit = min(len(names) or len(parts), len(parts) - 1)
     count = max(required, 1)
-    while count < limit and not _could_be_labels(parts[count]):
+    while count < limit and not _could_be_labels(parts[count], names[count] if names else ""):
         count += 1
     if count < limit and any(isinstance(part, Tensor) for part in parts[count + 1 :]):
         raise InputError(f"Part {count + 1} of a batch could be an input or the labels. Say which with `unpack=`.")
     return count
 
 
-def _could_be_labels(part: Any) -> bool:
-    """Whether a part of a batch is no tensor, or has one whole number a row."""
+def _could_be_labels(part: Any, parameter: str) -> bool:
+    """Whether a part of a batch is no tensor or has one whole number a row, and is not plainly lengths."""
     if not isinstance(part, Tensor):
-        return True
-    return part[0].numel() == 1 and bool((part == part.long()).all())
+        return not isinstance(part, PackedSequence)
+    is_lengths = bool(LENGTHS_NAME.search(parameter)) and bool(part.min() > 0)
+    return part[0].numel() == 1 and bool((part == part.long()).all()) and not is_lengths
 
 
-def _named_tensors(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
-    """Each tensor in `value`, under its innermost key, or else under `name` and its position."""
-    if isinstance(value, Tensor):
-        yield name, value
-    elif isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from _named_tensors(str(key), item)
-    elif isinstance(value, tuple | list):
-        numbered = [f"{name}_{position + 1}" for position in range(len(value))]
-        for key, item in zip(getattr(value, "_fields", numbered), value, strict=True):
-            yield from _named_tensors(key, item)
-
-
-def _forward_parameters(model: nn.Module) -> tuple[list[str], int]:
+def forward_parameters(model: nn.Module) -> tuple[list[str], int]:
     """The named parameters of `forward`, and how many of them have no default."""
+    if isinstance(model, torch.jit.ScriptModule):
+        arguments = model.forward.schema.arguments[1:]
+        return [argument.name for argument in arguments], sum(not one.has_default_value() for one in arguments)
     parameters = inspect.signature(model.forward).parameters.values()
     starred = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
     named = [parameter for parameter in parameters if parameter.kind not in starred]

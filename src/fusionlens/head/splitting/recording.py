@@ -1,6 +1,6 @@
 """Watch one forward pass: which operation made each tensor, and which of the model's inputs it comes from."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ from fusionlens.head.splitting.batches import map_tensors, tensors_in
 
 CONCATENATIONS = (torch.cat, torch.concat, torch.concatenate, torch.hstack, torch.column_stack)
 _READS_VALUES = {"__bool__", "__float__", "__int__", "item", "tolist", "numpy", "__array__"}
+_READS_VALUES |= {"__index__", "__contains__", "equal", "allclose", "is_nonzero"}
 
 
 @dataclass(eq=False)
@@ -22,7 +23,13 @@ class Step:
     function: Any
     arguments: Any  # (args, kwargs), with a Node in place of each tensor that the pass made
     parents: list["Node"]
+    autocast: tuple[str, torch.dtype] | None  # the kind of device and the type, if it ran under autocast
     results: list["Node"] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """The operation's name, which is the same in place and as an operator: "add"."""
+        return getattr(self.function, "__name__", "").strip("_")
 
 
 @dataclass(eq=False)
@@ -34,14 +41,26 @@ class Node:
     sources: frozenset[str]  # the names of the model's inputs that it comes from
     step: Step | None = None  # None for an input of the model
     value: Tensor | None = None
+    is_companion: bool = False  # whether it comes from nothing but lengths and masks
+    is_ignored: bool = False  # whether it stands for an input that the model does not use
+    axis: int = 0  # that counts the rows; known only at the cut
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return self.shape[: self.axis] + self.shape[self.axis + 1 :]
 
     @property
     def width(self) -> int:
-        return torch.Size(self.shape[1:]).numel()
+        return torch.Size(self.row_shape).numel()
 
 
 class Recording(TorchFunctionMode):
     """Active inside a `with` block, in its own thread only.
+
+    Args:
+        tensors: those that the model is given, by name.
+        input_of: each tensor's input, where that is not its own name.
+        companions: the tensors that are lengths or masks.
 
     Attributes:
         steps: every operation, in order.
@@ -49,15 +68,19 @@ class Recording(TorchFunctionMode):
         inspected: the nodes whose values left PyTorch, for instance to decide an `if`.
     """
 
-    def __init__(self, inputs: dict[str, Tensor]) -> None:
+    def __init__(
+        self, tensors: dict[str, Tensor], input_of: Mapping[str, str] | None = None, companions: Container[str] = ()
+    ) -> None:
         super().__init__()
         self.steps: list[Step] = []
         self.meetings: list[Node] = []
         self.inspected: list[Node] = []
         self.paused = False
         self._nodes = WeakTensorKeyDictionary()  # weak, so that an encoder's activations are freed as usual
-        for name, tensor in inputs.items():
-            self._nodes[tensor] = Node(tuple(tensor.shape), tensor.dtype, frozenset([name]))
+        self._device_types = {tensor.device.type for tensor in tensors.values()}
+        for name, tensor in tensors.items():
+            sources = frozenset([(input_of or {}).get(name, name)])
+            self._nodes[tensor] = Node(tuple(tensor.shape), tensor.dtype, sources, is_companion=name in companions)
 
     def node(self, tensor: Tensor) -> Node | None:
         """The node of `tensor` as it is now. None for one that the pass did not make, such as a weight."""
@@ -65,9 +88,14 @@ class Recording(TorchFunctionMode):
 
     def ancestors(self, tensor: Tensor, until: Container[Node] = ()) -> set[Node]:
         """The nodes that `tensor` was made from, and its own. The search does not pass those in `until`."""
-        reached: set[Node] = set()
         start = self.node(tensor)
-        waiting = [start] if start else []
+        return self.upstream([start] if start else [], until)
+
+    @staticmethod
+    def upstream(nodes: Iterable[Node], until: Container[Node] = ()) -> set[Node]:
+        """These nodes, and all that they were made from. The search does not pass those in `until`."""
+        reached: set[Node] = set()
+        waiting = list(nodes)
         while waiting:
             node = waiting.pop()
             if node in reached:
@@ -76,6 +104,10 @@ class Recording(TorchFunctionMode):
             if node.step and node not in until:
                 waiting.extend(node.step.parents)
         return reached
+
+    def nodes_in(self, value: Any) -> list[Node]:
+        """The nodes of the tensors in `value` that come from an input."""
+        return list(dict.fromkeys(node for node, _ in self._recorded_in(value) if node.sources))
 
     def keep(self, value: Any) -> list[Node]:
         """The nodes of the tensors in `value` that come from an input, with their values as they are now."""
@@ -90,6 +122,10 @@ class Recording(TorchFunctionMode):
         """Each tensor in `value` that has a node, with that node."""
         return [(node, tensor) for tensor in tensors_in(value) if (node := self.node(tensor))]
 
+    def _autocast(self) -> tuple[str, torch.dtype] | None:
+        enabled = (kind for kind in self._device_types if torch.is_autocast_enabled(kind))
+        return next(((kind, torch.get_autocast_dtype(kind)) for kind in enabled), None)
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if self.paused:
@@ -102,7 +138,8 @@ class Recording(TorchFunctionMode):
             unmixed = [tensor for node, tensor in operands if len(node.sources) == 1 and node not in self.meetings]
             self.meetings += self.keep(unmixed)
         arguments = map_tensors((args, kwargs), lambda tensor: self.node(tensor) or tensor)
-        step = Step(func, arguments, parents)
+        step = Step(func, arguments, parents, self._autocast())
+        is_companion = bool(sources) and all(node.is_companion for node in parents if node.sources)
 
         out = func(*args, **kwargs)
         if getattr(func, "__name__", "") in _READS_VALUES:
@@ -110,7 +147,7 @@ class Recording(TorchFunctionMode):
         for tensor in results_of(func, args, out):
             if not parents and any(tensor is argument for argument in tensors_in(args)):
                 break  # a weight that `.to()` or the like handed back as it was
-            node = Node(tuple(tensor.shape), tensor.dtype, sources, step)
+            node = Node(tuple(tensor.shape), tensor.dtype, sources, step, is_companion=is_companion)
             step.results.append(node)
             self._nodes[tensor] = node
         if step.results:

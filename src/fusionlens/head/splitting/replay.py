@@ -1,13 +1,13 @@
 """The operations between a cut and the output, replayed on any number of rows. No encoder runs."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fusionlens.errors import InputError
-from fusionlens.head.splitting.cut import Cut
+from fusionlens.head.splitting.cut import Cut, CutError
 from fusionlens.head.splitting.recording import CONCATENATIONS, Node, Step, results_of
 
 
@@ -31,7 +31,7 @@ class Replay(nn.Module):
         steps = _steps_after(cut)
         twin_steps = _steps_after(twin)
         if [step.function for step in steps] != [step.function for step in twin_steps]:
-            raise InputError("After the cut, the model takes other steps for another number of rows. Cut it later.")
+            raise CutError("After the cut, the model takes other steps for another number of rows.")
         row_counts = len(cut.output), len(twin.output)
         self.steps = [
             (step, _template(step.arguments, twin_step.arguments, row_counts))
@@ -41,8 +41,8 @@ class Replay(nn.Module):
         # Splitting the columns only to join them again would hide a plain dense head from the fast path.
         first_steps = [step for step in steps if set(step.parents) & set(self.nodes)]
         self.joined: Node | None = None
-        nodes_in_order = self.nodes
-        if len(first_steps) == 1 and _only_joins(first_steps[0], self.nodes):
+        nodes_in_order = [node for node in self.nodes if not node.is_ignored]
+        if len(first_steps) == 1 and _only_joins(first_steps[0], nodes_in_order):
             self.joined = first_steps[0].results[0]
             nodes_in_order = first_steps[0].parents
         widths = [node.width for node in self.nodes]
@@ -51,6 +51,9 @@ class Replay(nn.Module):
         self.register_buffer("order", order.to(cut.output.device))
         self.register_buffer("placement", cut.features[:0].clone())  # shows callers the device and type
 
+        last_uses = {parent: step for step in steps for parent in step.parents if parent is not self.output_node}
+        self.spent = {step: [node for node in set(step.parents) if last_uses.get(node) is step] for step in steps}
+
         for node in [*cut.recording.meetings, *cut.nodes]:
             node.value = None  # patients' rows
         for node in cut.nodes:
@@ -58,20 +61,28 @@ class Replay(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         """The model's output for the fusion features `z` (rows, columns)."""
+        if len(z) == 1:  # `squeeze()` would take the rows' axis too
+            return self.forward(z.expand(2, -1))[:1]
         if self.joined:
             values = {self.joined: z.index_select(1, self.order).to(self.joined.dtype)}
         else:
             blocks = z.split([node.width for node in self.nodes], 1) if len(self.nodes) > 1 else [z]
-            values = {
-                node: block.reshape(len(z), *node.shape[1:]).to(node.dtype, copy=True).contiguous()
-                for node, block in zip(self.nodes, blocks, strict=True)
-            }
+            values = {node: _as_tensor_of(node, block) for node, block in zip(self.nodes, blocks, strict=True)}
         for step, arguments in self.steps:
             if step.results[0] is not self.joined:
                 args, kwargs = _fill_template(arguments, values, len(z))
-                results = results_of(step.function, args, step.function(*args, **kwargs))
+                with torch.autocast(*step.autocast, cache_enabled=False) if step.autocast else nullcontext():
+                    results = results_of(step.function, args, step.function(*args, **kwargs))
                 values.update(zip(step.results, results, strict=True))
+                for node in self.spent[step]:  # a deep tail's activations would add up
+                    del values[node]
         return values[self.output_node]
+
+
+def _as_tensor_of(node: Node, block: Tensor) -> Tensor:
+    """A copy of a node's columns (rows, width), in its own shape and type."""
+    tensor = block.reshape(len(block), *node.row_shape)
+    return (tensor.movedim(0, node.axis) if node.axis else tensor).to(node.dtype, copy=True).contiguous()
 
 
 def _steps_after(cut: Cut) -> list[Step]:
@@ -81,20 +92,17 @@ def _steps_after(cut: Cut) -> list[Step]:
     bypassing_inputs = [min(node.sources) for node in after_cut if node.step is None]
     if bypassing_inputs:
         name = min(bypassing_inputs)
-        raise InputError(
-            f"Input {name!r} reaches the output without passing the cut, so the head and the features cannot "
-            "reproduce the model's output. Give a cut for each branch, or leave `at` out."
-        )
-    if not reached.issuperset(cut.nodes):
-        raise InputError("The model's output does not depend on every tensor at the cut. Cut elsewhere.")
+        raise CutError(f"Input {name!r} reaches the output without passing the cut.")
+    if not reached.issuperset(node for node in cut.nodes if not node.is_ignored):
+        raise CutError("The model's output does not depend on every tensor at the cut.")
     descendants = set(cut.nodes)
     for step in cut.recording.steps:
         if descendants.intersection(step.parents):
             descendants.update(step.results)
-    if descendants.intersection(cut.recording.inspected):
-        raise InputError(
+    if descendants.intersection(node for node in cut.recording.inspected if not node.is_companion):
+        raise CutError(
             "After the cut, the model reads a tensor's values in Python, as in `if x.sum() > 0`, which cannot be "
-            "replayed. Write that part as a function of the features, and pass it to `FusionHead`."
+            "replayed."
         )
     needed_steps = {node.step for node in after_cut}
     return [step for step in cut.recording.steps if step in needed_steps]
@@ -105,7 +113,7 @@ def _only_joins(step: Step, nodes: list[Node]) -> bool:
     result = step.results[0]
     takes_each_once = len(step.parents) == len(nodes) and set(step.parents) == set(nodes)
     is_flat = len(result.shape) == 2 and result.width == sum(node.width for node in nodes)
-    keeps_rows = result.shape[:1] == nodes[0].shape[:1]
+    keeps_rows = all(node.axis == 0 for node in nodes) and result.shape[:1] == nodes[0].shape[:1]
     return step.function in CONCATENATIONS and takes_each_once and is_flat and keeps_rows
 
 

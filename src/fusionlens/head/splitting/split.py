@@ -1,8 +1,10 @@
 """`split_model`: a user's model as a head and fusion features."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,67 +12,25 @@ from torch import Tensor, nn
 from torch.utils.data import RandomSampler
 
 from fusionlens.errors import InputError
-from fusionlens.head.fusion_head import FusionHead
-from fusionlens.head.network import Output, finite
-from fusionlens.head.rows import Sample, as_array
-from fusionlens.head.splitting.batches import Call
-from fusionlens.head.splitting.cut import At, run_and_cut
+from fusionlens.head.feature_file import FeatureFile
+from fusionlens.head.layout import Layout
+from fusionlens.head.outputs import Output, Select, check_labels, labels_for, prediction_in, settled_output
+from fusionlens.head.predictor import Threshold
+from fusionlens.head.rows import Sample
+from fusionlens.head.splitting.arguments import Arguments, Feeding
+from fusionlens.head.splitting.batches import Call, forward_parameters
+from fusionlens.head.splitting.companions import settle_feeding
+from fusionlens.head.splitting.cut import At, CutError
+from fusionlens.head.splitting.encoder import Encoder
+from fusionlens.head.splitting.endings import Ending
+from fusionlens.head.splitting.fitting import fit_encoder
 from fusionlens.head.splitting.mismatch import is_argument_mismatch
-from fusionlens.head.splitting.replay import Replay
 from fusionlens.progress import progress
 
+Inputs = Mapping[str, int] | Mapping[str, Mapping[str, int] | Sequence[str]]
+Unpack = Callable[[Any], Any] | None
 
-class Encoder:
-    """A model up to its cut. Every batch checks that its features and `rest` reproduce the model.
-
-    Attributes:
-        rest: the model after the cut.
-        widths: the number of fusion columns of each input; empty if the columns cannot be traced to separate inputs.
-        width: the number of all fusion columns.
-        coded: the inputs that the model is given as one integer a row.
-        codes: the fusion columns that hold integers.
-    """
-
-    def __init__(self, model: nn.Module, at: At, example: Call) -> None:
-        self.model = model
-        self.at = at
-        example_rows = min(map(len, example.tensors(model).values()), default=0)
-        if not example_rows:
-            raise InputError("A batch holds no tensor for the model. Say how to read it with `unpack=`.")
-        cut = run_and_cut(model, at, _resized(example, example_rows, 3))
-        twin = run_and_cut(model, at, _resized(example, example_rows, 5))
-        self.widths = cut.widths
-        self.coded = cut.coded
-        node_is_integer = [not node.dtype.is_floating_point for node in cut.nodes]
-        column_is_integer = np.repeat(node_is_integer, [node.width for node in cut.nodes])
-        self.width = len(column_is_integer)
-        self.codes = tuple(np.flatnonzero(column_is_integer).tolist())
-        self.rest = Replay(cut, twin)
-
-    def __call__(self, call: Call) -> np.ndarray:
-        """The fusion features of one batch: (rows, columns)."""
-        cut = run_and_cut(self.model, self.at, call)
-        features = cut.features
-        if features.shape[1] != self.width:
-            raise InputError("The width at the cut differs between batches. Cut the model after its pooling.")
-        if not features.isfinite().all():
-            raise InputError("The model gives NaN or infinite features at the cut. Fill in absent inputs first.")
-        # In reverse order and with one row more, so that a head in which rows affect each other fails too.
-        rearranged = torch.cat([features.flip(0), torch.zeros_like(features[:1])])
-        with torch.no_grad():
-            replayed = self.rest(rearranged)[:-1].flip(0)
-        if not _same_outputs(replayed, finite(cut.output)):
-            raise InputError(
-                "The head and the features do not reproduce the model's output. After the cut, the model may be "
-                "random, keep a state, or let the rows of a batch affect each other."
-            )
-        return features.cpu().numpy()
-
-    def head(self, train: Any, inputs: Mapping[str, int], categorical: Iterable[str], **options: Any) -> FusionHead:
-        """`rest` as a `FusionHead`, whose arguments these are. Its integer columns are never averaged or nudged."""
-        head = FusionHead(self.rest, inputs, train, categorical=categorical, **options)
-        head.moments = replace(head.moments, codes=self.codes)
-        return head
+_WIDEST_ONE_HOT = 1024
 
 
 @dataclass(frozen=True)
@@ -78,8 +38,8 @@ class SplitModel:
     """A model cut at its fusion layer, as `split_model` returns it. It also unpacks as `head, z`.
 
     Attributes:
-        head: the model after the cut.
-        z: the fusion features of the rows that it was split on: (rows, columns).
+        head: the model after the cut: a `FusionHead`, or a `WideHead` if the cut is wide or the model is run whole.
+        z: the fusion features of the rows that it was split on: (rows, columns). A `WideHead`'s are a `FeatureFile`.
         y: their labels, or None if the batches had none.
 
     Example:
@@ -90,11 +50,12 @@ class SplitModel:
         (20, 1)
     """
 
-    head: FusionHead
-    z: np.ndarray
+    head: Any
+    z: Any
     y: np.ndarray | None
     _encoder: Encoder
-    _unpack: Callable[[Any], Any] | None
+    _unpack: Unpack
+    _target: int | None
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.head, self.z))
@@ -124,8 +85,13 @@ class SplitModel:
         """
         if patients is not None and isinstance(getattr(loader, "sampler", None), RandomSampler):
             raise InputError("This loader shuffles its rows, so `patients` would not match them. Use shuffle=False.")
-        _, sample = _encode(self._encoder.model, self._encoder.at, loader, self._unpack, self._encoder)
-        return sample if patients is None else replace(sample, patients=patients)
+        try:
+            with torch.random.fork_rng([]):  # starting a data loader draws from the global generator
+                encoded = self._encoder.encode(_calls(self._encoder.model, loader, self._unpack))
+        except CutError as error:
+            raise InputError(f"{error} Split the model with `whole=True`, which needs no cut.") from error
+        y = None if encoded.y is None else labels_for(encoded.y, self._target)
+        return Sample(encoded.z, y, encoded.patients if patients is None else patients)
 
 
 def split_model(
@@ -133,11 +99,15 @@ def split_model(
     at: At = None,
     loader: Iterable[Any] = (),
     *,
-    inputs: Mapping[str, int] | None = None,
+    inputs: Inputs | None = None,
     categorical: Iterable[str] | None = None,
-    output: Output = "logits",
-    threshold: float | Literal["balanced"] = 0.5,
-    unpack: Callable[[Any], Any] | None = None,
+    select: Select = None,
+    target: int | None = None,
+    output: Output | None = None,
+    threshold: Threshold = 0.5,
+    absent: Mapping[str, Any] | None = None,
+    whole: bool = False,
+    unpack: Unpack = None,
 ) -> SplitModel:
     """Cut a trained PyTorch or Lightning module at its fusion layer. The module is left as it is.
 
@@ -145,22 +115,33 @@ def split_model(
         model: the trained module.
         at: the submodule, or its name, that receives the fused inputs. Or for each input the submodule that ends its
             branch, as in `{"xray": "cnn", "age": None}`, where None cuts the argument of that name where it first
-            meets another. By default every argument is cut like that.
+            meets another. By default every argument is cut like that, and if that fails the model is run whole.
         loader: the training rows, which give the baseline. A batch is `(*inputs, y)`, `(inputs, y)`,
             `(inputs, y, patients)`, or a dictionary of the model's arguments with a "label" and maybe a "patient".
-        inputs: each input's width in column order, if they are not the model's arguments.
+        inputs: the inputs, if they are not the model's arguments. `{"table": {"age": 1, "sex": 2}}` divides an
+            argument's columns, and `{"vitals": ["values", "hours"]}` joins arguments. `{"xray": 6, "age": 1}` gives
+            each input's width at the cut, in column order. Lengths and masks join their sequence by themselves.
         categorical: the inputs that are categories. By default, those given as integer codes or one-hot.
-        output: whether the model returns "logits" or "probabilities".
+        select: the prediction among what the model returns: a key, a position, a path such as "fusion.logits", or a
+            function of the output. By default, what is plainly the prediction.
+        target: the output to audit, counted from 0, where the outputs are independent findings. If the labels have a
+            column for each, it picks theirs too.
+        output: whether the model returns "logits" or "probabilities". Unless it is given, they are logits, and a model
+            that plainly returns probabilities is refused.
         threshold: the probability from which a row is predicted positive, or "balanced" to choose it on validation
             patients.
+        absent: by argument, the value or the one row that the model is given for an absent input. By default that
+            input takes its training mean at the cut, or its commonest category.
+        whole: whether to cut nowhere, and run the whole model for every question.
         unpack: turns any other kind of batch into one of the forms under `loader`.
 
     Returns:
         The `head`, the loader's fusion features `z` and labels `y`, and `encode` for other rows.
 
     Raises:
-        InputError: if a batch does not suit the model, an input bypasses the cut, or what follows the cut cannot be
-            replayed. Out of memory, and any fault in the model's own code, is raised as it is.
+        InputError: if a batch does not suit the model, its prediction is not plain or does not fit the labels, the
+            named cut does not work, or a row's output is random or depends on other rows.
+            Out of memory, and any fault in the model's own code, is raised as it is.
 
     Example:
         >>> class Net(nn.Module):
@@ -176,73 +157,116 @@ def split_model(
     """
     if not isinstance(model, nn.Module):
         raise InputError("`split_model` takes a PyTorch or Lightning module. Pass any other model to `FusionHead`.")
-    if isinstance(model, torch.jit.ScriptModule):
-        raise InputError("A TorchScript model's operations cannot be watched. Pass the module that it was made from.")
-    encoder, train = _encode(model, at, loader, unpack)
-    if not (inputs or encoder.widths):
-        raise InputError(
-            "The columns at the cut do not fall into one run for each input: they may be mixed already. "
-            "Cut earlier, leave `at` out, or give the widths with `inputs=`."
-        )
-    inputs = inputs or encoder.widths
-    if categorical is None:
-        ends = np.cumsum(list(inputs.values()))
-        blocks = np.split(train.z, ends[:-1], axis=1)
-        categorical = [
-            name for name, block in zip(inputs, blocks, strict=True) if name in encoder.coded or _is_one_hot(block)
-        ]
-    head = encoder.head(train.z, inputs, categorical, output=output, threshold=threshold)
-    return SplitModel(head, train.z, train.y, encoder, unpack)
-
-
-def _encode(
-    model: nn.Module, at: At, loader: Iterable[Any], unpack: Callable[[Any], Any] | None, encoder: Encoder | None = None
-) -> tuple[Encoder, Sample]:
-    """Encode every batch of `loader`. Without an `encoder`, one is made from the first batch."""
-    z, y, patients = [], [], []
+    if whole and at is not None:
+        raise InputError("A model that is run `whole` has no cut. Leave `at` out.")
     with torch.random.fork_rng([]):  # starting a data loader draws from the global generator
-        for batch in progress(loader, "Encoding rows"):
-            call = Call.of(model, unpack(batch) if unpack else batch)
-            encoder = encoder or _first_encoder(model, at, call)
-            z.append(encoder(call))
-            if call.y is not None:
-                y.append(as_array(call.y))
-            if call.patients is not None:
-                patients.append(as_array(call.patients))
-    if encoder is None or not z:
-        raise InputError("`loader` gave no batch.")
-    return encoder, Sample(np.concatenate(z), _concatenated(y), _concatenated(patients))
+        calls = _calls(model, loader, unpack)
+        first = next(calls, None)
+        if first is None:
+            raise InputError("`loader` gave no batch.")
+        widths, feeding, select = _read_first_batch(model, first, inputs, select, target)
+        unread = [chain([first], calls)]
+
+        def training_calls() -> Iterable[Call]:
+            if not unread and isinstance(loader, Iterator):
+                raise InputError("The model must be run whole, for which `loader` is read again. Pass no generator.")
+            return unread.pop() if unread else _calls(model, loader, unpack)
+
+        options: dict[str, Any] = {"select": select, "target": target, "feeding": feeding}
+        encoder, train = fit_encoder(model, at, training_calls, whole=whole, widths=widths, **options)
+
+    y = None if train.y is None else labels_for(train.y, target)
+    settled = settled_output(output, train.outputs, encoder.ends_in_probability)
+    if y is not None:
+        check_labels(y, train.outputs, output)
+    layout = Layout.of(encoder.widths, _categories(encoder, train.z) if categorical is None else categorical, wide=True)
+    options = {"output": settled, "threshold": threshold}
+    if absent:
+        options["absent"] = _absent_features(encoder, first, absent, train.z, layout)
+    head = encoder.head(train.z, encoder.widths, layout.categorical, **options)
+    return SplitModel(head, train.z, y, encoder, unpack, target)
 
 
-def _concatenated(batches: list[np.ndarray]) -> np.ndarray | None:
-    return np.concatenate(batches) if batches else None
+def _calls(model: nn.Module, loader: Iterable[Any], unpack: Unpack) -> Iterator[Call]:
+    for batch in progress(loader, "Encoding rows"):
+        yield Call.of(model, unpack(batch) if unpack else batch)
 
 
-def _first_encoder(model: nn.Module, at: At, call: Call) -> Encoder:
+def _read_first_batch(
+    model: nn.Module, call: Call, inputs: Inputs | None, select: Select, target: int | None
+) -> tuple[dict[str, Any] | None, Feeding, Select]:
+    """The widths at the cut, if `inputs` gives any; how tensors make up the inputs; and the settled `select`."""
+    if not isinstance(inputs, Mapping | None):
+        raise InputError("`inputs` must map each input's name to its width, such as {'xray': 10, 'age': 1}.")
+    entries: dict[str, Any] = dict(inputs or {})
+    columns = {name: entry for name, entry in entries.items() if isinstance(entry, Mapping)}
+    groups = {name: list(entry) for name, entry in entries.items() if isinstance(entry, tuple | list)}
+    groups |= {name: [entry] for name, entry in entries.items() if isinstance(entry, str)}
+    widths = {name: entry for name, entry in entries.items() if name not in columns | groups}
+    if widths and len(widths) < len(entries):
+        raise InputError("`inputs` gives either every input's width at the cut, or divides and joins arguments.")
+    for within in columns.values():
+        Layout.of(within, wide=True)
+    feeding = Feeding(columns)
+    batch = Arguments.of(model, call, feeding)
+    if unknown := [name for name, within in columns.items() if not within.keys() <= batch.tensors.keys()]:
+        raise InputError(f"`inputs` divides {unknown[0]!r}, but a batch has only: {', '.join(batch.tensors)}.")
+    refusal = f"The model cannot be run on the loader's first batch, read as {', '.join(batch.tensors)} ({{cause}})."
+    with _blaming_the_batch(f"{refusal} Say how to read a batch with `unpack=`."):
+        select = Ending.of(model, batch, select, target).select
+
+    def predict(rows: Arguments) -> Tensor:
+        return prediction_in(rows.placed(model).run(model), len(rows), select, target)
+
+    feeding = settle_feeding(batch, feeding, groups, predict)
+    declared = {*forward_parameters(model)[0], *(name for within in columns.values() for name in within)}
+    shown = () if widths else tuple(feeding.input_of[name] for name in batch.tensors if name in declared)
+    return widths or None, replace(feeding, shown=shown), select
+
+
+@contextmanager
+def _blaming_the_batch(message: str) -> Iterator[None]:
+    """Refuse arguments that do not suit the model with `message`, in which the model's error replaces "{cause}"."""
     try:
-        return Encoder(model, at, call)
+        yield
     except InputError:
         raise
     except Exception as error:  # the user's code may raise anything
         if not is_argument_mismatch(error):
             raise
-        raise InputError(
-            f"The model cannot be run on the loader's first batch, read as {', '.join(call.tensors(model))} "
-            f"({type(error).__name__}: {error}). Say how to read a batch with `unpack=`."
-        ) from error
+        raise InputError(message.replace("{cause}", f"{type(error).__name__}: {error}")) from error
 
 
-def _resized(call: Call, count: int, rows: int) -> Call:
-    """`call`, which has `count` rows, cut short or repeated to have `rows`."""
-    return call.mapped(lambda tensor: tensor[torch.arange(rows) % count])
+def _categories(encoder: Encoder, z: Any) -> list[str]:
+    """The inputs that are integer codes or one-hot."""
+    features = z if isinstance(z, FeatureFile) else FeatureFile.of(z, list(encoder.widths.values()))
+
+    def is_one_hot(position: int) -> bool:
+        widths = features.widths[:, position]
+        if np.ptp(widths) or widths[0] > _WIDEST_ONE_HOT:
+            return False
+        blocks = (features.block(position, rows) for rows in (slice(1), slice(None)))  # most fail at the first row
+        return all(np.isin(block, (0, 1)).all() and (block.sum(1) == 1).all() for block in blocks)
+
+    return [name for position, name in enumerate(encoder.widths) if name in encoder.coded or is_one_hot(position)]
 
 
-def _is_one_hot(block: np.ndarray) -> bool:
-    return bool(np.isin(block, (0, 1)).all() and (block.sum(1) == 1).all())
-
-
-def _same_outputs(replayed: Tensor, original: Tensor) -> bool:
-    if replayed.numel() != original.numel():
-        return False
-    tolerance = max(1e-3, 4 * torch.finfo(original.dtype).eps)
-    return torch.allclose(replayed.flatten(), original.flatten(), rtol=tolerance, atol=tolerance)
+def _absent_features(encoder: Encoder, call: Call, absent: Mapping[str, Any], train: Any, layout: Layout) -> Any:
+    """The features of a row that lacks every input, as the encoder's head takes them."""
+    row = encoder.arguments(call).take([0])
+    lacking = [name for name, tensors in encoder.inputs.items() if absent.keys() & tensors]
+    if unknown := [*(absent.keys() - row.tensors.keys()), *(name for name in lacking if name not in layout.names)]:
+        raise InputError(f"`absent` names {unknown[0]!r}. It can name these arguments: {', '.join(row.tensors)}.")
+    if left := [tensor for name in lacking for tensor in encoder.inputs[name] if tensor not in absent]:
+        raise InputError(f"`absent` must also give {left[0]!r}, which belongs to the same input.")
+    tensors = {}
+    for name, value in absent.items():
+        own = row.tensors[name]
+        given = torch.as_tensor(value, dtype=own.dtype, device=own.device)
+        tensors[name] = given.expand_as(own) if given.ndim < own.ndim - 1 or not given.ndim else given[None]
+    with _blaming_the_batch("The model cannot be run on the row that `absent` gives ({cause})."):
+        z, widths, _ = encoder.run(row.with_tensors(tensors))
+    given_blocks = dict(zip(layout.names, np.split(z[0], np.cumsum(widths)[:-1]), strict=True))
+    typical = dict(zip(layout.names, encoder.typical(train, layout), strict=True))
+    blocks = [given_blocks[name] if name in lacking else typical[name] for name in layout.names]
+    return blocks if encoder.wide else np.concatenate(blocks)

@@ -145,5 +145,5 @@ def _ideal_shares(problem: int, teacher_z: np.ndarray, y: np.ndarray, seed: int)
     def decision_function(z: np.ndarray) -> np.ndarray:
         return PROBLEMS[problem].value(z.reshape(-1, inputs, features))
 
-    head = FusionHead(decision_function, dict.fromkeys(INPUTS, int(features)), flat_z)
+    head = FusionHead(decision_function, dict.fromkeys(INPUTS, int(features)), flat_z, output="logits")
     return ShareEstimator(head, head.rows(flat_z, y), seed=seed).shares(DEFAULT, "input")

@@ -1,0 +1,54 @@
+"""Whether the features at a cut and the rest of the model give the model's own output."""
+
+import torch
+from torch import Tensor, nn
+
+from fusionlens.errors import InputError
+from fusionlens.head.faults import is_machine_fault
+from fusionlens.head.splitting.cut import CutError
+from fusionlens.head.splitting.whole import WholeModel
+
+_CAUSES = "be random, keep a state, or let the rows of a batch affect each other"
+
+
+def check_reproduction(rest: nn.Module, features: Tensor, output: Tensor, precision: float, strictly: bool) -> None:
+    """Refuse `features` (rows, columns) from which `rest` does not give `output` (rows, outputs).
+
+    The rows are run in reverse order and with one more, so that a model in which they affect each other fails too.
+
+    Args:
+        precision: the relative rounding error of the coarsest numbers that the model works in.
+        strictly: whether to run each row alone, and to allow only a hundredth of the differences between rows.
+    """
+    is_whole = isinstance(rest, WholeModel)
+    batches = features.split(1) if strictly else [torch.cat([features[:1], features]).flip(0)]
+    try:
+        with torch.no_grad():
+            replayed = torch.cat([rest(rows) for rows in batches])
+    except Exception as error:  # an operation that was recorded with another batch's sizes may raise anything
+        if is_whole or is_machine_fault(error):
+            raise
+        raise CutError(f"What follows the cut cannot be replayed ({type(error).__name__}: {error}).") from error
+    if _same(replayed if strictly else replayed[:-1].flip(0), output, precision, strictly):
+        return
+    if is_whole:
+        raise InputError(
+            "The same rows in another batch do not reproduce the model's output, so a patient has no prediction of "
+            f"their own. The model may {_CAUSES}, as attention does if it takes the rows for a sequence. "
+            "If it takes an input that is not numbers, such as raw text, pass it to `BlackBox`."
+        )
+    raise CutError(
+        f"The head and the features do not reproduce the model's output. After the cut, the model may {_CAUSES}."
+    )
+
+
+def _same(replayed: Tensor, original: Tensor, precision: float, strictly: bool) -> bool:
+    if replayed.shape != original.shape:
+        return False
+    is_on_cpu = original.is_cpu  # a GPU rounds its products far more coarsely than their type says
+    replayed, original = replayed.cpu().double(), original.cpu().double()
+    tolerance = max(1e-3, 4 * precision)
+    spread = float((original - original[0]).abs().max())
+    if strictly and spread and is_on_cpu:
+        tolerance = min(tolerance, max(0.01 * spread, 200 * precision))
+    return torch.allclose(replayed, original, rtol=tolerance, atol=tolerance)
