@@ -24,3 +24,29 @@ class CodeNet(nn.Module):
 
     def forward(self, scan, age, sex):
         return self.top(torch.cat([self.sex(sex), age.unsqueeze(1), scan.mean((2, 3))], 1))
+
+
+class FindingsNet(ScanNet):
+    """Gives its features first, and then a probability for each of three independent findings."""
+
+    def __init__(self, hidden):
+        super().__init__(hidden, outputs=3)
+
+    def forward(self, image, tabular):
+        return self.cnn(image), super().forward(image, tabular).sigmoid()
+
+
+class FilmNet(nn.Module):
+    """The table scales the scan's feature maps, so the two meet at more than 10,000 columns."""
+
+    def __init__(self, branches=False):
+        super().__init__()
+        self.stem, self.film, self.top = nn.Conv2d(1, 40, 3, padding=1), nn.Linear(3, 40), nn.Linear(40, 1)
+        self.branches = branches
+
+    def forward(self, image, tabular):
+        scales = self.film(tabular)
+        maps = self.stem(image) * scales[:, :, None, None]
+        if self.branches:  # in Python, on each row's values, so that no cut can be replayed
+            maps = torch.stack([row.relu() if row.mean() > 0 else row.tanh() for row in maps])
+        return self.top(maps.relu().mean((2, 3)))

@@ -9,6 +9,7 @@ __version__ = "0.2.0"
 # These libraries send usage data unless told otherwise before they are imported.
 for _switch in ("KEDRO_DISABLE_TELEMETRY", "MLFLOW_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY"):
     os.environ.setdefault(_switch, "true")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from fusionlens import sources as sources

@@ -80,6 +80,19 @@ def test_category_codes_and_flat_numbers(study_with, tmp_path):
     np.testing.assert_allclose(logits(adopt(cohort, study), cohort), wanted, atol=1e-5)
 
 
+def test_the_output_its_finding_and_its_scale_are_chosen_or_refused(study_with, tmp_path):
+    cohort, net = toy(100)[0], own_models.FindingsNet(4).eval()
+    torch.save(net.state_dict(), tmp_path / "net.pt")
+    settings = {"factory": "tests.own_models:FindingsNet", "select": 1}
+    for more, cause in [({"target": 2}, "ends in a sigmoid"), ({"output": "probabilities"}, "`target`")]:
+        with pytest.raises(ValueError, match=cause):
+            adopt(cohort, study_with(**settings, **more))
+    records.save(adopt(cohort, study_with(**settings, target=2, output="probabilities")), tmp_path / "stored")
+    image, age, female = tensors(cohort)
+    wanted = net(image, torch.column_stack([~female, female, age]))[1][:, 2:].detach().logit()
+    np.testing.assert_allclose(logits(records.load(Model, tmp_path / "stored"), cohort), wanted, atol=1e-5)
+
+
 def test_absent_inputs_take_the_training_mean_or_the_model_s_own_mark(study_with):
     cohort = toy(120, gaps=0.2)[0]
     cohort.table.loc[cohort.rows_of("test")[0], "sex"] = "other"

@@ -9,7 +9,7 @@ from fusionlens.auditing.answers import Answers, answer_types
 from fusionlens.auditing.cohort_chapter import cohort_chapter, cohort_report
 from fusionlens.auditing.training_chapter import training_chapter
 from fusionlens.cohort import Cohort
-from fusionlens.head import FusionHead, Moments
+from fusionlens.head import FusionHead, InputPredictor, Moments
 from fusionlens.models import EncodedCohort, Model
 from fusionlens.report import Chapter, Report
 from fusionlens.storage import records
@@ -23,30 +23,42 @@ class AuditedModel:
 
     study: Study
     fitted: Model
-    moments: Moments
+    moments: Moments | None  # None for a model that is too wide to have them
     results: Answers = field(metadata=records.typed_by(lambda _: answer_types()))
     simulated: bool  # whether it was trained on simulated data
 
     @cached_property
-    def head(self) -> FusionHead:
+    def head(self) -> InputPredictor:
         return self.fitted.head(self.moments)
 
 
 @dataclass(frozen=True)
 class StoredAudit:
-    """Two folders: `model/`, which may be shared, and `reference/`, the cohort's rows, which may not."""
+    """The folder `model/`, which may be shared, and `reference/`, the cohort's rows, which may not.
+
+    A user's own model that describes single patients lies whole in a third folder, `unshared/`.
+    """
 
     model: AuditedModel = field(metadata=records.APART)
     reference: EncodedCohort | None = field(default=None, metadata=records.APART)
     checksum: str = field(default="", metadata=records.UNSTORED)
+    unshared: Model | None = field(default=None, metadata=records.APART)
+
+    def __post_init__(self) -> None:
+        if self.unshared is not None:
+            fitted = self.model.fitted.with_unshared(self.unshared)
+            object.__setattr__(self, "model", replace(self.model, fitted=fitted))
 
     @classmethod
     def of(
         cls, study: Study, cohort: Cohort, fitted: Model, features: EncodedCohort, results: Answers
     ) -> "StoredAudit":
         """The audit of the model `fitted`, which gave `features` for `cohort`."""
-        moments = fitted.audited_head(features).moments
-        return cls(AuditedModel(study, fitted, moments, results, cohort.simulated), features)
+        head = fitted.audited_head(features)
+        moments = head.moments if isinstance(head, FusionHead) else None
+        shared = fitted.shared()
+        audited = AuditedModel(study, shared, moments, results, cohort.simulated)
+        return cls(audited, features, unshared=None if shared is fitted else fitted)
 
     @classmethod
     def load(cls, folder: str | Path) -> "StoredAudit":

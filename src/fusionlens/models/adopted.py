@@ -1,6 +1,8 @@
-"""A user's trained PyTorch model, cut at its fusion layer."""
+"""A user's trained PyTorch model, cut at its fusion layer where it has one."""
 
+import inspect
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -12,16 +14,19 @@ from torch import Tensor, nn
 
 from fusionlens.cohort import Cohort
 from fusionlens.errors import InputError
-from fusionlens.head import FusionHead, Layout
+from fusionlens.head import InputPredictor, Layout
 from fusionlens.head.faults import is_machine_fault
 from fusionlens.head.modes import placement
+from fusionlens.head.outputs import FORMAT_1, check_labels, settled_output
 from fusionlens.head.splitting.batches import Call
 from fusionlens.head.splitting.encoder import Encoder
+from fusionlens.head.splitting.fitting import fit_encoder
 from fusionlens.inputs import Input, cell_inputs, file_inputs
-from fusionlens.models.encoded import EncodedCohort
+from fusionlens.models.encoded import EncodedCohort, summary_layout, with_training_means
 from fusionlens.models.frozen import FrozenFeatures
-from fusionlens.models.importing import build
+from fusionlens.models.importing import build, find_factory, read_checkpoint
 from fusionlens.models.model import Model
+from fusionlens.models.ordinary import rows_for_statistics
 from fusionlens.models.preprocessing import (
     TYPED_BY_INPUTS,
     categorical_inputs,
@@ -30,7 +35,8 @@ from fusionlens.models.preprocessing import (
 )
 from fusionlens.progress import progress
 from fusionlens.storage.records import Weights
-from fusionlens.study.own_model import OwnModel
+from fusionlens.study import Study
+from fusionlens.study.own_model import PyTorchModel
 
 _MOST_ROWS_AT_ONCE = 1024
 
@@ -59,18 +65,21 @@ class AdoptedModel(Model):
 
     inputs: dict[str, Input]
     classes: tuple[str, ...]
-    own: OwnModel
+    own: PyTorchModel
     preprocessing: dict[str, Any] = field(metadata=TYPED_BY_INPUTS)
     weights: Weights
     absent: np.ndarray = field(default_factory=lambda: np.empty(0))  # the fusion vector of a row that lacks everything
     witness: np.ndarray = field(default_factory=lambda: np.empty(0))  # features and output for a made-up row
     accelerator: str = "auto"
     history: pd.DataFrame = field(default_factory=pd.DataFrame)
+    whole: bool = False  # whether no cut was found, so that every question runs all of the model
 
     @staticmethod
     def from_format_1(model: dict[str, Any]) -> dict[str, Any]:
-        """Format 1 kept the values for empty cells apart, by column, as `fill`."""
+        """Format 1 kept the values for empty cells apart, by column, as `fill`. It had no `select`."""
         model = preprocessing_from_format_1(model)
+        if "own" in model:
+            model["own"] = model["own"] | {"select": FORMAT_1}
         if fill := model.pop("fill", None):
             for name, settings in model["inputs"].items():
                 fields = [f"{name}.{column}" for column in settings.get("columns", ())] or [name]
@@ -80,60 +89,91 @@ class AdoptedModel(Model):
 
     @property
     def layout(self) -> Layout:
-        widths = self._encoder.widths
-        return Layout(tuple(widths), tuple(widths.values()), categorical_inputs(self.inputs))
+        return summary_layout(self._layout_of(self._encoder))
 
     def encode(self, cohort: Cohort, frozen: FrozenFeatures | None = None) -> EncodedCohort:
-        encoded = self.encode_as_given(cohort.with_inputs(self.inputs))
+        cohort = cohort.with_inputs(self.inputs)
+        encoded = EncodedCohort.of(self._encoder.encode(self._calls(cohort)).z, cohort, self.preprocessing)
+        if encoded.wide is not None:  # its head never reads an absent input
+            return encoded
         lacking = encoded.missing[:, self.layout.owner]
         return replace(encoded, z=np.where(lacking, self.absent.astype(encoded.z.dtype), encoded.z))
 
-    def encode_as_given(self, cohort: Cohort) -> EncodedCohort:
-        """As `encode`, but absent inputs keep whatever the model makes of its marks for them."""
-        sizes = [spec.batch_size(self.device) for spec in file_inputs(self.inputs).values()]
-        size = min([_MOST_ROWS_AT_ONCE, *sizes])
-        calls = progress(self._calls(cohort, size), "Encoding rows", -(-len(cohort) // size))
-        z = np.concatenate([self._encoder(call) for call in calls])
-        return EncodedCohort.of(z, cohort, self.preprocessing)
-
-    def head(self, train: Any) -> FusionHead:
+    def head(self, train: Any) -> InputPredictor:
         return self._encoder.head(
             train,
             self._encoder.widths,
-            self.layout.categorical,
+            categorical_inputs(self.inputs),
             output=self.own.output,
             threshold=self.own.threshold,
             absent=self.absent,
         )
 
-    def with_witness(self) -> "AdoptedModel":
-        """This model with what its code gives now for a made-up row, by which a later change of it is noticed."""
-        return replace(self, witness=self._witness(self._encoder))
+    def settled(self, train: Cohort) -> "AdoptedModel":
+        """This model with all that its training rows settle: its cut, its reading, and its values for absence.
+
+        Raises:
+            InputError: if it cannot be run or cut as the study says, or its outputs do not fit the labels.
+        """
+        own = self.own
+        with self._explained():
+            encoder, encoded = fit_encoder(
+                self._network, self._cuts, lambda: self._calls(train), select=own.select, target=own.target
+            )
+        output = settled_output(own.output, encoded.outputs, encoder.ends_in_probability)
+        check_labels(train.table["label"].to_numpy(np.int64), encoded.outputs, own.output)
+        classes = max(2, encoded.outputs.shape[1])
+        if classes != len(self.classes):
+            raise InputError(f"The model tells {classes} classes apart, but the study has {len(self.classes)}.")
+
+        # An absent input is what the model makes of its own mark of absence; without one, the training mean.
+        unmarked = [
+            name for name, spec in self.inputs.items() if not spec.own_model_marks_absence(own.expectation(name))
+        ]
+        features = EncodedCohort.of(encoded.z, train, self.preprocessing)
+        absent = with_training_means(encoder(self._empty_call())[0], self._layout_of(encoder), features, unmarked)
+        own = own.model_copy(update={"select": encoder.select, "output": output})
+        return replace(self, own=own, whole=encoder.whole, absent=absent, witness=self._witness(encoder))
 
     @cached_property
     def _network(self) -> InputAdapter:
         feeds = self.own.forward or {name: (name,) for name in self.inputs}
         return InputAdapter(build(self.own, self.weights), feeds).to(self.device)
 
+    @property
+    def _cuts(self) -> dict[str, str | None]:
+        cuts = {name: self.own.expectation(name).cut for name in self.inputs}
+        return {name: cut and f"model.{cut}" for name, cut in cuts.items()}
+
     @cached_property
     def _encoder(self) -> Encoder:
-        network, empty_call = self._network, self._empty_call()
-        cuts = {name: self.own.expectation(name).cut for name in self.inputs}
+        own = self.own
+        with self._explained():
+            encoder = Encoder(
+                self._network, self._cuts, self._empty_call(), select=own.select, target=own.target, whole=self.whole
+            )
+        witness = self._witness(encoder)
+        if witness.shape != self.witness.shape or not np.allclose(witness, self.witness, 1e-2, 1e-2):
+            raise InputError(f"The code of {own.factory} has changed since the model was audited. Audit it again.")
+        return encoder
+
+    def _layout_of(self, encoder: Encoder) -> Layout:
+        return Layout.of(encoder.widths, categorical_inputs(self.inputs), wide=encoder.wide)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """Turn the error of a model that does not take the study's inputs into one that says so."""
         try:
-            encoder = Encoder(network, {name: cut and f"model.{cut}" for name, cut in cuts.items()}, empty_call)
+            yield
         except (TypeError, RuntimeError, IndexError) as error:
             if is_machine_fault(error):
                 raise
-            shapes = ", ".join(f"{name} {tuple(tensor.shape[1:])}" for name, tensor in empty_call.args[0].items())
+            tensors = self._empty_call().args[0]
+            shapes = ", ".join(f"{name} {tuple(tensor.shape[1:])}" for name, tensor in tensors.items())
             raise InputError(
                 f"{self.own.factory} cannot be run on the study's inputs, whose shapes for one row are {shapes}. "
                 f"Check `model.forward` and `model.preprocessing`. {type(error).__name__}: {error}"
             ) from error
-        witness = self._witness(encoder)
-        unchanged = witness.shape == self.witness.shape and np.allclose(witness, self.witness, 1e-2, 1e-2)
-        if len(self.witness) and not unchanged:
-            raise InputError(f"The code of {self.own.factory} has changed since the model was audited. Audit it again.")
-        return encoder
 
     def _witness(self, encoder: Encoder) -> np.ndarray:
         z = encoder(self._empty_call())
@@ -143,13 +183,14 @@ class AdoptedModel(Model):
             return np.append(z, encoder.rest(nudged).float().cpu().numpy())
 
     def _empty_call(self) -> Call:
-        return next(self._calls(Cohort.of_one_empty_row(self.inputs, self.classes), 1))
+        return next(self._calls(Cohort.of_one_empty_row(self.inputs, self.classes)))
 
-    def _calls(self, cohort: Cohort, size: int) -> Iterator[Call]:
-        """The adapter's arguments for each run of `size` rows."""
+    def _calls(self, cohort: Cohort) -> Iterator[Call]:
+        """The adapter's arguments for each run of rows."""
+        size = min([_MOST_ROWS_AT_ONCE, *(spec.batch_size(self.device) for spec in file_inputs(self.inputs).values())])
         _, dtype = placement([self._network]) or (None, torch.float32)
         columns = cell_columns(cohort.table, self.inputs, self.preprocessing)
-        for start in range(0, len(cohort), size):
+        for start in progress(range(0, len(cohort), size), "Encoding rows"):
             rows = slice(start, start + size)
             tensors = {}
             for name, cell_kind in cell_inputs(self.inputs).items():
@@ -160,6 +201,29 @@ class AdoptedModel(Model):
                 tensors[name] = file_kind.own_model_values(cohort.pixels[name], positions, self.own.expectation(name))
             batch = {name: _in_precision(tensors[name], dtype) for name in self.inputs}
             yield Call((batch,), {})
+
+
+def adopt_module(cohort: Cohort, study: Study, own: PyTorchModel) -> AdoptedModel:
+    """Build the module, and check on its training rows that it can be run and read."""
+    weights, hyperparameters = read_checkpoint(own.weights)
+    own = _self_contained(own, hyperparameters)
+    train = cohort.take(cohort.rows_of("train"))
+    ordinary = rows_for_statistics(train.table, cohort.inputs)
+    preprocessing = {
+        name: spec.fit_own_model(name, train.table, ordinary, own.expectation(name))
+        for name, spec in cell_inputs(cohort.inputs).items()
+    }
+    accelerator = study.training.accelerator
+    model = AdoptedModel(cohort.inputs, cohort.classes, own, preprocessing, weights, accelerator=accelerator)
+    return model.settled(train.take(np.flatnonzero(ordinary)))
+
+
+def _self_contained(own: PyTorchModel, hyperparameters: dict[str, Any]) -> PyTorchModel:
+    """Settings that build the model from any folder, and without its checkpoint."""
+    accepted = inspect.signature(find_factory(own)).parameters
+    arguments = {key: value for key, value in hyperparameters.items() if key in accepted} | own.arguments
+    factory = f"{own.code_file.resolve()}:{own.factory.rpartition(':')[2]}" if own.code_file else own.factory
+    return own.model_copy(update={"arguments": arguments, "factory": factory})
 
 
 def _in_precision(tensor: Tensor, dtype: torch.dtype) -> Tensor:

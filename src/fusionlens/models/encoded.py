@@ -1,40 +1,53 @@
 """A cohort at the fusion layer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fusionlens import privacy
 from fusionlens.cohort import Cohort
-from fusionlens.head import Sample
+from fusionlens.head import FeatureFile, Layout, Sample
 from fusionlens.inputs import cell_inputs
+from fusionlens.inputs.scaling import shareable
+
+_SUMMARY_WIDTH = 64  # columns for each input of a wide model, by which drift and repeated rows are found
 
 
 @dataclass(frozen=True)
 class EncodedCohort:
     """Patient data: each row's fusion features, beside the cohort's table."""
 
-    z: np.ndarray  # (rows, columns)
+    z: np.ndarray  # (rows, columns); of wide features, a summary
     missing: np.ndarray  # (rows, inputs)
     table: pd.DataFrame
+    wide: FeatureFile | None = None  # the features themselves, if they are too many for memory
 
     @classmethod
-    def of(cls, z: np.ndarray, cohort: Cohort, preprocessing: Mapping[str, Any]) -> "EncodedCohort":
+    def of(cls, z: np.ndarray | FeatureFile, cohort: Cohort, preprocessing: Mapping[str, Any]) -> "EncodedCohort":
         """A value that `preprocessing` does not know counts as absent, and goes into its row's `problem`."""
         missing = cohort.missing
-        for name, spec in cell_inputs(cohort.inputs).items():
-            reasons = spec.unknown(name, cohort.table, preprocessing[name])
+        for name, settled in preprocessing.items():
+            reasons = cell_inputs(cohort.inputs)[name].unknown(name, cohort.table, settled)
             unknown = (reasons != "").to_numpy()
             if unknown.any():
                 missing[:, list(cohort.inputs).index(name)] |= unknown
                 cohort = cohort.with_problems(reasons)
+        if isinstance(z, FeatureFile):
+            return cls(z.pooled(_SUMMARY_WIDTH)[0], missing, cohort.table, z)
         return cls(z, missing, cohort.table)
+
+    @property
+    def features(self) -> np.ndarray | FeatureFile:
+        """The rows as the model's head takes them."""
+        return self.z if self.wide is None else self.wide
 
     def take(self, rows: np.ndarray) -> "EncodedCohort":
         """The rows at these positions."""
-        return EncodedCohort(self.z[rows], self.missing[rows], self.table.iloc[rows].reset_index(drop=True))
+        table = self.table.iloc[rows].reset_index(drop=True)
+        return EncodedCohort(self.z[rows], self.missing[rows], table, None if self.wide is None else self.wide[rows])
 
     def sample(self, split: str | None = None, subgroups: Sequence[str] = ()) -> Sample:
         """The rows of one split, or all of them, in the form that the questions take."""
@@ -42,9 +55,35 @@ class EncodedCohort:
         table = self.table.iloc[rows]
         groups = {name: table[name].to_numpy() for name in subgroups if name in table}
         return Sample(
-            z=self.z[rows],
+            z=self.features[rows],
             y=table["label"].to_numpy(np.int64) if "label" in table else None,
             patients=table["patient"].to_numpy(),
             missing=self.missing[rows],
             groups=pd.DataFrame(groups) if groups else None,
         )
+
+
+def summary_layout(layout: Layout) -> Layout:
+    """The layout of `EncodedCohort.z` for features of this `layout`."""
+    if not layout.wide:
+        return layout
+    widths = tuple(min(width, _SUMMARY_WIDTH) for width in layout.widths)
+    return Layout(layout.names, widths, layout.categorical, wide=True)
+
+
+def with_training_means(vector: np.ndarray, layout: Layout, train: EncodedCohort, names: Iterable[str]) -> np.ndarray:
+    """A fusion vector with the named inputs at their mean over the rows that have them, where that may be shared."""
+    vector = vector.astype(np.float64)
+    patients = train.table["patient"].to_numpy()
+    for name in names:
+        position, columns = layout.names.index(name), layout.slices[name]
+        present = ~train.missing[:, position]
+        if privacy.group_size(present, patients) < privacy.SMALLEST_GROUP:
+            continue
+        if train.wide is not None and layout.widths[position] > _SUMMARY_WIDTH:
+            vector[columns] = train.wide[present].typical(position)
+        else:
+            values = train.z[present, summary_layout(layout).slices[name]].astype(np.float64)
+            means = shareable(values, patients[present]).mean().to_numpy()
+            vector[columns] = np.where(np.isnan(means), vector[columns], means)
+    return vector

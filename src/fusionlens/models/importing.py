@@ -21,15 +21,12 @@ from fusionlens.head.faults import is_machine_fault
 from fusionlens.models.devices import seeded
 from fusionlens.storage.fingerprints import fingerprint
 from fusionlens.storage.records import Weights
-from fusionlens.study import Study
-from fusionlens.study.own_model import OwnModel
+from fusionlens.study.own_model import PyTorchModel
 
 
-def model_files(study: Study) -> list[Path]:
-    """The files that a study's own model is read from, so that a change to one is noticed."""
-    if study.model is None:
-        return []
-    return [study.model.weights, *_code_files(study.model)]
+def module_files(settings: PyTorchModel) -> list[Path]:
+    """The weights and the code that a module is built from."""
+    return [settings.weights, *_code_files(settings)]
 
 
 def read_checkpoint(file: Path) -> tuple[Weights, dict[str, Any]]:
@@ -54,7 +51,7 @@ def read_checkpoint(file: Path) -> tuple[Weights, dict[str, Any]]:
     raise InputError(f"{file} holds no state dict.")
 
 
-def build(settings: OwnModel, weights: Weights) -> nn.Module:
+def build(settings: PyTorchModel, weights: Weights) -> nn.Module:
     """The model, in evaluation mode, with every one of its weights loaded."""
     factory = find_factory(settings)
     try:
@@ -74,7 +71,7 @@ def build(settings: OwnModel, weights: Weights) -> nn.Module:
     return model.eval().requires_grad_(False)
 
 
-def find_factory(settings: OwnModel) -> Any:
+def find_factory(settings: PyTorchModel) -> Any:
     """The class or function that `settings.factory` names."""
     module, _, name = settings.factory.rpartition(":")
     try:
@@ -100,7 +97,7 @@ def _run_file(file: Path) -> Any:
     return sys.modules[name]
 
 
-def _code_files(settings: OwnModel) -> list[Path]:
+def _code_files(settings: PyTorchModel) -> list[Path]:
     """The factory's file, and the user's code that it imports from beside it. Installed packages change as a whole."""
     file, depth = settings.code_file, 0
     if file is None:

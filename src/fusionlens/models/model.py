@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 
 from fusionlens.cohort import Cohort
-from fusionlens.head import FusionHead, Layout
+from fusionlens.head import FusionHead, InputPredictor, Layout
 from fusionlens.inputs import Input
 from fusionlens.models.default.choices import Choices
 from fusionlens.models.devices import device_for
@@ -32,7 +32,7 @@ class Model(ABC):
     @property
     @abstractmethod
     def layout(self) -> Layout:
-        """Which fusion columns belong to which input."""
+        """Which columns of `EncodedCohort.z` belong to which input."""
 
     @abstractmethod
     def encode(self, cohort: Cohort, frozen: FrozenFeatures | None = None) -> EncodedCohort:
@@ -44,17 +44,35 @@ class Model(ABC):
         """
 
     @abstractmethod
-    def head(self, train: Any) -> FusionHead:
-        """The model behind its fusion layer. `train` is the training rows' features, or their `Moments`."""
+    def head(self, train: Any) -> InputPredictor:
+        """The model behind its fusion layer: a `FusionHead`, or a `WideHead` where that layer is too wide for one.
+
+        Args:
+            train: the training rows' features, or their `Moments`. A wide model needs neither, and takes None.
+        """
+
+    def shared(self) -> "Model":
+        """The model without what describes a small group of patients; itself if it holds no such thing."""
+        return self
+
+    def with_unshared(self, whole: "Model") -> "Model":
+        """A `shared` model that runs as the `whole` one, from which it was made, and is stored as before."""
+        return self
+
+    def extras(self) -> set[str]:
+        """The extras of FusionLens that the model needs where it is served."""
+        return {extra for spec in self.inputs.values() for extra in spec.extras()}
 
     @property
     def device(self) -> torch.device:
         """A model trained on a GPU also runs where there is none."""
         return device_for("cpu" if self.accelerator == "cpu" else "auto")
 
-    def audited_head(self, encoded: EncodedCohort) -> FusionHead:
+    def audited_head(self, encoded: EncodedCohort) -> InputPredictor:
         """The head on the training rows of `encoded`, with moments that may be stored in the shared model."""
         train = encoded.sample("train")
         head = self.head(train.z)
+        if not isinstance(head, FusionHead):
+            return head
         ordinary = ordinary_rows(encoded.table[encoded.table["split"] == "train"], self.inputs)
         return head.with_moments(shareable_moments(head.moments, head.rows_of(train), ordinary, head.layout))

@@ -19,7 +19,7 @@ _BESIDE_THE_POINT: dict[str, Any] = {
     **dict.fromkeys(("name", "title", "source", "data", "split", "pipelines"), True),
     "training": {"accelerator", "devices", "nodes"},
     "audit": {"folds"},  # they change neither the stored model nor what the gates judge
-    "model": {"weights"},
+    "model": {"weights", "file"},
     "inputs": {"__all__": {"column", "path", "fit", "window", "bits", "copies"}},
 }
 

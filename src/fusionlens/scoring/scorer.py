@@ -51,9 +51,9 @@ class Scorer:
         head = self.model.head
         rows = encoded.table.reset_index(drop=True)
         predicted = self._predicted(encoded)
-        contributions = shapley(head, encoded.z, missing=encoded.missing, seed=self.model.study.seed)
+        contributions = shapley(head, encoded.features, missing=encoded.missing, seed=self.model.study.seed)
 
-        gains = self.reliability.gains(encoded.z, missing=encoded.missing)
+        gains = self.reliability.gains(encoded.features, missing=encoded.missing)
         gains = gains[~predicted["out_of_range"].to_numpy()[gains["row"]]]
         next_tests = gains[gains["gain"] >= _WORTHWHILE].groupby("row")["input"].agg(", ".join)
 
@@ -85,7 +85,7 @@ class Scorer:
     def _predicted(self, encoded: EncodedCohort) -> pd.DataFrame:
         names = {"low": "reliability_low", "high": "reliability_high"}
         names |= {f"risk_{label}": f"risk_of_{name}" for label, name in enumerate(self.model.fitted.classes)}
-        return self.reliability.predict(encoded.z, missing=encoded.missing).rename(columns=names)
+        return self.reliability.predict(encoded.features, missing=encoded.missing).rename(columns=names)
 
 
 def _by_input(gains: pd.DataFrame, column: str, rows: pd.Index, inputs: tuple[str, ...]) -> pd.DataFrame:

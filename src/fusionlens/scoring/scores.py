@@ -10,6 +10,7 @@ import pandas as pd
 from fusionlens.auditing.stored import AuditedModel, StoredAudit
 from fusionlens.cohort import Cohort
 from fusionlens.errors import InputError
+from fusionlens.head import FusionHead
 from fusionlens.influence import Influence
 from fusionlens.models import EncodedCohort
 from fusionlens.report import Chapter, Report
@@ -93,12 +94,13 @@ def _anchors(
     audit: StoredAudit, encoded: EncodedCohort, predictions: np.ndarray, shown: np.ndarray
 ) -> pd.DataFrame | None:
     """The training rows that most support each prediction: the `row` that they support, their `id` and `label`."""
-    if audit.reference is None:
+    head = audit.model.head
+    if audit.reference is None or not isinstance(head, FusionHead):
         return None
     past = audit.reference.sample("train")
     count = min(ANCHORS, len(past.z))
     try:
-        influence = Influence(audit.model.head, past.z, past.y, missing=past.missing, last_layers="auto")
+        influence = Influence(head, past.z, past.y, missing=past.missing, last_layers="auto")
         anchors = influence.anchors(encoded.z[shown], predictions[shown], k=count, missing=encoded.missing[shown])
     except InputError as error:
         log.info("No past patients are shown: %s", error)

@@ -4,28 +4,23 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, NonNegativeInt, SerializeAsAny
 
 from fusionlens.errors import InputError
-from fusionlens.inputs import Input
+from fusionlens.inputs import Input, cell_inputs
 from fusionlens.inputs.expectation import Expectation, OneOrMore
-from fusionlens.section import Section
+from fusionlens.section import Location, Section
 
 
-class OwnModel(Section):
-    factory: str = Field(pattern=r"^.+:[\w.]+$")  # "package.module:Name" or "path/to/file.py:Name"
-    arguments: dict[str, Any] = Field(default_factory=dict)
-    weights: Path  # safetensors, a state dict or a Lightning checkpoint
+class ModelSettings(Section):
+    """What every kind of own model has. docs/model-files.md explains each key."""
+
     preprocessing: dict[str, Expectation] = Field(default_factory=dict)  # by input
-    forward: dict[str, OneOrMore[str]] = Field(default_factory=dict)  # by parameter, the inputs that are joined in it
-    output: Literal["logits", "probabilities"] = "logits"
+    forward: dict[str, OneOrMore[str]] = Field(default_factory=dict)  # by the model's own name, what is joined in it
+    select: str | None = None  # which of several outputs is the prediction
+    target: NonNegativeInt | None = None  # which of several independent findings is the label's
+    output: Literal["logits", "probabilities"] | None = None
     threshold: Annotated[float, Field(ge=0, le=1)] | Literal["balanced"] = "balanced"
-
-    @property
-    def code_file(self) -> Path | None:
-        """The factory's file, if it is named by one and not by a module."""
-        module = self.factory.rpartition(":")[0]
-        return Path(module) if module.endswith(".py") else None
 
     def expectation(self, name: str) -> Expectation:
         """How the model expects the input `name`."""
@@ -37,17 +32,80 @@ class OwnModel(Section):
         if not (named.get("split") or named.get("official_split")):
             raise InputError(
                 "A study with its own `model` must say which patients that model was trained on, or the audit would "
-                "judge it on them. Set `data.split` to a column that holds train, validation or test."
+                "judge it on them. Set `data.split` to a column that holds train, validation or test. If it was "
+                "trained on none of yours, mark a random fifth of them train: they give the baseline."
             )
 
     def fault(self, inputs: Mapping[str, Input]) -> str | None:
         """What does not fit the study's inputs, if anything."""
+        if unknown := [name for name in self.preprocessing if name not in inputs]:
+            return f"`model` names {unknown[0]!r}, which is not an input"
+        for name, spec in inputs.items():
+            if fault := self._input_fault(name, spec):
+                return f"`model.preprocessing.{name}` {fault}"
+        return None
+
+    def _input_fault(self, name: str, spec: Input) -> str | None:
+        return spec.own_model_fault(name, self.expectation(name))
+
+
+class PyTorchModel(ModelSettings):
+    """A module, from its code and its weights."""
+
+    factory: str = Field(pattern=r"^.+:[\w.]+$")  # "package.module:Name" or "path/to/file.py:Name"
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    weights: Path  # safetensors, a state dict or a Lightning checkpoint
+
+    @property
+    def code_file(self) -> Path | None:
+        """The factory's file, if it is named by one and not by a module."""
+        module = self.factory.rpartition(":")[0]
+        return Path(module) if module.endswith(".py") else None
+
+    def fault(self, inputs: Mapping[str, Input]) -> str | None:
         fed = [name for names in self.forward.values() for name in names]
-        if unknown := [name for name in (*self.preprocessing, *fed) if name not in inputs]:
+        if unknown := [name for name in fed if name not in inputs]:
             return f"`model` names {unknown[0]!r}, which is not an input"
         if fed and sorted(fed) != sorted(inputs):
             return "`model.forward` must name each input once"
-        for name, spec in inputs.items():
-            if fault := spec.own_model_fault(name, self.expectation(name)):
-                return f"`model.preprocessing.{name}` {fault}"
+        return super().fault(inputs)
+
+
+class ModelFile(ModelSettings):
+    """A whole model in one file: scikit-learn, XGBoost, LightGBM or ONNX."""
+
+    file: Location
+    columns: OneOrMore[str] = ()  # in the model's order, if it takes one table and has no names for its columns
+    classes: OneOrMore[str] = ()  # in the order of the model's outputs, if the file does not say
+    trusted: OneOrMore[str] = ()  # types and functions that a skops file may use, besides scikit-learn's own
+
+    def _input_fault(self, name: str, spec: Input) -> str | None:
+        expected = self.expectation(name)
+        if expected.cut is not None or expected.flat is not None:
+            return "cannot have `cut` or `flat`: the model's file settles them"
+        if not any(kind.categorical for kind in cell_inputs({name: spec}).values()):
+            return super()._input_fault(name, spec)
+        if (expected.mean, expected.std) != (Expectation().mean, Expectation().std):
+            return "is a category, which has no `mean` or `std`"
+        if expected.encoding == "code" and not expected.levels:
+            return "must list `levels`, in the order of their codes"
         return None
+
+
+# The kinds of own model, each under the key that only it has. `models/adoption.py` lists what takes each one up.
+KINDS: dict[str, type[ModelSettings]] = {"factory": PyTorchModel, "file": ModelFile}
+
+
+def _as_kind(settings: Any) -> ModelSettings:
+    if isinstance(settings, ModelSettings):
+        return settings
+    keys = [key for key in KINDS if isinstance(settings, Mapping) and key in settings]
+    if len(keys) != 1:
+        raise ValueError(
+            "needs either `file`, for a scikit-learn, XGBoost, LightGBM or ONNX model, or `factory` and `weights`, "
+            "for a PyTorch model"
+        )
+    return KINDS[keys[0]].model_validate(settings)
+
+
+OwnModel = Annotated[ModelSettings, SerializeAsAny(), BeforeValidator(_as_kind)]

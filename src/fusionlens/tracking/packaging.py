@@ -40,14 +40,13 @@ def package(model: Path, target: Path) -> None:
     from fusionlens.auditing.stored import StoredAudit
 
     fitted = StoredAudit.load_shared(model).model.fitted
-    extras = {extra for spec in fitted.inputs.values() for extra in spec.extras()}
     inputs = {name: {"kind": spec.kind, "columns": spec.fields(name)} for name, spec in fitted.inputs.items()}
     _save(
         SCRIPT,
         target,
         artifacts={"model": str(model)},
         code_paths=[str(_PACKAGE)],
-        pip_requirements=_requirements(extras),
+        pip_requirements=_requirements(fitted.extras()),
         metadata={"classes": list(fitted.classes), "inputs": inputs},
     )
 
