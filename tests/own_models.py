@@ -36,6 +36,13 @@ class FindingsNet(ScanNet):
         return self.cnn(image), super().forward(image, tabular).sigmoid()
 
 
+class TwinNet(ScanNet):
+    """Gives two outputs, of which nothing says which is the prediction."""
+
+    def forward(self, image, tabular):
+        return super().forward(image, tabular), super().forward(-image, tabular)
+
+
 class FilmNet(nn.Module):
     """The table scales the scan's feature maps, so the two meet at more than 10,000 columns."""
 

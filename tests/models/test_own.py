@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from fusionlens.models import Model, adopt, model_files
+from fusionlens.models import AdoptedModel, Model, adopt, model_files
 from fusionlens.storage import records
 from fusionlens.study.loading import amended
 from tests import own_models
@@ -93,6 +93,18 @@ def test_the_output_its_finding_and_its_scale_are_chosen_or_refused(study_with, 
     np.testing.assert_allclose(logits(records.load(Model, tmp_path / "stored"), cohort), wanted, atol=1e-5)
 
 
+def test_a_model_of_format_1_is_still_read_by_its_first_output(study_with, tmp_path):
+    cohort, net = toy(100)[0], own_models.TwinNet(4).eval()
+    torch.save(net.state_dict(), tmp_path / "net.pt")
+    with pytest.raises(ValueError, match="Say with `select`"):
+        adopt(cohort, study_with(factory="tests.own_models:TwinNet"))
+    model = adopt(cohort, study_with(factory="tests.own_models:TwinNet", select=0))
+    own = model.own.model_dump(exclude={"select", "target"})
+    migrated = AdoptedModel.from_format_1({"own": own, "preprocessing": {}})
+    old = replace(model, own=type(model.own)(**migrated["own"]))
+    np.testing.assert_array_equal(logits(old, cohort), logits(model, cohort))
+
+
 def test_absent_inputs_take_the_training_mean_or_the_model_s_own_mark(study_with):
     cohort = toy(120, gaps=0.2)[0]
     cohort.table.loc[cohort.rows_of("test")[0], "sex"] = "other"
@@ -148,6 +160,7 @@ def test_pickled_objects_are_not_loaded(study_with, tmp_path):
         ({"preprocessing": {"sex": None}}, "must list `levels`"),
         ({"preprocessing": {"sex": {"levels": ["male", "female"]}}}, "such as 'M'"),
         ({"preprocessing": {"scan": {"mean": [0.4, 0.4, 0.4]}}}, "each of its 1"),
+        ({"preprocessing": {"scan": {"cut": "top"}}}, "`cut` under .* does not work.*'cnn'"),
         ({"preprocessing": {"weight": {}}}, "'weight', which is not an input"),
     ],
 )

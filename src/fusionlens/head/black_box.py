@@ -9,9 +9,23 @@ import torch
 
 from fusionlens.errors import InputError
 from fusionlens.head.layout import Layout
-from fusionlens.head.network import Output, check_classes, check_output, finite, logits_from
+from fusionlens.head.network import check_classes, finite, logits_from
+from fusionlens.head.outputs import (
+    Output,
+    Select,
+    arrays_in,
+    check_classes_are_used,
+    check_labels,
+    check_output,
+    labels_for,
+    plain_prediction,
+    prediction_in,
+    settled_output,
+)
 from fusionlens.head.predictor import InputPredictor, Threshold, check_threshold
 from fusionlens.head.rows import CheckedSample, as_array, as_missing
+
+_MOST_TRIED = 1000  # rows on which the reading of the outputs is checked
 
 
 class BlackBox(InputPredictor):
@@ -25,7 +39,10 @@ class BlackBox(InputPredictor):
         absent: for each input, the value that the model receives when a row lacks it. Where that is NaN or None, a
             row whose value is empty counts as lacking the input.
         classes: the number of classes.
-        output: what `function` returns.
+        output: "logits" or "probabilities". Left out it is "logits", and a function whose classes add up to 1 is
+            refused.
+        select: which of several outputs is the prediction: a key, a position, or a function of them all.
+        target: which column of the prediction to audit, where the columns are independent findings.
         threshold: the probability from which a row is predicted positive, or "balanced" to choose it on the
             validation rows for each pattern of absence.
         batch_size: the most rows in one call.
@@ -48,7 +65,9 @@ class BlackBox(InputPredictor):
         absent: Mapping[str, Any],
         *,
         classes: int = 2,
-        output: Output = "logits",
+        output: Output | None = None,
+        select: Select = None,
+        target: int | None = None,
         threshold: Threshold = 0.5,
         batch_size: int = 256,
     ) -> None:
@@ -59,15 +78,20 @@ class BlackBox(InputPredictor):
         if batch_size < 1:
             raise InputError(f"`batch_size` must be at least 1, not {batch_size!r}.")
         check_classes(classes)
-        check_output(output)
+        if output is not None:
+            check_output(output)
         check_threshold(threshold)
         self.function = function
         self.absent = {name: as_array(value) for name, value in absent.items()}
         self.classes = classes
         self.output = output
+        self.select = select
+        self.target = target
         self.threshold = threshold
         self.batch_size = batch_size
         self.layout = Layout(tuple(absent), (1,) * len(absent))
+        self._stated_output = output
+        self._has_met_labels = False
 
     def __repr__(self) -> str:
         return f"BlackBox(inputs={list(self.absent)}, classes={self.classes}, threshold={self.threshold!r})"
@@ -76,12 +100,15 @@ class BlackBox(InputPredictor):
         """Check a caller's rows, and hold them as a structured array with a field for each input."""
         records = self._as_records(z)
         absent = as_missing(missing, len(records), self.layout) | self._empty(records)
-        return CheckedSample.of(self.without(records, absent), y, patients, absent, self.classes)
+        labels = None if y is None else labels_for(as_array(y), self.target)
+        rows = CheckedSample.of(self.without(records, absent), labels, patients, absent, self.classes)
+        if self.output is None or (rows.y is not None and not self._has_met_labels):
+            self._check_reading(rows)
+        return rows
 
     def logits(self, z: np.ndarray) -> np.ndarray:
         """The function's output for checked rows: log-odds (rows, 1) for two classes, else (rows, classes)."""
-        starts = range(0, len(z), self.batch_size)
-        return np.concatenate([self._run(z[start : start + self.batch_size]) for start in starts])
+        return logits_from(self._outputs(z), self.output or "logits").numpy()
 
     def without(self, z: np.ndarray, absent: np.ndarray) -> np.ndarray:
         """Checked rows in which the inputs marked in `absent`, (inputs,) or (rows, inputs), hold their absent value."""
@@ -112,23 +139,40 @@ class BlackBox(InputPredictor):
                 empty[:, position] = pd.isna(records[name]).reshape(len(records), -1).all(1)
         return empty
 
-    def _run(self, batch: np.ndarray) -> np.ndarray:
+    def _check_reading(self, rows: CheckedSample) -> None:
+        """Settle what the function's numbers are, on the first rows that it meets, and try that on their labels."""
+        some_rows = rows.take(np.arange(0, len(rows), 1 + len(rows) // _MOST_TRIED))
+        values = self._outputs(some_rows.z)
+        output = self.output = self.output or settled_output(None, values.numpy())
+        if some_rows.y is not None:
+            check_classes_are_used(some_rows.y, self.classes, lambda: logits_from(values, output).numpy())
+            if self.classes == 2:
+                check_labels(some_rows.y, values.numpy(), self._stated_output)
+            self._has_met_labels = True
+
+    def _outputs(self, z: np.ndarray) -> torch.Tensor:
+        """The function's prediction, as it gives it: (rows, outputs)."""
+        starts = range(0, len(z), self.batch_size)
+        return torch.cat([self._run(z[start : start + self.batch_size]) for start in starts])
+
+    def _run(self, batch: np.ndarray) -> torch.Tensor:
         # Copies, because the function may work in place.
         inputs = {name: batch[name].copy() for name in self.layout.names}
         with torch.no_grad():
-            output = as_array(self.function(inputs))
-        if output.dtype.kind not in "biuf":
-            raise InputError("The black box must return one array of numbers.")
-        shapes: list[tuple[int, ...]] = [(len(batch), self.classes)]
-        if self.classes == 2:
-            shapes += [(len(batch),), (len(batch), 1)]
-        if output.shape not in shapes:
+            out = self.function(inputs)
+        if isinstance(out, list | tuple) and not arrays_in(out):  # a plain list of numbers
+            out = as_array(out)
+        if self.select is None:
+            if not arrays_in(out):
+                raise InputError("The black box must return an array of numbers.")
+            self.select = plain_prediction(out, len(batch), self.target)
+        values = prediction_in(out, len(batch), self.select, self.target)
+        if max(values.shape[1], 2) != self.classes:
             raise InputError(
-                f"For {len(batch)} rows and {self.classes} classes the black box returned shape {output.shape}. "
-                "Check `classes`."
+                f"For {len(batch)} rows and {self.classes} classes the black box returned shape {tuple(values.shape)}. "
+                "Check `classes`. If the outputs are independent findings, pick one with `target`, which counts from 0."
             )
-        values = torch.from_numpy(output.astype(np.float64)).reshape(len(batch), -1)
-        return logits_from(finite(values), self.output).numpy()
+        return finite(values.detach().cpu().double())
 
     def _as_records(self, z: Any) -> np.ndarray:
         if isinstance(z, np.ndarray) and z.dtype.names == self.layout.names:

@@ -19,6 +19,7 @@ from fusionlens.head.faults import is_machine_fault
 from fusionlens.head.modes import placement
 from fusionlens.head.outputs import FORMAT_1, check_labels, settled_output
 from fusionlens.head.splitting.batches import Call
+from fusionlens.head.splitting.cut import CutError
 from fusionlens.head.splitting.encoder import Encoder
 from fusionlens.head.splitting.fitting import fit_encoder
 from fusionlens.inputs import Input, cell_inputs, file_inputs
@@ -165,6 +166,9 @@ class AdoptedModel(Model):
         """Turn the error of a model that does not take the study's inputs into one that says so."""
         try:
             yield
+        except CutError as error:  # its submodules are named as the user has them, and not as the adapter does
+            cause = str(error).replace("'model.", "'").replace("`at`", "`cut`")
+            raise InputError(f"A `cut` under `model.preprocessing` does not work. {cause}") from error
         except (TypeError, RuntimeError, IndexError) as error:
             if is_machine_fault(error):
                 raise
