@@ -281,6 +281,26 @@ def test_a_nifti_file_for_each_phase(tmp_path, names):
         assert maxima(tmp_path) == BOTH
 
 
+@pytest.mark.parametrize(
+    "grid",
+    [
+        Grid((12, 20, 16), (9, 8, 8), SAGITTAL, (80, 0, 0)),
+        Grid((32, 10, 16), (10, 9, 9), SAGITTAL),  # both breasts, so more slices than rows
+        Grid((24, 16, 16), (10, 10, 10), (SIN, COS, 0, 0, 0, -1)),
+        Grid((10, 12, 16), (10, 10, 10), SAGITTAL, (-80, 0, 0)),
+        Grid((14, 12, 32), (10, 10, 10)),
+        Grid((16, 8, 32), (8, 10, 10), (1, 0, 0, 0, 0, -1)),
+    ],
+)
+def test_a_converted_exam_is_projected_in_its_own_plane_whatever_the_order_of_its_axes(tmp_path, grid):
+    save(one_series(grid=grid), tmp_path / "dicom")
+    for name, volume in zip(("pre", "post_1"), body(grid), strict=False):
+        save_nifti(volume, grid, tmp_path / "nifti" / f"{name}.nii.gz", reordered=True)
+    for plain, converted in zip(*(fl.sources.breast_mips(tmp_path / name) for name in ("dicom", "nifti")), strict=True):
+        assert (converted.side, converted.plane, converted.slices) == (plain.side, plain.plane, plain.slices)
+        np.testing.assert_allclose(converted.image, plain.image, atol=1e-5)
+
+
 def test_the_real_exam(real_data, tmp_path):
     with tarfile.open(real_data / "ispy1_breast_dce/ISPY1_1002.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")

@@ -80,15 +80,19 @@ def save(datasets: Iterator[Dataset] | Sequence[Dataset], folder: Path) -> None:
         dataset.save_as(folder / f"{dataset.SOPInstanceUID[-12:]}.dcm", enforce_file_format=True)
 
 
-def save_nifti(phases: np.ndarray, grid: Grid, path: Path) -> None:
-    """Save `phases` as a 4-D file, or a single volume as a 3-D one."""
+def save_nifti(phases: np.ndarray, grid: Grid, path: Path, *, reordered: bool = False) -> None:
+    """Save `phases` as a 4-D file, or a single volume as a 3-D one.
+
+    If `reordered`, its axes run to the right, the front and the head, as converters leave a 3-D acquisition.
+    """
     import nibabel
 
     dicom_to_nifti = np.array([-1, -1, 1])  # their x and y axes point in opposite directions
     affine = np.eye(4)
     affine[:3] = np.column_stack([*grid.steps[::-1], grid.corners[0]]) * dicom_to_nifti[:, None]
     path.parent.mkdir(parents=True, exist_ok=True)
-    nibabel.save(nibabel.Nifti1Image(phases.T, affine), path)
+    volume = nibabel.Nifti1Image(phases.T, affine)
+    nibabel.save(nibabel.as_closest_canonical(volume) if reordered else volume, path)
 
 
 def _image(pixels: np.ndarray, kind: str, exam: str, name: str, number: int) -> Dataset:

@@ -71,10 +71,33 @@ def _subtract(pre: _Phase, post: _Phase) -> Subtraction:
     if first.ndim < 3 or first.shape[:3] != second.shape[:3] or not np.allclose(first.affine, second.affine, atol=0.01):
         raise UnusableExamError("the phases do not have the same slices")
     check_size(first.shape[:3])
-    values = (_voxels(post) - _voxels(pre)).T
-    across, down, through, corner = (first.affine[:3] * _RAS_TO_LPS).T
+    placement = (first.affine[:3] * _RAS_TO_LPS).T
+    steps, corner = placement[:3], placement[3]
+    slice_axis = _slice_axis(first.shape[:3], steps)
+    axes = [slice_axis, *(axis for axis in (2, 1, 0) if axis != slice_axis)]
+    values = (_voxels(post) - _voxels(pre)).transpose(axes)
+    through, down, across = steps[axes]
     corners = corner + np.arange(len(values))[:, None] * through
     return Subtraction(values, corners, down, across)
+
+
+def _slice_axis(shape: tuple[int, ...], steps: np.ndarray) -> int:
+    """The array's axis along which the scanner's slices follow each other. `steps` is each axis's move in the patient.
+
+    Converters reorder the axes, so only the geometry tells: within a slice, pixels are square, and so is most often
+    the matrix.
+    """
+    spacing = np.linalg.norm(steps, axis=1)
+    for lengths in (spacing, np.array(shape)):
+        odd_ones = [axis for axis in range(3) if np.isclose(lengths[axis - 1], lengths[axis - 2], rtol=1e-3)]
+        if len(odd_ones) == 1:
+            return odd_ones[0]
+        if not odd_ones and lengths is spacing:
+            return int(spacing.argmax())
+    # The volume was resampled and cut. Slices run along its shortest side, unless it lost its back, as axial ones do.
+    shortest = 2 - int(np.argmin(shape[::-1]))
+    runs_backward = np.abs(steps[shortest]).argmax() == 1
+    return int(np.abs(steps[:, 2]).argmax()) if runs_backward and shortest != 2 else shortest
 
 
 def _voxels(phase: _Phase) -> np.ndarray:
