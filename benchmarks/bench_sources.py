@@ -55,7 +55,7 @@ def chest_jpegs(folder: Path) -> Iterator[Result]:
         return np.stack([resize(crop(xrv.utils.load_image(str(file)))) for file in files])
 
     def ours() -> np.ndarray:
-        return np.stack([(read_image(file, 224) / np.float32(255) * 2 - 1) * 1024 for file in files])
+        return np.stack([(read_image(file, 224, fit="crop") / np.float32(255) * 2 - 1) * 1024 for file in files])
 
     megabytes = np.mean([file.stat().st_size for file in files]) / 1e6
     what = f"{len(files)} chest JPEGs of 3056 x 2544 ({megabytes:.1f} MB each) to model input, one thread"

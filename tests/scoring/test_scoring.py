@@ -201,7 +201,7 @@ def test_the_pipelines(kedro, today, tmp_path):
     audit = kedro("rcc", study="ward", source=tmp_path / "source")
     examples = (audit.data / "07_model_output" / "ward" / "examples.html").read_text()
     assert "Right: “ill” called “ill”" in examples
-    assert examples.count("<img") == examples.count("The model calls this") > 4
+    assert examples.count("<img") - 2 == examples.count("The model calls this") > 4  # and two contact sheets
     with pytest.raises(ValueError, match="new=<path>"):
         kedro("score", study="ward")
 

@@ -14,6 +14,7 @@ inputs:
     column: exam  # a folder of DICOM or NIfTI files, a 4-D NIfTI file, or a ready-made MIP
     encoder: resnet50
     pretrained: false
+    fit: crop  # as published; a MIP is square already
   age: {kind: number, unit: years}
   max_intensity: {kind: number}  # measured on the MIP, before clipping
   density: {kind: category}

@@ -14,6 +14,7 @@ inputs:
     kind: image
     encoder: torchxrayvision:densenet121-res224-chex  # or a timm backbone, such as densenet121.tv_in1k
     frozen: true
+    fit: crop  # as published
   age: {kind: number, unit: years}
   gender: {kind: category}
   insurance: {kind: category}

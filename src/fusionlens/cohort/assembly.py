@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from fusionlens.cohort.copies import refuse_copies, without_copies
 from fusionlens.cohort.flow import flow_lines
 from fusionlens.cohort.types import SPLITS, Cohort, DecodedInputs, SourceRows
 from fusionlens.errors import InputError
+from fusionlens.inputs import file_inputs
 
 MAX_ROWS = 2_000_000
 
@@ -30,13 +32,22 @@ def check_rows(rows: SourceRows) -> SourceRows:
         raise InputError(f"Some labels are none of the classes {', '.join(rows.classes)}.")
     for name, spec in rows.inputs.items():
         spec.check(name, table)
+    if "label" in table:
+        for name, file_kind in file_inputs(rows.inputs).items():
+            if file_kind.copies == "stop" and name in table and name not in rows.arrays:
+                refuse_copies(table, name, file_kind, table[name])
     return rows
 
 
 def assemble(rows: SourceRows, decoded: DecodedInputs | None = None, splits: pd.Series | None = None) -> Cohort:
-    """The cohort of `rows`. Without `splits`, each patient's split, it is for scoring or evaluation only."""
+    """The cohort of `rows`. Without `splits`, each patient's split, it is for scoring or evaluation only.
+
+    Raises:
+        InputError: if the rows break the contract of `SourceRows`, or several patients have one file's content.
+    """
     decoded = decoded or DecodedInputs({}, pd.DataFrame())
     table = check_rows(rows).table.reset_index(drop=True)
+    kept, copy_steps = without_copies(table, file_inputs(rows.inputs), decoded)
     table = table.assign(**{name: decoded.positions[name].to_numpy() for name in decoded.pixels})
     if splits is not None:
         table["split"] = table["patient"].map(splits)
@@ -45,13 +56,15 @@ def assemble(rows: SourceRows, decoded: DecodedInputs | None = None, splits: pd.
         rows.inputs,
         rows.classes,
         decoded.pixels,
-        rows.flow,
+        (*rows.flow, *copy_steps),
         rows.notes,
         rows.simulated,
         rows.truth,
         rows.subgroups,
     )
-    return cohort.with_problems(decoded.problems) if any(decoded.problems) else cohort
+    if any(decoded.problems):
+        cohort = cohort.with_problems(decoded.problems)
+    return cohort if kept.all() else cohort.take(np.flatnonzero(kept))
 
 
 def require_every_class(cohort: Cohort, splits: tuple[str, ...] = SPLITS) -> None:

@@ -1,4 +1,4 @@
-"""`kind: image`: a picture in a file, cropped to a square and run through an encoder."""
+"""`kind: image`: a picture in a file, made a square and run through an encoder."""
 
 from __future__ import annotations
 
@@ -9,11 +9,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import Field, SerializationInfo, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field, NonNegativeFloat, SerializationInfo, SerializerFunctionWrapHandler, model_serializer
 
 from fusionlens.errors import InputError
 from fusionlens.inputs.expectation import Expectation
-from fusionlens.inputs.imaging.decoding import IMAGE_SUFFIXES, JPEG_SUFFIXES, read_image
+from fusionlens.inputs.imaging.architecture import Architecture, is_described_elsewhere
+from fusionlens.inputs.imaging.decoding import IMAGE_SUFFIXES, JPEG_SUFFIXES, Fit, read_image
+from fusionlens.inputs.imaging.depth import Depth
+from fusionlens.inputs.imaging.grey_scale import GreyScale
+from fusionlens.inputs.imaging.survey import survey_depth
+from fusionlens.inputs.imaging.windows import WindowSetting
 from fusionlens.inputs.kind import FileKind
 
 if TYPE_CHECKING:
@@ -21,15 +26,23 @@ if TYPE_CHECKING:
 
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
 SMALLEST_FOR_BACKBONE = 64  # pixels; a backbone halves an image five times, and leaves too little of a smaller one
+_DIMMEST_IN_FORMAT_1 = 3840  # which took every picture that fits 12 bits for one of 12
 
 
 class ImageInput(FileKind):
     kind: Literal["image"]
     size: int = Field(224, ge=8, le=1024)
     channels: Literal[1, 3] = 1
+    fit: Fit = "pad"
+    window: WindowSetting = "auto"
+    bits: int | None = Field(None, ge=8, le=16)  # the least depth of files that state none
     encoder: str = "small_cnn"  # or a timm backbone, or "torchxrayvision:<weights>"
+    encoder_options: dict[str, Any] = Field(default_factory=dict)  # for timm's `create_model`
+    # Training fills in these two.
+    dimmest: NonNegativeFloat | None = None  # as in `Depth`
+    architecture: Architecture | None = None
 
-    shape_settings: ClassVar[frozenset[str]] = frozenset({"size", "channels"})
+    shape_settings: ClassVar[frozenset[str]] = frozenset({"size", "channels", "fit", "window", "bits", "dimmest"})
     noun: ClassVar[str] = "image"
     suffixes: ClassVar[tuple[str, ...]] = IMAGE_SUFFIXES
 
@@ -37,13 +50,37 @@ class ImageInput(FileKind):
     def shape(self) -> tuple[int, ...]:
         return self.channels, self.size, self.size
 
+    @property
+    def grey_scale(self) -> GreyScale:
+        return GreyScale(self.window, Depth(self.bits, self.dimmest or 0))
+
+    @staticmethod
+    def from_format_1(settings: dict[str, Any]) -> dict[str, Any]:
+        """Format 1 cropped, and used no DICOM file's window."""
+        return settings | {"fit": "crop", "window": "range", "dimmest": _DIMMEST_IN_FORMAT_1}
+
+    def for_own_model(self) -> ImageInput:
+        """Most models from elsewhere were trained on central squares."""
+        return self if "fit" in self.model_fields_set else self.model_copy(update={"fit": "crop"})
+
+    def settled(self, name: str, rows: pd.DataFrame) -> ImageInput:
+        """The input with the depth that its files show, and the architecture of an encoder from a hub or folder."""
+        changes: dict[str, Any] = {}
+        if self.architecture is None and is_described_elsewhere(self.encoder):
+            changes["architecture"] = Architecture.of(self.encoder)
+        if self.dimmest is None:
+            files = [cell for cell in rows[name].unique() if isinstance(cell, str)]
+            depth = survey_depth(name, files, self.window)
+            changes |= {"bits": self.bits or depth.least, "dimmest": 0 if self.bits else depth.dimmest}
+        return self.model_copy(update=changes)
+
     def with_default_encoder(self) -> ImageInput:
         """The input with a frozen, pretrained backbone, unless it is tiny or its settings ask for something else."""
         asks_for_training = not self.pretrained or ("frozen" in self.model_fields_set and not self.frozen)
         if "encoder" in self.model_fields_set or asks_for_training or self.size < SMALLEST_FOR_BACKBONE:
             return self
-        settings = dict(self) | {"encoder": DEFAULT_BACKBONE, "frozen": True}
-        return self.model_construct(set(self.model_fields_set), **settings)
+        settings: dict[str, Any] = dict(self) | {"encoder": DEFAULT_BACKBONE, "frozen": True}
+        return type(self).model_construct(set(self.model_fields_set), **settings)
 
     @model_serializer(mode="wrap")
     def _dump(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> dict[str, Any]:
@@ -58,12 +95,22 @@ class ImageInput(FileKind):
         return np.uint8 if all(path.lower().endswith(JPEG_SUFFIXES) for path in paths) else np.uint16
 
     def decode(self, file: Path, stored_type: type[np.generic]) -> np.ndarray:
-        pixels = read_image(file, self.size, self.channels)
+        pixels = read_image(file, self.size, self.channels, fit=self.fit, scale=self.grey_scale)
         if pixels.dtype == stored_type:
             return pixels
         if stored_type is np.uint16:
             return pixels * np.uint16(257)
         return np.rint(pixels / 257).astype(np.uint8)
+
+    def originals(self, files: list[str], arrays: np.ndarray) -> np.ndarray:
+        """Candidates are compared from their files, as a small `size` leaves too little detail."""
+        from fusionlens.inputs.imaging import likeness
+
+        def in_detail(position: int) -> np.ndarray:
+            pixels = read_image(Path(files[position]), likeness.DETAIL_SIDE, fit="stretch", scale=self.grey_scale)
+            return pixels[0] / np.iinfo(pixels.dtype).max
+
+        return likeness.originals(arrays, in_detail)
 
     def save_request(self, name: str, cell: Any, file: Path) -> Path | None:
         if isinstance(cell, Path):  # which only a caller in this process can pass
@@ -82,6 +129,11 @@ class ImageInput(FileKind):
         from fusionlens.inputs.imaging.backbones import build_backbone
 
         return build_backbone(self, pretrained=pretrained)
+
+    def check_encoder(self, name: str) -> None:
+        from fusionlens.inputs.imaging.backbones import check_backbone
+
+        check_backbone(name, self)
 
     def batch_size(self, device: torch.device) -> int:
         """On a CPU, a batch whose activations stay in the cache is several times faster than a large one."""

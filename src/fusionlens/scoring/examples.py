@@ -9,6 +9,7 @@ from fusionlens.cohort import Cohort
 from fusionlens.models import EncodedCohort
 from fusionlens.report import Block, Chapter, Details, Report, Text
 from fusionlens.scoring.cards import Cards
+from fusionlens.scoring.contact_sheet import contact_sheets
 from fusionlens.scoring.scorer import Scorer
 
 EACH = 3
@@ -33,7 +34,7 @@ def examples(audit: StoredAudit, cohort: Cohort, encoded: EncodedCohort) -> Repo
         else:
             blocks += [Text(f"{line['id']}:"), *card]
 
-    chapters = [Chapter("How to read this page", [cards.guide()])]
+    chapters = [Chapter("How to read this page", [cards.guide()]), *contact_sheets(cohort)]
     for (right, truth, prediction), blocks in sorted(by_outcome.items()):
         chapters.append(Chapter(f"{'Right' if right else 'Wrong'}: “{truth}” called “{prediction}”", blocks))
     study = audit.model.study

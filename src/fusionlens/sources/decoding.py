@@ -1,5 +1,6 @@
 """Decode the files of a source's rows once, into arrays on disk."""
 
+import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -35,6 +36,7 @@ def decode_inputs(rows: SourceRows, folder: Path, *, strict: bool = True) -> Dec
     """The files of every input of `rows` that has some, decoded and mapped from .npy files in `folder`.
 
     A file that cannot be read raises if `strict`. Otherwise it is absent, and its row's problem says why.
+    Only if `strict` are the files searched for copies.
     """
     table = rows.table.reset_index(drop=True)
     specs = file_inputs(rows.inputs)
@@ -43,6 +45,7 @@ def decode_inputs(rows: SourceRows, folder: Path, *, strict: bool = True) -> Dec
             _require_files(table, name, specs[name].noun)
 
     pixels = {}
+    originals = {}
     positions = pd.DataFrame(index=table.index)
     problems = pd.Series("", table.index, dtype="str")
     for number, (name, spec) in enumerate(specs.items()):
@@ -60,9 +63,11 @@ def decode_inputs(rows: SourceRows, folder: Path, *, strict: bool = True) -> Dec
                 raise InputError(message, table.loc[places == place, ["id", name]])
         causes = pd.Series(places).map(failures)
         pixels[name] = np.load(file, mmap_mode="c")
+        if strict and spec.copies != "keep":
+            originals[name] = spec.originals(list(paths), pixels[name])
         positions[name] = np.where(causes.isna(), places, -1)
         problems = (problems + " " + causes.astype(object).fillna("").astype("str")).str.strip()
-    return DecodedInputs(pixels, positions, () if strict else tuple(problems))
+    return DecodedInputs(pixels, positions, () if strict else tuple(problems), originals)
 
 
 def decoding_key(rows: SourceRows) -> list[object]:
@@ -74,7 +79,7 @@ def decoding_key(rows: SourceRows) -> list[object]:
             content = sha256(rows.arrays[name].ravel().data).hexdigest()
         else:
             content = listing(map(Path, cells.dropna()))
-        wanted.append([name, spec.shape_of_values(), cells.tolist(), content])
+        wanted.append([name, spec.shape_of_values(), spec.copies == "keep", cells.tolist(), content])
     return wanted
 
 
@@ -94,6 +99,10 @@ def growing_array(file: Path, shape: tuple[int, ...], dtype: type[np.generic]) -
 def _require_files(table: pd.DataFrame, name: str, noun: str) -> None:
     named = table.loc[table[name].notna(), ["id", name]]
     lacking = named[file_sizes(named[name]) < 0]
+    folders = lacking[[os.path.isdir(path) for path in lacking[name]]] if len(lacking) else lacking  # noqa: PTH112
+    if len(folders):
+        which = f"{len(folders):,} of the {len(named):,} paths of {name!r}"
+        raise InputError(f"{which} name a folder, such as a series of slices, and not one {noun} file.", folders)
     if len(lacking):
         advice = f" Check `inputs.{name}.path` and `source`." if len(lacking) == len(named) else ""
         which = f"{len(lacking):,} of the {len(named):,} {noun}s of {name!r}"

@@ -33,7 +33,7 @@ _FAULTS_BY_ERRNO = {
 }
 _CONTENT_ERRORS = (ValueError, EOFError, OSError, csv.Error, struct.error, zlib.error)
 # Fed a damaged file, these raise errors of any class.
-_PARSERS = ("PIL.", "pydicom.", "nibabel.", "numpy.lib.", "zipfile.", "tarfile.")
+_PARSERS = ("PIL.", "pydicom.", "nibabel.", "tifffile.", "numpy.lib.", "zipfile.", "tarfile.")
 
 
 @contextmanager

@@ -1,5 +1,10 @@
+import json
+import shutil
+
 import numpy as np
+import pandas as pd
 import pytest
+import timm
 import torch
 
 from fusionlens.errors import InputError
@@ -60,3 +65,63 @@ def test_a_cache_spares_the_images_that_were_seen_before(tmp_path, monkeypatch):
         encode_frozen(cohort.pixels, cohort.inputs, cache=tmp_path).values["scan"], expected, atol=1e-5
     )
     assert sum(seen) == 10
+
+
+def published(folder, name, **arguments):
+    """A network with random weights, in a folder as timm's authors publish one."""
+    network = timm.create_model(name, **arguments).eval()
+    timm.models._hub.save_for_hf(network, folder, model_args=arguments or None, safe_serialization=True)
+    return network
+
+
+@pytest.mark.parametrize(("name", "arguments"), [("test_resnet", {}), ("test_vit", {"depth": 2, "global_pool": ""})])
+def test_an_encoder_from_a_folder_gives_timms_features_and_is_stored_whole(tmp_path, name, arguments):
+    network = published(tmp_path / "encoder", name, **arguments)
+    settings = {"kind": "image", "encoder": f"local-dir:{tmp_path}/encoder", "size": 160, "channels": 3, "frozen": True}
+    spec = ImageInput(**settings).settled("scan", pd.DataFrame({"scan": []}))
+    spec.check_encoder("scan")
+    pixels = {"scan": np.random.default_rng(0).integers(256, size=(2, 3, 160, 160), dtype=np.uint8)}
+    frozen = encode_frozen(pixels, {"scan": spec})
+
+    mean, std = (torch.tensor(network.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
+    with torch.no_grad():
+        maps = network.forward_features((torch.from_numpy(pixels["scan"]) / 255 - mean) / std)
+    np.testing.assert_allclose(frozen.values["scan"], maps.mean((2, 3) if maps.ndim == 4 else 1), atol=1e-4)
+
+    shutil.rmtree(tmp_path / "encoder")
+    stored = ImageInput(**spec.model_dump(mode="json"))
+    again = encode_frozen(pixels, {"scan": stored}, weights=frozen.weights)
+    np.testing.assert_allclose(again.values["scan"], frozen.values["scan"], atol=1e-6)
+
+
+def test_an_encoder_from_the_hub_is_read_through_its_client(tmp_path, monkeypatch):
+    network = published(tmp_path, "test_resnet")
+    monkeypatch.setattr("timm.models._hub.hf_hub_download", lambda repo_id, filename, **options: tmp_path / filename)
+    backbone = build_backbone(ImageInput(kind="image", encoder="hf-hub:ward/net", channels=3), pretrained=True)
+    assert torch.equal(backbone.network.layer1[0].conv1.weight, network.layer1[0].conv1.weight)
+
+
+def test_a_folder_that_holds_no_whole_timm_model_says_what_is_wrong(tmp_path):
+    spec = ImageInput(kind="image", encoder=f"local-dir:{tmp_path}", size=160)
+    with pytest.raises(InputError, match="must name a folder with"):
+        spec.check_encoder("scan")
+    (tmp_path / "config.json").write_text('{"model_type": "dinov2"}')
+    with pytest.raises(InputError, match="no timm model"):
+        spec.check_encoder("scan")
+    network = timm.create_model("test_vit", depth=1)
+    timm.models._hub.save_for_hf(network, tmp_path, safe_serialization=True)
+    configuration = {"architecture": "test_vit", "pretrained_cfg": network.pretrained_cfg}  # without its depth
+    (tmp_path / "config.json").write_text(json.dumps(configuration))
+    with pytest.raises(InputError, match="encoder_options"):
+        build_backbone(spec, pretrained=True)
+    assert build_backbone(spec.model_copy(update={"encoder_options": {"depth": 1}}), pretrained=True).features == 64
+
+
+@pytest.mark.parametrize(
+    ("encoder", "wrong", "right"),
+    [("inception_v3", 32, 96), ("test_vit", 8, 32), ("test_vit", 100, 96), ("torchxrayvision:densenet121", 16, 64)],
+)
+def test_a_size_that_an_encoder_cannot_take_whole_is_refused_without_its_weights(encoder, wrong, right):
+    with pytest.raises(InputError, match=rf"cannot take `inputs.scan.size` {wrong}.*made for \d+"):
+        ImageInput(kind="image", encoder=encoder, size=wrong).check_encoder("scan")
+    ImageInput(kind="image", encoder=encoder, size=right).check_encoder("scan")

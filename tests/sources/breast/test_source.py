@@ -52,6 +52,18 @@ def test_each_row_gets_its_own_breast(folder, tmp_path):
     assert Image.open(tmp_path / "check/page-001.png").width > 9 * 144
 
 
+def test_mixed_planes_are_reported(folder, tmp_path):
+    assert "mixed planes" in " ".join(breast.index(study(folder), tmp_path).notes)
+    edit(folder, lambda table: table[table["patient"] != "00003"])
+    assert "mixed planes" not in " ".join(breast.index(study(folder), tmp_path).notes)
+
+
+@pytest.mark.parametrize(("sagittal", "told"), [(11, "30 axial, 11 sagittal."), (10, "planes: some in planes too")])
+def test_a_rare_plane_is_not_counted(sagittal, told):
+    planes = pd.Series(["axial"] * 30 + ["sagittal"] * sagittal)
+    assert told in breast.source._mixed_planes(planes, pd.Series(planes.index))[0]
+
+
 def test_without_a_column_of_paths_exams_are_found_by_patient(folder, tmp_path):
     expected = breast.index(study(folder), tmp_path).table["mip"].tolist()
     edit(folder, lambda table: table.drop(columns="exam").assign(patient=table["patient"].str.lstrip("0")))

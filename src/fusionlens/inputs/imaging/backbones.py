@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from fusionlens.errors import InputError
+from fusionlens.inputs.imaging.architecture import XRAY_PREFIX, Architecture, expanded, is_described_elsewhere
 
 if TYPE_CHECKING:
     from fusionlens.inputs.image import ImageInput
 
-XRAY_PREFIX = "torchxrayvision:"
+_SMALLEST_FOR_XRAY = 29  # pixels, of which its DenseNet leaves one
 
 
 class Backbone(nn.Module):
@@ -56,6 +59,30 @@ def build_backbone(spec: ImageInput, *, pretrained: bool) -> Backbone:
         ) from error
 
 
+def check_backbone(name: str, spec: ImageInput) -> None:
+    """Refuse an encoder that is unknown or cannot take the `size` of input `name`. No weights are read."""
+    is_timm = spec.encoder != "small_cnn" and not spec.encoder.startswith(XRAY_PREFIX)
+    if not is_timm:
+        if spec.encoder_options:
+            raise InputError(f"`inputs.{name}.encoder_options` are for timm's encoders, and {spec.encoder!r} is none.")
+        if spec.encoder != "small_cnn" and spec.size < _SMALLEST_FOR_XRAY:
+            raise InputError(
+                f"Encoder {spec.encoder!r} cannot take `inputs.{name}.size` {spec.size}. It was made for 224."
+            )
+        return
+    architecture = spec.architecture or Architecture.of(spec.encoder)
+    if _takes_size(spec, architecture, spec.size):
+        return
+    # A network that fails at its own size too has another fault, or cannot run without data: building it will tell.
+    if _takes_size(spec, architecture, architecture.size):
+        raise InputError(
+            f"Encoder {spec.encoder!r} cannot take `inputs.{name}.size` {spec.size}, or not the whole of such a "
+            f"picture. It was made for {architecture.size}."
+        )
+    if spec.encoder_options:
+        build_backbone(spec, pretrained=False)
+
+
 def _small_cnn(spec: ImageInput) -> Backbone:
     layers: list[nn.Module] = []
     for channels, filters in ((spec.channels, 6), (6, 16), (16, 64)):
@@ -67,22 +94,69 @@ def _small_cnn(spec: ImageInput) -> Backbone:
 
 
 def _timm_backbone(spec: ImageInput, pretrained: bool) -> Backbone:
+    architecture = spec.architecture or Architecture.of(spec.encoder)
+    network, features = _timm_network(spec, architecture, spec.size, pretrained=pretrained)
+    mean, spread = architecture.mean, architecture.std
+    if len(mean) != spec.channels:
+        mean, spread = (float(np.mean(mean)),), (float(np.mean(spread)),)
+    return Backbone(network.train(), features, mean, spread)
+
+
+def _timm_network(
+    spec: ImageInput, architecture: Architecture, size: int, *, pretrained: bool
+) -> tuple[nn.Module, int]:
+    """The network for pictures of this `size`, and the number of its features."""
     import timm
 
+    options: dict[str, Any] = architecture.arguments | spec.encoder_options | {"in_chans": spec.channels}
+    if architecture.fixed_input_size:
+        options["img_size"] = size
+    advice = "Check its files, the `size`, and whether its model card gives `encoder_options`"
+    with _explained(f"Encoder {spec.encoder!r} cannot be built. {advice}. timm says"):
+        headless = options | {"num_classes": 0}
+        if not is_described_elsewhere(spec.encoder):
+            network = timm.create_model(spec.encoder, pretrained=pretrained, **headless)
+        else:
+            network = timm.create_model(architecture.name, pretrained_cfg=architecture.configuration, **headless)
+            if pretrained:
+                # With its classifier: without, timm passes over any weights that are missing or left over.
+                weights = timm.create_model(expanded(spec.encoder), pretrained=True, **options).state_dict()
+                network.load_state_dict({key: weights[key] for key in network.state_dict()}, assign=True)
+    with _explained(f"Encoder {spec.encoder!r} cannot take a `size` of {size}"), torch.no_grad():
+        output = network.eval()(torch.zeros(1, spec.channels, size, size))
+    if output.ndim == 3:
+        return nn.Sequential(network, _MeanToken()), output.shape[2]
+    return network, output.shape[1]
+
+
+class _MeanToken(nn.Module):
+    """Pools the tokens of a transformer that is published without pooling."""
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return tokens.mean(dim=1)
+
+
+@contextmanager
+def _explained(failure: str) -> Iterator[None]:
+    """Turn timm's refusal of its arguments, a size or a file of weights into an `InputError`."""
     try:
-        config: Any = timm.get_pretrained_cfg(spec.encoder, allow_unregistered=False)
-    except RuntimeError as error:
-        raise InputError(
-            f"Unknown encoder {spec.encoder!r}. Use small_cnn, a name from timm.list_models(pretrained=True) "
-            f"or {XRAY_PREFIX}<weights>."
-        ) from error
-    sized: dict[str, Any] = {"img_size": spec.size} if config.fixed_input_size else {}
-    network = timm.create_model(spec.encoder, pretrained=pretrained, num_classes=0, in_chans=spec.channels, **sized)
-    with torch.no_grad():
-        features = network.eval()(torch.zeros(1, spec.channels, spec.size, spec.size)).shape[1]
-    if spec.channels == 3:
-        return Backbone(network.train(), features, config.mean, config.std)
-    return Backbone(network.train(), features, [float(np.mean(config.mean))], [float(np.mean(config.std))])
+        yield
+    except (AssertionError, RuntimeError, TypeError, ValueError, ZeroDivisionError, SafetensorError) as error:
+        if "memory" in str(error):
+            raise
+        cause = " ".join(str(error).split())[:300] or type(error).__name__
+        raise InputError(f"{failure}: {cause}") from error
+
+
+def _takes_size(spec: ImageInput, architecture: Architecture, size: int) -> bool:
+    """Whether the network runs on pictures of this `size`, and sees all of them. Nothing is allocated or computed."""
+    try:
+        with torch.device("meta"):
+            network, _ = _timm_network(spec, architecture, size, pretrained=False)
+    except InputError:
+        return False
+    patching: Any = next((module for module in network.modules() if hasattr(module, "dynamic_img_pad")), None)
+    return patching is None or patching.dynamic_img_pad or size % max(getattr(patching, "patch_size", [1])) == 0
 
 
 def _xray_densenet(spec: ImageInput, pretrained: bool) -> Backbone:

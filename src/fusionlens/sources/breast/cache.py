@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from joblib import Parallel, delayed
 
-from fusionlens.inputs.imaging.decoding import IMAGE_SUFFIXES, UnreadableImageError, decode
+from fusionlens.inputs.imaging.decoded import UnreadableImageError
+from fusionlens.inputs.imaging.decoding import DICOM_SUFFIXES, IMAGE_SUFFIXES, decode
+from fusionlens.inputs.imaging.grey_scale import GreyScale
 from fusionlens.progress import progress
 from fusionlens.sources.breast.exam import breast_mips, exam_files
 from fusionlens.sources.breast.projection import model_input
@@ -21,10 +23,11 @@ READY_MADE = "ready-made"  # in place of a side
 
 
 class Stored(NamedTuple):
-    """A MIP's file, and its highest value before clipping."""
+    """A MIP's file, its highest value before clipping, and the plane that it was projected in, if that is known."""
 
     path: str
     max_intensity: float
+    plane: str | None
 
 
 Outcome = dict[str, Stored] | str  # by side, or why the exam is set aside
@@ -47,34 +50,44 @@ def stored_mips(exams: Sequence[str], folder: Path, options: dict[str, Any]) -> 
 
 
 def _make(exam: Path, place: Path, options: dict[str, Any]) -> Outcome:
+    mips: dict[str, tuple[np.ndarray, float, str | None]]
     try:
         if _is_picture(exam):
-            picture = decode(exam, grey=True)
-            values = picture.values.astype(np.float32)
-            values = values if picture.black < picture.white else picture.black - values
-            projection = values if values.ndim == 2 else values.mean(axis=2)
-            mips = {READY_MADE: (model_input(projection, options["size"]), float(projection.max()))}
+            projection = _ready_made(exam)
+            mips = {READY_MADE: (model_input(projection, options["size"]), float(projection.max()), None)}
         else:
-            mips = {mip.side: (mip.image, mip.max_intensity) for mip in breast_mips(exam, **options)}
+            mips = {mip.side: (mip.image, mip.max_intensity, mip.plane) for mip in breast_mips(exam, **options)}
     except (UnusableExamError, UnreadableImageError) as error:
         return str(error)
-    for side, (image, _) in mips.items():
+    for side, (image, *_) in mips.items():
         with atomic_write(place / f"{side}.npy") as partial:
             np.save(partial, image)
-    write_text(place / "maxima.json", json.dumps({side: maximum for side, (_, maximum) in mips.items()}))
+    write_text(place / "mips.json", json.dumps({side: facts for side, (_, *facts) in mips.items()}))
     return _load(place)
+
+
+def _ready_made(file: Path) -> np.ndarray:
+    """A picture in its file's own values, which no window has clipped, with enhancement bright."""
+    picture = decode(file, window="range", grey=True)
+    values = picture.values.astype(np.float32)
+    if picture.inverted:
+        values = GreyScale("range").limits(picture)[1] - values
+    values = values if values.ndim == 2 else values.mean(axis=2)
+    if picture.opacity is None or not picture.opacity.any():
+        return values
+    return np.where(picture.opacity > 0, values, values[picture.opacity > 0].min())
 
 
 def _is_picture(exam: Path) -> bool:
     if not exam.is_file() or exam.suffix.lower() not in IMAGE_SUFFIXES:
         return False
-    return exam.suffix.lower() not in (".dcm", ".dicom") or len(read_slices([exam])) < 2
+    return exam.suffix.lower() not in DICOM_SUFFIXES or len(read_slices([exam])) < 2
 
 
 def _finished(place: Path) -> bool:
-    return (place / "maxima.json").is_file() and all(Path(mip.path).is_file() for mip in _load(place).values())
+    return (place / "mips.json").is_file() and all(Path(mip.path).is_file() for mip in _load(place).values())
 
 
 def _load(place: Path) -> dict[str, Stored]:
-    maxima = json.loads((place / "maxima.json").read_bytes())
-    return {side: Stored(str(place / f"{side}.npy"), maximum) for side, maximum in maxima.items()}
+    mips = json.loads((place / "mips.json").read_bytes())
+    return {side: Stored(str(place / f"{side}.npy"), *facts) for side, facts in mips.items()}

@@ -10,7 +10,8 @@ import numpy as np
 import pydicom
 from pydicom.pixels import get_decoder
 
-from fusionlens.inputs.imaging.decoding import UnreadableImageError, dicom_pixels
+from fusionlens.inputs.imaging.decoded import UnreadableImageError
+from fusionlens.inputs.imaging.dicom import dicom_pixels
 from fusionlens.sources.breast.headers import Header, read_headers
 from fusionlens.sources.breast.subtraction import UnusableExamError, reading_exam
 

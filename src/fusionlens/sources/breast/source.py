@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveInt
 
+from fusionlens import privacy
 from fusionlens.cohort import SourceRows
+from fusionlens.cohort.copies import refuse_copies
 from fusionlens.errors import InputError
 from fusionlens.inputs import CategoryInput, FileKind, file_inputs
 from fusionlens.sources.breast.cache import READY_MADE, Outcome, Stored, stored_mips
@@ -19,7 +21,7 @@ from fusionlens.sources.breast.contact_sheet import write_contact_sheet
 from fusionlens.sources.breast.exam import exam_files
 from fusionlens.sources.breast.folders import exams_by_patient
 from fusionlens.sources.flow import Flow
-from fusionlens.sources.table import CaseTable, TableSettings, locate, read_cases, refuse_shared_files
+from fusionlens.sources.table import CaseTable, TableSettings, locate, read_cases
 from fusionlens.spelling import fold
 from fusionlens.storage.atomic import write_text
 from fusionlens.study import Study
@@ -53,8 +55,8 @@ def index(study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFram
     name, spec = _image_input(study)
     clinical = _read(locate(study, settings, frame), study, settings, labelled=labelled)
     rows = _with_ids(clinical.table, settings, labelled)
-    if labelled:
-        refuse_shared_files(rows, name, spec.noun)
+    if labelled and spec.copies == "stop":
+        refuse_copies(rows, name, spec, rows[name])
     mips = _mips(rows[name], rows["side"], settings, spec.shape[-1], work / "mips")
     set_aside = rows[["id", name]].assign(reason=mips["reason"]).dropna()
     rows[name] = mips["path"]
@@ -63,10 +65,11 @@ def index(study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFram
         rows[MAXIMUM] = stated.fillna(mips["max_intensity"])
     if not labelled:
         rows["problem"] = (rows["problem"] + (" There is no MIP: " + mips["reason"] + ".").fillna("")).str.strip()
-        return replace(clinical, table=rows, inputs=study.inputs)
+        notes = (*clinical.notes, *_mixed_planes(mips["plane"], rows["patient"]))
+        return replace(clinical, table=rows, inputs=study.inputs, notes=notes)
 
     _refuse_unusable(rows, name, spec, set_aside)
-    _write_for_checking(rows, name, set_aside, clinical.classes, work / "check")
+    _write_for_checking(rows, name, mips["plane"], set_aside, clinical.classes, work / "check")
     flow = Flow("Breasts", rows)
     for reason in mips["reason"].value_counts().index:
         flow.keep(mips["reason"][flow.rows.index] != reason, f"Set aside: {reason}")
@@ -75,19 +78,38 @@ def index(study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFram
         drawn = flow.rows.groupby("label").sample(fewest, random_state=0).index
         flow.keep(flow.rows.index.isin(drawn), "Left out at random to balance the classes")
     steps = (*clinical.flow, *flow.steps[1:])
-    return replace(clinical, table=flow.rows.reset_index(drop=True), inputs=study.inputs, flow=steps)
+    notes = (*clinical.notes, *_mixed_planes(mips["plane"][flow.rows.index], flow.rows["patient"]))
+    return replace(clinical, table=flow.rows.reset_index(drop=True), inputs=study.inputs, flow=steps, notes=notes)
+
+
+def _mixed_planes(planes: pd.Series, patients: pd.Series) -> list[str]:
+    """A sentence for the report if the MIPs were projected in several planes."""
+    counts = planes.value_counts()
+    if len(counts) < 2:
+        return []
+    groups = [planes == plane for plane in counts.index] + [planes.isna()]
+    hidden = privacy.hidden_groups([privacy.group_size(members, patients) for members in groups])[:-1]
+    parts = [f"{count:,} {plane}" for plane, count in counts[~hidden].items()]
+    if hidden.any():
+        parts.append("some in planes too rare to count apart")
+    text = (
+        f"The MIPs are in mixed planes: {', '.join(parts)}. A model can tell them apart, and may learn the plane in "
+        "place of the disease. The contact sheet names each one's plane."
+    )
+    logger.warning(text)
+    return [text]
 
 
 def _mips(exams: pd.Series, sides: pd.Series, settings: BreastSettings, size: int, folder: Path) -> pd.DataFrame:
-    """For each row, the `path` and `max_intensity` of its MIP, or the `reason` why its exam gives none."""
+    """For each row, the `path`, `max_intensity` and `plane` of its MIP, or the `reason` why its exam gives none."""
     series = settings.series.pattern if settings.series else None
     options = {"size": size, "post": settings.post, "series": series, "front": settings.front}
     outcomes = stored_mips(_existing(exams), folder, options)
     chosen = [_breast(outcomes.get(exam, _NOT_THERE), side) for exam, side in zip(exams, sides, strict=True)]
     mips = pd.DataFrame(
-        [(None, np.nan, one) if isinstance(one, str) else (*one, None) for one in chosen],
+        [(None, np.nan, None, one) if isinstance(one, str) else (*one, None) for one in chosen],
         columns=[*Stored._fields, "reason"],
-    ).astype({"path": "str", "max_intensity": float, "reason": "str"})
+    ).astype({"path": "str", "max_intensity": float, "plane": "str", "reason": "str"})
     return mips.assign(reason=mips["reason"].mask(exams.isna()))
 
 
@@ -104,7 +126,7 @@ def _refuse_unusable(rows: pd.DataFrame, name: str, spec: FileKind, set_aside: p
                 set_aside,
             )
         raise InputError(f"No exam can be used. The commonest reason: {set_aside['reason'].mode()[0]}.", set_aside)
-    if (twice := rows[name].notna() & rows[name].duplicated(keep=False)).any():
+    if (twice := rows[name].notna() & rows.duplicated([name, "patient"], keep=False)).any():
         raise InputError(f"{twice.sum():,} rows are duplicates: they name the same breast.", rows.loc[twice, ["id"]])
 
 
@@ -150,11 +172,12 @@ def _breast(outcome: Outcome, side: object) -> Stored | str:
 
 
 def _write_for_checking(
-    rows: pd.DataFrame, name: str, set_aside: pd.DataFrame, classes: tuple[str, ...], folder: Path
+    rows: pd.DataFrame, name: str, planes: pd.Series, set_aside: pd.DataFrame, classes: tuple[str, ...], folder: Path
 ) -> None:
     shown = rows.dropna(subset=name)
     labels = shown["label"].map(dict(enumerate(classes))).astype("str")
-    write_contact_sheet(shown[name], shown["id"].str[-24:] + "\n" + labels, folder)
+    captions = shown["id"].str[-24:] + "\n" + labels + (", " + planes[shown.index]).fillna("")
+    write_contact_sheet(shown[name], captions, folder)
     write_text(
         folder / "set-aside.txt", "".join(f"{id_}: {reason} ({exam})\n" for id_, exam, reason in set_aside.values)
     )
