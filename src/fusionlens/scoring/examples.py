@@ -46,8 +46,8 @@ def _chosen_rows(scorer: Scorer, cohort: Cohort, encoded: EncodedCohort) -> np.n
     """For each outcome, its most reliable test row, a middling one and its least reliable."""
     test = cohort.rows_of("test")
     test = test[:: 1 + (len(test) - 1) // _MAX_ROWS]
-    predicted = scorer.reliability.predict(encoded.z[test], missing=encoded.missing[test]).set_axis(test)
-    predicted["label"] = cohort.table["label"].to_numpy()[test]
+    predicted = scorer.reliability.predict(encoded.features[test], missing=encoded.missing[test])
+    predicted = predicted.set_axis(test).assign(label=cohort.table["label"].to_numpy()[test])
     predicted = predicted.sort_values("reliability", ascending=False)
     outcomes = [rows.index for _, rows in predicted.groupby(["label", "prediction"])]
     commonest = sorted(outcomes, key=len)[-MAX_OUTCOMES:]
