@@ -40,9 +40,9 @@ def test_links_lead_somewhere():
 def test_every_setting_and_public_name_is_documented():
     settings, reference = ((ROOT / "docs" / name).read_text() for name in ("settings.md", "python.md"))
     keys = {
-        key
+        field.alias or key
         for part in (Study, SplitSettings, NetworkSettings, TrainingSettings, AuditSettings, ImageInput, NumberInput)
-        for key in part.model_fields
+        for key, field in part.model_fields.items()
     }
     assert [key for key in keys - {"name"} if not re.search(rf"[`.]{key}`", settings)] == []
     assert [name for name in dir(fl) if f"fl.{name}" not in reference] == []

@@ -70,3 +70,14 @@ def test_the_flow_and_the_classes_give_no_small_group_away():
     assert chapter.blocks[0].frame["Rows left"].tolist() == ["over 651", "over 611", "611", "600"]
     assert summary["classes"] == {"a": None, "b": None}
     assert "596" not in chapter.findings[0].text + chapter.blocks[1].frame.to_string()
+
+
+def test_a_likely_code_and_an_input_that_nobody_has_are_warnings():
+    def warnings(**columns):
+        findings = cohort_chapter(replace(COHORT, table=COHORT.table.assign(**columns))).findings
+        return [finding.text for finding in findings if finding.warning]
+
+    assert warnings() == []
+    assert warnings(age=COHORT.table["age"].mask(COHORT.table.index < 30, -99))[0].startswith("age has -99,")
+    assert "777" not in warnings(age=COHORT.table["age"].mask(COHORT.table.index < 3, 777))[0]
+    assert warnings(age=np.nan)[0].startswith("No training patient has age")

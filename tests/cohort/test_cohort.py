@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fusionlens.cohort import SourceRows, assemble
 from fusionlens.cohort.leaks import giveaways
-from fusionlens.cohort.splits import assign_splits
+from fusionlens.cohort.splits import assign_splits, lasting_splits
 from fusionlens.errors import InputError
 from fusionlens.study.schema import SplitSettings
 from tests.cohorts import toy
@@ -72,3 +72,12 @@ def test_rows_that_break_the_contract_are_refused(change, message):
 def test_an_input_that_gives_the_label_away_is_flagged(change, flagged):
     cohort, _ = toy(600)
     assert list(giveaways(replace(cohort, table=cohort.table.assign(**change)))) == flagged
+
+
+def test_spellings_that_were_stored_in_two_splits_keep_the_one_that_a_model_has_seen(tmp_path):
+    stored = pd.Series({"000123": "train", "123": "test", "7": "test"}, name="split").rename_axis("patient")
+    stored.to_frame().to_parquet(file := tmp_path / "splits.parquet")
+    for _ in range(2):
+        splits = lasting_splits(pd.DataFrame({"patient": ["123", "007"], "label": 0}), SplitSettings(), file)
+        assert splits[["123", "007"]].tolist() == ["train", "test"]
+        assert pd.read_parquet(file)["split"][stored.index].tolist() == stored.tolist()

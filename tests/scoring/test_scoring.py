@@ -185,6 +185,54 @@ def test_evaluation_knows_a_patient_in_another_letter_case(audited, source):
     assert again.summary["judged"]["left_out"] == (audited.reference.table["split"] != "test").sum()
 
 
+def test_evaluation_knows_patients_under_new_pseudonyms(audited, source):
+    table = pd.read_csv(source / "table.csv")[:600]
+    renamed = table.assign(patient=table["patient"].str[::-1])
+    fitted_on = (audited.reference.table["split"][:600] != "test").sum()
+    assert fl.evaluate(audited, renamed, images=source).summary["judged"]["left_out"] == fitted_on
+
+
+def test_evaluation_withholds_its_verdict_where_shared_patients_cannot_be_singled_out(audited, tmp_path, monkeypatch):
+    patients(tmp_path, 1500, 3)
+    monkeypatch.setattr("fusionlens.scoring.likeness.chance_of_mingling", lambda new, old: 0)
+    result = fl.evaluate(audited, tmp_path)  # which passes otherwise
+    assert set(result.holds.values()) == {None}
+    assert result.findings[0].warning
+    assert result.summary["judged"]["overlap"]
+    assert "holds" not in " ".join(result.summary["findings"])
+    assert "'holds': True" not in str(result.summary)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"inputs": {"age": {"column": "Agee"}}}, {"inputs": {"scan": {"path": "{fiel}"}}}, {"data": {"patient": "MRM"}}],
+)
+def test_a_misspelt_override_is_refused(audited, today, settings):
+    with pytest.raises(ValueError, match=r"names the column '(Agee|fiel|MRM)'"):
+        fl.score(audited, today[0], settings=settings)
+
+
+def test_an_override_is_obeyed_beside_a_column_with_the_input_s_name(audited):
+    frame = pd.DataFrame({"lab": [4.0, 6.0], "other": [6.0, 4.0]})
+    outputs = fl.score(audited, frame, settings={"inputs": {"lab": {"column": "other"}}}).table["model_output"]
+    assert outputs.tolist() == pytest.approx(fl.score(audited, frame).table["model_output"][::-1].tolist())
+
+
+def test_what_training_settled_reads_frames_and_requests(audited, tmp_path):
+    study = amended(audited.model.study, {"data": {"absent": -999}})
+    records.save(replace(audited, model=replace(audited.model, study=study), reference=None), tmp_path / "model")
+    stored = StoredAudit.load(tmp_path / "model")
+    highest = np.sort(audited.reference.table["age"].dropna())[-11]
+    meant = fl.score(stored, pd.DataFrame({"age": [5, highest, np.nan], "lab": 5})).table["model_output"]
+    frame = pd.DataFrame({"age": ["<5", "inf", "-999"], "lab": 5})
+    for outputs in (fl.score(stored, frame).table["model_output"], answer(Scorer(stored), frame)["model_output"]):
+        assert outputs.tolist() == pytest.approx(meant.tolist())
+    frame = pd.DataFrame({"age": ["1,250", "1.250", 1.25], "lab": 5})
+    answers = answer(Scorer(stored), frame)
+    assert "data.decimal" in answers["problem"][0]  # nobody was near 1,250 years old
+    assert answers["model_output"][1] == answers["model_output"][2]
+
+
 def test_the_study_s_own_table_is_never_scored_in_place_of_the_new_one(audited, source, tmp_path):
     patients(tmp_path, 7, 1)
     study = amended(audited.model.study, {"data": {"table": str(source / "table.csv")}})

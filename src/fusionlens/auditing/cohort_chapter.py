@@ -7,11 +7,13 @@ from fusionlens.auditing.characteristics import characteristics
 from fusionlens.cohort import Cohort
 from fusionlens.cohort.flow import flow_lines
 from fusionlens.cohort.leaks import giveaways
+from fusionlens.cohort.suspects import likely_codes, scarce_inputs
 from fusionlens.report import Block, Chapter, Details, Finding, Report, Table, Text
 from fusionlens.report.wording import listed
 from fusionlens.study import Study
 
 _MOST_UNFOLDED = 30  # lines of the table of characteristics
+_MOST_WARNINGS = 3  # of one topic, on the first screen
 
 
 def cohort_report(study: Study, cohort: Cohort, chapters: list[Chapter]) -> Report:
@@ -33,8 +35,12 @@ def cohort_chapter(cohort: Cohort, *, lead: bool = False) -> Chapter:
         findings.append(Finding("Cohort", f"{len(table):,} rows of {patients:,} patients: {_spelt(class_counts)}."))
     for reason in leaks.values():
         findings.append(Finding("Possible leak", f"{reason} Check that it is known before the label is.", warning=True))
+    codes = likely_codes(table, cohort.inputs)
+    scarce = scarce_inputs(cohort)
+    findings += [*_warnings("Likely code", codes), *_warnings("Absent input", scarce)]
 
-    blocks: list[Block] = [Text(note) for note in cohort.notes]
+    remarks = dict.fromkeys([*cohort.notes, *codes.values(), *scarce.values()])
+    blocks: list[Block] = [Text(remark) for remark in remarks if all(remark != shown.text for shown in findings)]
     if flow:
         lines = [(line.rule, line.removed_text, line.left_text) for line in flow]
         frame = pd.DataFrame(lines, columns=["Rule", "Rows removed", "Rows left"])
@@ -56,8 +62,18 @@ def cohort_chapter(cohort: Cohort, *, lead: bool = False) -> Chapter:
         "splits": table["split"].value_counts().sort_index().to_dict() if "split" in table else {},
         "flow": [{"rule": line.rule, "removed": line.removed, "left": line.left} for line in flow],
         "possible_leaks": list(leaks),
+        "likely_codes": list(codes),
+        "scarce_inputs": list(scarce),
     }
     return Chapter("Cohort", blocks, findings, {"cohort": summary})
+
+
+def _warnings(topic: str, sentences: dict[str, str]) -> list[Finding]:
+    """A finding for each input's sentence, or one for all where they are many."""
+    if len(sentences) <= _MOST_WARNINGS:
+        return [Finding(topic, sentence, warning=True) for sentence in sentences.values()]
+    first, *others = sentences
+    return [Finding(topic, f"{sentences[first]} The same goes for {listed(others)}.", warning=True)]
 
 
 def _class_counts(cohort: Cohort) -> dict[str, int | None]:

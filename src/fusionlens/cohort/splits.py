@@ -23,8 +23,9 @@ def lasting_splits(table: pd.DataFrame, shares: SplitSettings, file: Path) -> pd
         except (ValueError, OSError) as error:
             raise InputError(f"{file} is damaged. Restore it: without it, patients could change split.") from error
         splits = assign_splits(table, shares, 0, known)
+        lasting = splits if known is None else known.combine_first(splits)
         with atomic_write(file) as partial:
-            splits.to_frame().to_parquet(partial)
+            lasting.to_frame().to_parquet(partial)
     return splits
 
 
@@ -33,7 +34,7 @@ def assign_splits(table: pd.DataFrame, shares: SplitSettings, seed: int, known: 
     if "split" in table:
         return _dictated(table)
     strata = table.groupby("patient")["label"].max()
-    known = pd.Series(dtype="str") if known is None else with_respelt(known, strata.index)
+    known = pd.Series(dtype="str") if known is None else with_respelt(_one_split_a_patient(known), strata.index)
     wanted = np.array([1 - shares.validation - shares.test, shares.validation, shares.test])
     rng = np.random.default_rng(seed)
     assigned = [known]
@@ -52,6 +53,12 @@ def with_respelt(known: pd.Series, patients: pd.Index) -> pd.Series:
         return known
     by_key = known.groupby(patient_key).first()
     return pd.concat([known, by_key.reindex(unknown.map(patient_key)).set_axis(unknown).dropna()])
+
+
+def _one_split_a_patient(known: pd.Series) -> pd.Series:
+    """Two spellings of one id may have been stored in two splits. One whom a model was fitted on is never tested."""
+    earliest = known.map(SPLITS.index).groupby(patient_key).transform("min")
+    return earliest.map(dict(enumerate(SPLITS))).astype("str")
 
 
 def _dictated(table: pd.DataFrame) -> pd.Series:

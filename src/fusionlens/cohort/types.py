@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fusionlens.inputs import Input, cell_inputs, file_inputs
+from fusionlens.inputs.number_format import NumberFormat
 
 SPLITS = ("train", "validation", "test")
 
@@ -19,6 +20,14 @@ class FlowStep:
     removed: int
     left: int
     patients: int | None = None  # those of the removed rows, where the rows say whose they are
+
+
+@dataclass(frozen=True)
+class TableReading:
+    """How a user's table was read."""
+
+    columns: tuple[str, ...]  # the names, of those that the study gives, under which columns were found
+    formats: dict[str, NumberFormat]  # by field of an input
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,7 @@ class SourceRows:
     arrays: dict[str, np.ndarray] = field(default_factory=dict)  # made in memory, laid out as in `DecodedInputs`
     truth: dict[str, float] = field(default_factory=dict)  # each input's true importance, where it is known
     subgroups: tuple[str, ...] = ()  # the inputs and other columns to report by
+    reading: TableReading | None = None  # None for a source that is no table of the user's
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from pydantic import Field, PositiveInt
 
 from fusionlens.errors import InputError
 from fusionlens.inputs.expectation import Expectation
-from fusionlens.section import Section
+from fusionlens.inputs.number_format import NumberFormat
+from fusionlens.section import Section, Values
 
 if TYPE_CHECKING:
     import torch
@@ -31,6 +32,8 @@ class InputKind(Section):
     kind: str  # a subclass narrows this to a Literal: its name in study files
     # In the user's table; the input's name by default. Of several names, the first that the table has is read.
     column: str | Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    # Codes for "not known", beside those of `data.absent`. An empty list says that none of those holds here.
+    absent_codes: Values | None = Field(None, alias="absent")
 
     # The settings that decide what a cohort holds for the input, beside where it is read from.
     shape_settings: ClassVar[frozenset[str]] = frozenset()
@@ -120,6 +123,9 @@ class InputKind(Section):
 
 class CellKind(InputKind):
     """An input whose values stand in the table's cells, and go to the fusion layer as columns."""
+
+    # Not for study files: by field, what training settled for each column that `CellTable.measurements` read.
+    formats: dict[str, NumberFormat] = Field(default_factory=dict)
 
     # The type of what `fit` returns: a dataclass that `storage.records` can store. It goes into the shared model, so it
     # must obey `privacy`.

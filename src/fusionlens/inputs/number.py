@@ -39,7 +39,7 @@ class NumberInput(CellKind):
         return dict.fromkeys(self.columns, ()) or super().source_columns(name)
 
     def read(self, name: str, table: CellTable, folder: Path) -> dict[str, pd.Series]:
-        return {field: table.numbers(column) for column, field in self.own_names(name).items()}
+        return {field: table.measurements(column) for column, field in self.own_names(name).items()}
 
     def check(self, name: str, rows: pd.DataFrame) -> None:
         if np.isinf(self.measurements(name, rows).to_numpy()).any():

@@ -39,8 +39,8 @@ class Overrides:
             if path not in changes and path != ("source",) and not _agrees(study, nested({path: value})):
                 raise InputError(
                     f"The stored model was not made with this `{'.'.join(path)}`, and is applied unchanged. For other "
-                    "patients, you may change how `data` is read, `subgroups`, and an input's `column`, `path` "
-                    "or `copies`."
+                    "patients, you may change how `data` is read, `subgroups`, and an input's `column`, `path`, "
+                    "`absent` or `copies`."
                 )
         return nested(changes)
 
@@ -74,7 +74,7 @@ def _says_how_to_read(path: KeyPath, study: Study) -> bool:
             return True
         case ("data", key, *_):
             return key not in TRAINING_ONLY
-        case ("inputs", name, "column" | "path" | "copies"):
+        case ("inputs", name, "column" | "path" | "absent" | "copies"):
             return name in study.inputs
     return False
 

@@ -43,7 +43,9 @@ def as_champion_reads(
 
 
 def _read_alike(spec: Input, other: Input | None) -> bool:
-    return other is not None and spec.shape_of_values() == other.shape_of_values() and spec.column == other.column
+    if other is None or spec.shape_of_values() != other.shape_of_values():
+        return False
+    return (spec.column, spec.absent_codes) == (other.column, other.absent_codes)
 
 
 def _only(cohort: Cohort, inputs: dict[str, Input]) -> Cohort:

@@ -1,6 +1,8 @@
 """Whether a stored model and its curves still hold on a labelled cohort from another site or period."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,7 @@ from fusionlens.cohort import Cohort
 from fusionlens.errors import InputError
 from fusionlens.models import EncodedCohort
 from fusionlens.reliability import ReliabilityEvaluation
-from fusionlens.report import Block, Chapter, Finding, Report, Text
+from fusionlens.report import Chapter, Finding, Report, Text
 from fusionlens.scoring.change_chapters import (
     calibration_shift_chapter,
     importance_shift_chapter,
@@ -23,7 +25,7 @@ from fusionlens.scoring.change_chapters import (
 from fusionlens.scoring.changes import calibration_holds, changes, importance_holds, performance_holds
 from fusionlens.scoring.drift import measure_drift
 from fusionlens.scoring.drift_chapter import drift_chapter
-from fusionlens.scoring.overlap import has_known_id, seen_before
+from fusionlens.scoring.overlap import Overlap, find_overlap
 from fusionlens.scoring.scorer import Scorer
 
 
@@ -32,7 +34,8 @@ class Evaluation(Report):
     """What `fl.evaluate` gives: the report, with the results behind it. Aggregates only.
 
     Attributes:
-        holds: for "performance", "importance" and "calibration": True, False, or None if there is too little to tell.
+        holds: for "performance", "importance" and "calibration": True, False, or None if there is too little to tell,
+            or if the cohort seems to have patients whom the model was fitted on.
         drift: as from `measure_drift`; None without the model's reference rows.
     """
 
@@ -51,7 +54,9 @@ def evaluate_cohort(audit: StoredAudit, cohort: Cohort) -> Evaluation:
     scorer = Scorer(audit)
     model, reference = audit.model, audit.reference
     study, classes = model.study, model.fitted.classes
-    encoded, left_out = _unseen_rows(scorer.encode(cohort), reference)
+    encoded = scorer.encode(cohort)
+    overlap = None if reference is None else find_overlap(model.fitted, encoded, reference)
+    encoded = _unseen_rows(encoded, overlap)
 
     rows = encoded.sample(subgroups=cohort.subgroups)
     results_before = model.results.reliability.test
@@ -76,11 +81,14 @@ def evaluate_cohort(audit: StoredAudit, cohort: Cohort) -> Evaluation:
     }
 
     chapters = [
-        _scope_chapter(encoded, left_out, holds, reference),
         performance_shift_chapter(results_before, results),
         importance_shift_chapter(shares_before, shares),
         calibration_shift_chapter(results_before, results, classes),
     ]
+    if overlap and overlap.unplaced:
+        chapters = [_without_all_clear(*pair) for pair in zip(chapters, holds.values(), strict=True)]
+        holds = {question: None if verdict else verdict for question, verdict in holds.items()}
+    chapters.insert(0, _scope_chapter(encoded, overlap, holds))
     drift = None
     if reference is not None:
         audited_rows = reference.take(np.flatnonzero(reference.table["split"] != "train"))
@@ -99,47 +107,70 @@ def evaluate_cohort(audit: StoredAudit, cohort: Cohort) -> Evaluation:
     )
 
 
-def _unseen_rows(encoded: EncodedCohort, reference: EncodedCohort | None) -> tuple[EncodedCohort, int]:
-    """The rows to judge the model on, and the number that were left out."""
-    seen = np.zeros(len(encoded.z), bool) if reference is None else seen_before(encoded, reference)
+def _unseen_rows(encoded: EncodedCohort, overlap: Overlap | None) -> EncodedCohort:
+    """The rows to judge the model on."""
+    seen = np.zeros(len(encoded.z), bool) if overlap is None else overlap.seen
     unseen = encoded.take(np.flatnonzero(~seen))
     if unseen.table["label"].nunique() < 2:
         message = "The cohort needs rows of at least two classes to judge the model on"
         if seen.any():
-            message += f", once the {seen.sum():,} rows that the model was fitted on are left out"
+            message += f", once the {seen.sum():,} rows of patients whom the model was fitted on are left out"
         raise InputError(f"{message}.")
-    return unseen, int(seen.sum())
+    return unseen
 
 
-def _scope_chapter(
-    encoded: EncodedCohort, left_out: int, holds: dict[str, bool | None], reference: EncodedCohort | None
-) -> Chapter:
+def _without_all_clear(chapter: Chapter, verdict: bool | None) -> Chapter:
+    """A flattered model that fails has still failed, but one that passes has not been shown to."""
+    if verdict is False:
+        return chapter
+    finding = Finding(chapter.title, "No verdict, as the cohort seems to overlap with the model's own patients.")
+    others = [other for other in chapter.findings if other.topic != chapter.title]
+    return replace(chapter, findings=[finding, *others], summary=_without_true_holds(chapter.summary))
+
+
+def _without_true_holds(summary: dict[str, Any]) -> dict[str, Any]:
+    inner = {key: _without_true_holds(value) for key, value in summary.items() if isinstance(value, dict)}
+    return summary | inner | ({"holds": None} if summary.get("holds") else {})
+
+
+def _scope_chapter(encoded: EncodedCohort, overlap: Overlap | None, holds: dict[str, bool | None]) -> Chapter:
     """Which rows were judged, and what could not be checked."""
     table = encoded.table
-    blocks: list[Block] = []
-    findings = []
-    if left_out:
-        text = f"{left_out:,} rows are of patients whom the model or its curves were fitted on, and would flatter it."
-        findings.append(Finding("Rows left out", text, warning=True))
-
-    known_ids = 0
-    if reference is None:
-        blocks.append(
-            Text("The model came without its reference rows, so drift and shared patients were not looked for.")
-        )
+    findings: list[Finding] = []
+    if overlap is None:
+        limit = "The model came without its reference rows, so drift and shared patients were not looked for."
+        judged = {"left_out": 0, "known_ids": 0, "overlap": None}
     else:
-        known_ids = int(has_known_id(table, reference).sum())
-    if known_ids:
-        text = (
-            f"{known_ids:,} rows are new, but have the id of a patient whom the model was fitted on. If they are the "
-            "same people, and not another site's numbering, they flatter it."
+        limit = (
+            "Patients whom the model was fitted on were looked for by their ids, values and pictures. Under new ids, "
+            "a few can pass unseen, and many where the inputs are too coarse, or change too much, to tell people apart."
         )
-        findings.append(Finding("Known ids", text, warning=True))
+        judged = {"left_out": int(overlap.seen.sum()), "known_ids": overlap.known_ids, "overlap": overlap.unplaced}
+        findings += _overlap_findings(overlap)
 
     if "problem" in table and (faulty := table["problem"].fillna("") != "").any():
         rows = privacy.rows_text(faulty, table["patient"]).capitalize()
         text = f"{rows} have a value that the model cannot use, such as an unseen category. It counts as absent."
         findings.append(Finding("Problems", text, warning=True))
 
-    summary = {"holds": holds, "judged": {"rows": len(table), "left_out": left_out, "known_ids": known_ids}}
-    return Chapter("Not checked", blocks, findings, summary)
+    return Chapter("Not checked", [Text(limit)], findings, {"holds": holds, "judged": {"rows": len(table), **judged}})
+
+
+def _overlap_findings(overlap: Overlap) -> Iterator[Finding]:
+    if overlap.unplaced:
+        text = (
+            "These patients are more like those whom the model was fitted on than different people would be. Some are "
+            "probably the same, under other ids or at other visits, and flatter it. They cannot be singled out, so "
+            "nothing is said to hold. Leave them out, or give them the ids that they had in training."
+        )
+        yield Finding("Overlap", text, warning=True)
+    if left_out := overlap.seen.sum():
+        text = f"{left_out:,} rows are of patients whom the model or its curves were fitted on, and would flatter it."
+        yield Finding("Rows left out", text, warning=True)
+    if overlap.known_ids:
+        text = (
+            f"{overlap.known_ids:,} rows have the running number of a patient whom the model was fitted on, but are no "
+            "more like that patient than like others. They are kept, as another site's numbering. If they are the same "
+            "people, remove them."
+        )
+        yield Finding("Known ids", text, warning=True)

@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from fusionlens.auditing.stored import StoredAudit
-from fusionlens.cohort import Cohort
+from fusionlens.cohort import Cohort, SourceRows
 from fusionlens.errors import InputError
+from fusionlens.inputs.paths import template_columns
 from fusionlens.sources.decoding import decoded_cohort
 from fusionlens.study import Study
 from fusionlens.study.loading import amended
@@ -46,7 +47,8 @@ def read_patients(
     """
     frame = new if isinstance(new, pd.DataFrame) else None
     study = reading_study(audit, new if frame is None else images, changes)
-    rows = read_index(study, work, labelled=labelled, frame=frame)
+    rows = read_index(study, work, labelled=labelled, frame=frame, training=False)
+    _require_renamed_columns(rows, study, audit.model.study)
     classes = audit.model.fitted.classes
     if labelled and rows.classes != classes:
         raise InputError(
@@ -71,13 +73,46 @@ def reading_study(audit: StoredAudit, new: str | Path | None, changes: Changes =
         raise InputError("Name the patients' file or folder: add `new=<path>` to --params.")
     source = Path(str(new)).expanduser().resolve()
     if not source.exists():
-        raise InputError(f"{new} does not exist.")
+        advice = " For several files, name their folder, and set `data.table` to the pattern."
+        raise InputError(f"{new} does not exist.{advice if '*' in str(new) else ''}")
 
     study = audit.model.study
-    data = study.data.model_dump(exclude=set(TRAINING_ONLY))
-    table = Path(data.get("table") or "")
-    if table.is_absolute() or ".." in table.parts:
-        data["table"] = table.name  # a path that leaves the folder would lead back to the study's own patients
+    data = _inside_the_folder(study.data.model_dump(exclude=set(TRAINING_ONLY)))
+    if joins := data.get("join"):
+        data["join"] = [_inside_the_folder(join) for join in ([joins] if isinstance(joins, dict) else joins)]
+    # Other patients need not have every value. Only in a list could another spelling then pass for a negative.
+    if isinstance(label := data.get("label"), dict) and not label.get("separator"):
+        data["label"] = label | {"allow_unused": True}
     settled_inputs = study.inputs | audit.model.fitted.inputs
     study = amended(study.model_copy(update={"data": DataSettings(**data), "inputs": settled_inputs}), changes or {})
     return study.model_copy(update={"source": source})
+
+
+def _inside_the_folder(settings: dict[str, Any]) -> dict[str, Any]:
+    """A `table` whose path leaves the folder would lead back to the study's own patients, so only its name counts."""
+    table = Path(settings.get("table") or "")
+    return settings | {"table": table.name} if table.is_absolute() or ".." in table.parts else settings
+
+
+def _require_renamed_columns(rows: SourceRows, study: Study, trained: Study) -> None:
+    """A column that an override names must have been read. New patients may lack any other."""
+    if rows.reading is None:
+        return
+    before = dict(_named_columns(trained))
+    for setting, columns in _named_columns(study):
+        for names in columns:
+            if names not in before[setting] and not set(names) & set(rows.reading.columns):
+                raise InputError(
+                    f"`{setting}` names the column {names[0]!r}, but the table has none to read by that name."
+                )
+
+
+def _named_columns(study: Study) -> Iterator[tuple[str, list[tuple[str, ...]]]]:
+    """Each setting that can name columns, with the names that each of those may have."""
+    for name, spec in study.inputs.items():
+        yield f"inputs.{name}.column", [spec.column_names(name)]
+        template = getattr(spec, "path", None) or ""
+        yield f"inputs.{name}.path", [(column,) for column in template_columns(template)]
+    for key in ("id", "patient"):
+        setting = getattr(study.data, key, None) or key
+        yield f"data.{key}", [(str(setting.get("column") if isinstance(setting, dict) else setting),)]

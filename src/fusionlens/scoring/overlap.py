@@ -1,10 +1,59 @@
-"""Which of another cohort's rows are of patients whom a model or its curves were fitted on."""
+"""Which of another cohort's rows are of patients whom a model or its curves were fitted on.
+
+Sites reuse ids such as 1, 2 and 3, and a new export may give new pseudonyms. So content decides, and every likeness is
+weighed against what chance would give among different people.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.stats import poisson
 
-from fusionlens.models import EncodedCohort
-from fusionlens.spelling import patient_key
+from fusionlens.inputs import Input, file_inputs
+from fusionlens.models import EncodedCohort, Model
+from fusionlens.scoring import likeness
+from fusionlens.spelling import fold, patient_key
+
+_LEVEL = 0.001  # the chance that one check finds an overlap where there is none
+_DISTINCTIVE = 0.01  # the chance of a twin, under which a row stands for one patient
+_FEWEST_PAIRS = 20  # of patients with one id, from which their content can show that they are different people
+_DENSE = 0.01  # the share of a range of numbers that ids fill if they are running numbers
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """What a cohort shares with a model's training and validation patients."""
+
+    seen: np.ndarray  # for each row, whether it is of one of them
+    known_ids: int  # the other rows with the id of one of them, which were taken for other people
+    unplaced: bool  # whether the other rows still include such patients, who cannot be singled out
+
+
+def find_overlap(model: Model, cohort: EncodedCohort, reference: EncodedCohort) -> Overlap:
+    """Compare `cohort` with the `reference` rows, both as `model` encoded them."""
+    is_test = (reference.table["split"] == "test").to_numpy()
+    fitted = reference.take(np.flatnonzero(~is_test))
+    new_patients, old_patients = _keys(cohort), _keys(fitted)
+    new_points, old_points = likeness.standardised(_with_label(cohort), _with_label(fitted))
+
+    twins = _same_values(model, cohort, fitted)
+    for name in file_inputs(model.inputs):
+        twins = np.maximum(twins, _same_file(model, name, cohort, fitted, reference.take(np.flatnonzero(is_test))))
+    seen_new = set(new_patients[twins >= 0])
+    seen_old = set(old_patients[twins[twins >= 0]])
+
+    new_means = pd.DataFrame(new_points).groupby(new_patients).mean()
+    old_means = pd.DataFrame(old_points).groupby(old_patients).mean()
+    namesakes = new_means.index.intersection(old_means.index).difference(list(seen_new))
+    if _are_same_people(new_means.loc[namesakes], old_means.loc[namesakes], old_means.index):
+        seen_new.update(namesakes)
+        seen_old.update(namesakes)
+
+    other_new, other_old = new_means.drop(list(seen_new)), old_means.drop(list(seen_old))
+    unplaced = likeness.chance_of_mingling(other_new.to_numpy(), other_old.to_numpy()) < _LEVEL
+    seen = pd.Index(new_patients).isin(seen_new)
+    return Overlap(seen, int((pd.Index(new_patients).isin(namesakes) & ~seen).sum()), unplaced)
 
 
 def has_known_id(table: pd.DataFrame, reference: EncodedCohort) -> np.ndarray:
@@ -13,21 +62,79 @@ def has_known_id(table: pd.DataFrame, reference: EncodedCohort) -> np.ndarray:
     return table["patient"].map(patient_key).isin([patient_key(patient) for patient in fitted_on]).to_numpy()
 
 
-def seen_before(cohort: EncodedCohort, reference: EncodedCohort) -> np.ndarray:
-    """True for each row of a patient who is among the training or validation patients.
+def _keys(rows: EncodedCohort) -> np.ndarray:
+    return rows.table["patient"].map(patient_key).to_numpy(object)
 
-    Sites reuse ids such as 1, 2 and 3, so a patient counts only if one of their rows has the same features too.
+
+def _with_label(rows: EncodedCohort) -> np.ndarray:
+    return np.column_stack([rows.z, rows.table["label"].to_numpy(float)])
+
+
+def _same_values(model: Model, new: EncodedCohort, old: EncodedCohort) -> np.ndarray:
+    """For each new row, an old one with the same value in every cell, where that is no coincidence; else -1."""
+    table = pd.concat([new.table, old.table], ignore_index=True)
+    columns = [column for name, spec in model.inputs.items() for column in _cells(name, spec, table)]
+    count = len(new.table)
+    if not columns:
+        return np.full(count, -1)
+    codes = np.column_stack([pd.factorize(column, use_na_sentinel=False)[0] for column in columns])
+    content = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(codes), index=False))[0]
+    old_row = np.full(content.max() + 1, -1)
+    old_row[content[count:]] = np.arange(len(old.table))
+    twins = old_row[content[:count]]
+
+    # How many old rows would equal each row by chance, if the columns were independent. Gaps come together, and
+    # count for nothing.
+    expected = np.full(len(table), float(len(old.table)))
+    for column, column_codes in zip(columns, codes.T, strict=True):
+        expected *= np.where(column.isna(), 1, np.bincount(column_codes)[column_codes] / len(table))
+    expected = expected[:count] * _dependence(expected[count:], content[count:], _keys(old))
+
+    distinctive = expected < _DISTINCTIVE
+    matches = len(np.unique(content[:count][distinctive & (twins >= 0)]))
+    if poisson.sf(matches - 1, expected[distinctive].sum()) >= _LEVEL:
+        return np.full(count, -1)
+    # A twin is the same patient where that is likelier than a coincidence.
+    return np.where(expected < max((twins >= 0)[distinctive].mean(), _DISTINCTIVE), twins, -1)
+
+
+def _cells(name: str, spec: Input, table: pd.DataFrame) -> list[pd.Series]:
+    """An input's values in a form that another export leaves as it is. Files have none."""
+    if name in file_inputs({name: spec}):
+        return []
+    numbers = spec.measurements(name, table).astype(np.float32)
+    groups = spec.groups(name, table)
+    spellings = [] if groups is None else [groups.astype("category").map(fold, na_action="ignore")]
+    return [*(numbers[field] for field in numbers), *spellings]
+
+
+def _dependence(expected: np.ndarray, content: np.ndarray, patients: np.ndarray) -> float:
+    """How many times more of the distinctive old rows have a twin among other patients than was `expected`."""
+    shared = pd.Series(patients).groupby(content).transform("nunique").to_numpy() > 1
+    distinctive = expected < _DISTINCTIVE
+    if not shared[distinctive].any():
+        return 1.0
+    return max(1.0, shared[distinctive].sum() / max(expected[distinctive].sum(), np.finfo(float).tiny))
+
+
+def _same_file(model: Model, name: str, new: EncodedCohort, old: EncodedCohort, others: EncodedCohort) -> np.ndarray:
+    """For each new row, an old one whose file has the same features; else -1. `others` are of different patients."""
+    position = list(model.inputs).index(name)
+    present = [np.flatnonzero(~rows.missing[:, position]) for rows in (new, old, others)]
+    features = [rows.z[at, model.layout.slices[name]] for rows, at in zip((new, old, others), present, strict=True)]
+    twins = np.full(len(new.z), -1)
+    copies = likeness.copies(*features, level=_LEVEL)
+    twins[present[0][copies >= 0]] = present[1][copies[copies >= 0]]
+    return twins
+
+
+def _are_same_people(new: pd.DataFrame, old: pd.DataFrame, old_ids: pd.Index) -> bool:
+    """Whether patients who share an id are the same. They are, unless the id is a running number and they are unlike.
+
+    `new` and `old` have a row for each of them, in one order.
     """
-    # Among a patient's old rows, the one that could be the same is the nearest along any one direction.
-    direction = np.random.default_rng(0).normal(size=cohort.z.shape[1])
-
-    def along_direction(rows: EncodedCohort, name: str) -> pd.DataFrame:
-        marks = pd.DataFrame({"patient": rows.table["patient"].map(patient_key).to_numpy(), "mark": rows.z @ direction})
-        return marks.reset_index(names=name).sort_values("mark")
-
-    new = along_direction(cohort, "new")
-    old = along_direction(reference, "old")
-    old = old[reference.table["split"].to_numpy()[old["old"]] != "test"]
-    pairs = pd.merge_asof(new, old, on="mark", by="patient", direction="nearest").dropna()
-    same = np.isclose(cohort.z[pairs["new"]], reference.z[pairs["old"].astype(int)], 1e-3, 1e-3).all(1)
-    return cohort.table["patient"].map(patient_key).isin(pairs.loc[same, "patient"]).to_numpy()
+    numbers = old_ids.str.extract(r"^\D*(\d{1,15})\D*$", expand=False).dropna().astype(np.int64)
+    running = len(numbers) > len(old_ids) / 2 and len(numbers) >= _DENSE * np.ptp(numbers)
+    if not running or len(new) < _FEWEST_PAIRS:
+        return True
+    return likeness.chance_of_pairing(new.to_numpy(), old.to_numpy()) < _LEVEL

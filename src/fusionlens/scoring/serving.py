@@ -14,6 +14,7 @@ from fusionlens.inputs import FileKind, cell_inputs, file_inputs
 from fusionlens.scoring.scorer import Scorer
 from fusionlens.sources.columns import input_columns, read_inputs
 from fusionlens.sources.decoding import decoded_cohort
+from fusionlens.sources.table import FileSettings
 from fusionlens.sources.table_files import read_table
 from fusionlens.spelling import fold
 
@@ -53,9 +54,10 @@ def _as_frame(request: Any) -> pd.DataFrame:
 
 
 def _read_request(audited: AuditedModel, frame: pd.DataFrame, folder: Path) -> SourceRows:
-    """Cells are read as those of the study's table are, with its decimal mark. Files are written to `folder`."""
+    """Cells are read as those of the study's table were. Files are written to `folder`."""
     model = audited.fitted
     decimal = getattr(audited.study.data, "decimal", None)
+    absent = FileSettings(absent=getattr(audited.study.data, "absent", ())).absent
     in_cells = cell_inputs(model.inputs)
     columns = input_columns(in_cells, labelled=False)
     table = read_table(
@@ -65,7 +67,7 @@ def _read_request(audited: AuditedModel, frame: pd.DataFrame, folder: Path) -> S
     if table.cells.columns.empty and not any(sent_files.values()):
         raise InputError(f"The request has a column for none of the inputs: {', '.join(map(repr, model.inputs))}.")
 
-    rows = pd.DataFrame(read_inputs(table, in_cells, folder), table.cells.index)
+    rows = pd.DataFrame(read_inputs(table, in_cells, folder, absent), table.cells.index)
     for number, (name, spec) in enumerate(file_inputs(model.inputs).items()):
         cells = frame[sent_files[name]] if sent_files[name] else [None] * len(frame)
         files = [spec.save_request(name, cell, folder / f"{number}-{row}") for row, cell in enumerate(cells)]

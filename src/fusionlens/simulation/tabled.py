@@ -8,4 +8,5 @@ from fusionlens.sources.table import TableSettings
 def table_settings(settings: Section, classes: tuple[str, str]) -> TableSettings:
     """For a table with a column for each input, whose `label` is 0 or 1, or the name of one of `classes`."""
     negative, positive = classes
-    return TableSettings.plain(settings, Label(negative=("0", negative), positive=("1", positive), names=classes))
+    label = Label(negative=("0", negative), positive=("1", positive), names=classes, allow_unused=True)
+    return TableSettings.plain(settings, label)

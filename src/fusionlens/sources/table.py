@@ -1,28 +1,28 @@
 """The `table` source: any table with a row a case, and files that its cells point to."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from fusionlens.cohort import FlowStep, SourceRows
+from fusionlens.cohort import FlowStep, SourceRows, TableReading
 from fusionlens.errors import InputError
 from fusionlens.inputs import Input, file_inputs
+from fusionlens.inputs.expectation import OneOrMore
 from fusionlens.inputs.paths import file_sizes
-from fusionlens.section import Section
-from fusionlens.sources.columns import input_columns, read_inputs
+from fusionlens.section import Section, Values
+from fusionlens.sources import identities, reading_notes
+from fusionlens.sources.case_files import CaseTable, Join, Saving
+from fusionlens.sources.columns import input_columns, number_formats, read_inputs
 from fusionlens.sources.labels import Label
 from fusionlens.sources.marker import is_stand_in
-from fusionlens.sources.table_files import CellTable, find_table, read_table
+from fusionlens.sources.table_files import CellTable
 from fusionlens.spelling import fold
 from fusionlens.study import Study
 from fusionlens.study.loading import source_settings
 
 _MOST_CODES = 20  # a subgroup column of numbers with more values is a measurement
-_TOTAL = r"(?:(?:grand |sub)?totals?|sum|mean|average|median):?"  # lines below a sheet's last patient
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "validate", "valid", "val", "dev"), "validation"),
@@ -30,36 +30,30 @@ _SPLITS = {
 }
 
 
-class FileSettings(Section):
+class FileSettings(Saving):
     """The settings of every source that can read a user's table."""
 
-    table: str | None = None  # the file in the source folder; its only table by default
-    sheet: str | None = None
-    decimal: Literal[".", ","] | None = None  # only for text that can be read both ways, such as 1,234
+    absent: Values = ()  # codes for "not known"
 
 
 class TableSettings(FileSettings):
     id: str | None = None  # by default a column "id", else the rows are numbered
-    patient: str = "patient"  # never optional: rows of one patient on both sides of a split would leak
+    # Never optional: rows of one patient on both sides of a split would leak.
+    patient: str | identities.PatientPart = "patient"
     label: Label = Label()
     split: str | None = None
+    join: OneOrMore[Join] = ()
+    per_patient: Values = ()  # inputs and subgroups that stand on only some of a patient's rows, and hold for all
 
     @classmethod
     def plain(cls, settings: Section, label: Label | None = None) -> "TableSettings":
         """For a table whose ids, patients and labels have the default names, with the `FileSettings` of `settings`."""
         return cls(**settings.model_dump(include=set(FileSettings.model_fields)), label=label or Label())
 
-
-@dataclass(frozen=True)
-class CaseTable:
-    """A table with a row a case, and the `folder` at which the paths in its cells start."""
-
-    table: Path | pd.DataFrame
-    folder: Path
-
     @property
-    def files(self) -> list[Path]:
-        return [self.table] if isinstance(self.table, Path) else []
+    def identity_columns(self) -> tuple[str, str]:
+        """The columns of the id and of the patient."""
+        return self.id or "id", identities.patient_column(self.patient)
 
 
 def files(study: Study) -> Iterable[Path]:
@@ -71,12 +65,12 @@ def index(study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFram
 
 
 def table_and_its_files(study: Study, settings: TableSettings) -> list[Path]:
-    """The study's table, and the files that it names and that exist."""
+    """The study's tables, and the files that they name and that exist."""
     cases = locate(study, settings)
     names = list(file_inputs(study.inputs))
     if not names:
         return cases.files
-    rows = read_cases(cases, settings, study.inputs, labelled=False).table
+    rows = read_cases(cases, settings, study.inputs, study.subgroups, labelled=False).table
     paths = pd.concat([rows[name].dropna() for name in names])
     return [*cases.files, *map(Path, paths[file_sizes(paths) >= 0])]
 
@@ -85,8 +79,7 @@ def read_study_table(
     study: Study, settings: TableSettings, *, labelled: bool, frame: pd.DataFrame | None = None
 ) -> SourceRows:
     """All of the study's inputs and subgroups from its table, or from `frame`."""
-    cases = locate(study, settings, frame)
-    rows = read_cases(cases, settings, study.inputs, study.subgroups, labelled=labelled)
+    rows = read_cases(locate(study, settings, frame), settings, study.inputs, study.subgroups, labelled=labelled)
     if labelled:
         for name, spec in file_inputs(study.inputs).items():
             refuse_shared_files(rows.table, name, spec.noun)
@@ -97,8 +90,7 @@ def locate(study: Study, settings: TableSettings, frame: pd.DataFrame | None = N
     """The table in the study's source, or else `frame`, whose paths then start from the source."""
     if study.source is None:
         raise InputError(f"Study {study.name!r} needs its data: add `source=<folder>` to --params.")
-    folder = study.source if study.source.is_dir() else study.source.parent
-    return CaseTable(find_table(study.source, settings.table) if frame is None else frame, folder)
+    return CaseTable.find(study.source, settings.table, settings.join, frame)
 
 
 def read_cases(
@@ -116,44 +108,49 @@ def read_cases(
         labelled: if not, these are new patients. They need no label and no column, and a fault stays with its row.
         may_lack: the inputs that need no column in any case.
     """
-    columns = input_columns(inputs, labelled=labelled)
-    needed = input_columns({name: spec for name, spec in inputs.items() if name not in may_lack}, labelled=labelled)
     groups = [name for name in subgroups if name not in inputs]
-    id_column = settings.id or "id"
-    required = [settings.id, settings.patient, *needed, *groups, settings.label.column, settings.split]
-    aliases = {} if labelled else {settings.patient: ["patient"], id_column: ["id"]}
-    for column, other_names in columns.items():
-        aliases[column] = [*aliases.get(column, ()), *other_names]
-    table = read_table(
-        cases.table,
-        [column for column in required if column and labelled],
-        optional=[*columns, *groups, id_column, settings.patient],
-        aliases=aliases,
-        sheet=settings.sheet,
-        decimal=settings.decimal,
-        strict=labelled,
-    )
-    if not any(column in table for column in columns):
-        raise InputError(f"{table.path} has a column for none of the inputs: {', '.join(map(repr, columns))}.")
-    lacking = [column for column in needed if column not in table]
-    notes = tuple(f"The table has no column {column!r}, so every patient lacks it." for column in lacking)
+    table, matches = _read_cells(cases, settings, inputs, groups, labelled=labelled, may_lack=may_lack)
+    found = tuple(table.found_as.values())
+    totals = identities.total_rows(table, list(settings.identity_columns))
+    if not labelled:
+        table.reject(totals, "the name of a total or an average for an id, so it is likely no patient")
+    elif totals.any():
+        table = table.take(~totals)
+        table.notes.append("Lines of totals or averages were passed over.")
 
-    values = _identities(table, settings) | read_inputs(table, inputs, cases.folder)
-    values |= {name: _subgroup(table, name) for name in groups}
+    ids = identities.read_ids(table, settings.identity_columns[0])
+    spellings = identities.read_patients(table, settings.patient)
+    patients = identities.in_one_spelling(spellings).fillna(ids)
+    values = {"id": ids, "patient": patients} | read_inputs(table, inputs, cases.folder, settings.absent)
+    values |= {name: _subgroup(table, name, settings.absent) for name in groups}
+    for field in _per_patient_fields(settings, inputs, groups, labelled=labelled):
+        values[field] = _filled_by_patient(values[field], patients)
+
     flow = [FlowStep("Rows in the table", 0, len(table.cells))]
     if labelled:
-        rows = pd.DataFrame(values | _labels_and_splits(table, settings, values["patient"]))
+        rows = pd.DataFrame(values | _labels_and_splits(table, settings, patients))
         unlabelled = rows[rows["label"].isna()]
         rows = rows.drop(unlabelled.index).astype({"label": int})
         rule = "No label, or an excluded one"
         flow.append(FlowStep(rule, len(unlabelled), len(rows), unlabelled["patient"].nunique()))
     else:
-        totals = values["id"].str.fullmatch(_TOTAL, case=False) | values["patient"].str.fullmatch(_TOTAL, case=False)
-        table.reject(totals, "the name of a total or an average for an id, so it is likely no patient")
         rows = pd.DataFrame(values | {"problem": table.problems})
-    simulated = any(map(is_stand_in, cases.files))
+
+    notes = (
+        *table.notes,
+        *reading_notes.join_notes(matches, rows),
+        *reading_notes.spelling_notes(spellings, rows),
+        *reading_notes.limit_notes(table, inputs, rows),
+        *(reading_notes.category_notes(inputs, rows) if labelled else ()),
+    )
     return SourceRows(
-        rows.reset_index(drop=True), dict(inputs), settings.label.class_names, tuple(flow), notes, simulated
+        rows.reset_index(drop=True),
+        dict(inputs),
+        settings.label.class_names,
+        tuple(flow),
+        notes,
+        simulated=any(map(is_stand_in, cases.files)),
+        reading=TableReading(found, number_formats(table, inputs, rows) if labelled else {}),
     )
 
 
@@ -167,40 +164,71 @@ def refuse_shared_files(rows: pd.DataFrame, name: str, noun: str) -> None:
         )
 
 
-def _identities(table: CellTable, settings: TableSettings) -> dict[str, pd.Series]:
-    """Each row's `id` and `patient`."""
-    column = settings.id or "id"
-    numbered = "row " + pd.Series(np.arange(len(table.cells)) + 1, table.cells.index).astype("str")
-    ids = table.ids(column) if column in table else numbered
-    table.reject(ids.isna(), f"no id in {column!r}")
-    ids = ids.fillna(numbered)
-    repeated = ids.duplicated(keep=False)
-    table.reject(repeated, f"a duplicate id in {column!r}")
-    ids = ids.mask(repeated, ids + " (" + numbered + ")")
-    if settings.patient not in table:
-        return {"id": ids, "patient": ids}
+def _read_cells(
+    cases: CaseTable,
+    settings: TableSettings,
+    inputs: Mapping[str, Input],
+    groups: list[str],
+    *,
+    labelled: bool,
+    may_lack: Collection[str],
+) -> tuple[CellTable, dict[str, pd.Series]]:
+    """As `CaseTable.read`, for the columns that the study names."""
+    columns = input_columns(inputs, labelled=labelled)
+    needed = input_columns({name: spec for name, spec in inputs.items() if name not in may_lack}, labelled=labelled)
+    id_column, patient_column = settings.identity_columns
+    required = [settings.id, patient_column, *needed, *groups, settings.label.column, settings.split]
+    optional = [*columns, *groups, id_column, patient_column]
+    aliases: dict[str, list[str]] = {}
+    if not labelled:
+        aliases[id_column] = ["id"]
+        if isinstance(settings.patient, str):
+            aliases[patient_column] = ["patient"]
+        else:
+            optional.append("patient")
+    for column, other_names in columns.items():
+        aliases[column] = [*aliases.get(column, ()), *other_names]
+    required_columns = [column for column in required if column and labelled]
+    table, matches = cases.read(settings, required_columns, list(needed), optional, aliases, strict=labelled)
 
-    patients = table.ids(settings.patient)
-    if table.strict:
-        table.reject(patients.isna(), f"no patient in {settings.patient!r}")
-    # "p01" and "P01" are one patient, who must not land in two splits.
-    patients = patients.groupby(patients.str.lower()).transform("first")
-    return {"id": ids, "patient": patients.fillna(ids)}
+    if not any(column in table for column in columns):
+        raise InputError(f"{table.path} has a column for none of the inputs: {', '.join(map(repr, columns))}.")
+    lacking = [column for column in needed if column not in table]
+    table.notes += [f"The table has no column {column!r}, so every patient lacks it." for column in lacking]
+    return table, matches
 
 
 def _labels_and_splits(table: CellTable, settings: TableSettings, patients: pd.Series) -> dict[str, pd.Series]:
-    labels = settings.label.read(table, patients)
+    labels = settings.label.read(table, patients, settings.absent)
     if not settings.split:
         return {"label": labels}
     splits = table.categories(settings.split).map(fold, na_action="ignore").map(_SPLITS)
-    table.reject(splits.isna() & labels.notna(), f"a value in {settings.split!r} that is not train, validation or test")
+    cause = f"a value in {settings.split!r} that is not train, validation or test"
+    table.reject(splits.isna() & labels.notna(), cause, settings.split)
     return {"label": labels, "split": splits}
 
 
-def _subgroup(table: CellTable, column: str) -> pd.Series:
+def _subgroup(table: CellTable, column: str, absent: tuple[str, ...]) -> pd.Series:
     """Numbers with many different values are measurements, which the report divides into ranges."""
     if column not in table:
         return pd.Series(np.nan, table.cells.index, dtype="str")
+    table = table.without(absent, [column])
     groups = table.categories(column)
-    measured = groups.nunique() > _MOST_CODES and groups.dropna().str.fullmatch(r"-?[\d.,]+").all()
-    return table.numbers(column) if measured else groups
+    # New patients are scored without their subgroups, so those must raise no problem.
+    measured = table.strict and groups.nunique() > _MOST_CODES and table.holds_numbers(column)
+    return table.measurements(column) if measured else groups
+
+
+def _per_patient_fields(
+    settings: TableSettings, inputs: Mapping[str, Input], groups: list[str], *, labelled: bool
+) -> list[str]:
+    fields = {name: spec.fields(name) for name, spec in inputs.items()} | {name: [name] for name in groups}
+    if unknown := [name for name in settings.per_patient if name not in fields and labelled]:
+        raise InputError(f"`data.per_patient` names {unknown[0]!r}, which is neither an input nor a subgroup.")
+    return [field for name in settings.per_patient for field in fields.get(name, ())]
+
+
+def _filled_by_patient(values: pd.Series, patients: pd.Series) -> pd.Series:
+    """Empty cells take the value of the patient's other rows, where those agree."""
+    by_patient = values.groupby(patients)
+    return values.fillna(by_patient.transform("first").where(by_patient.transform("nunique") == 1))

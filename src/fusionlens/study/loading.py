@@ -15,6 +15,7 @@ from fusionlens.study.text import read_settings, read_values
 
 M = TypeVar("M", bound=BaseModel)
 
+_SHORT_FOR_COLUMN = ("label", "patient")  # `label: x` stands for `label: {column: x}`
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds `conf/base` inside the package; a checkout has it beside `src/`.
 SHIPPED_CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
@@ -127,7 +128,7 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
             merged.pop(key, None)
         elif isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
             merged[key] = _merged(merged[key], value)
-        elif isinstance(value, Mapping) and key == "label" and key in merged:  # `label: x` is short for its `column`
+        elif isinstance(value, Mapping) and key in _SHORT_FOR_COLUMN and key in merged:
             merged[key] = _merged({"column": merged[key]}, value)
         elif isinstance(value, Mapping):
             merged[key] = _merged({}, value)

@@ -11,7 +11,9 @@ import pandas as pd
 from fusionlens.cohort import Cohort, SourceRows
 from fusionlens.cohort.assembly import check_rows
 from fusionlens.cohort.splits import assign_splits
+from fusionlens.cohort.suspects import likely_codes
 from fusionlens.errors import InputError
+from fusionlens.inputs import CellKind, Input
 from fusionlens.sources.decoding import decoded_cohort
 from fusionlens.study import Study
 
@@ -51,13 +53,16 @@ def source_of(study: Study) -> Source:
     return cast(Source, import_module(SOURCES[study.data.kind]))
 
 
-def read_index(study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFrame | None = None) -> SourceRows:
+def read_index(
+    study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFrame | None = None, training: bool = True
+) -> SourceRows:
     """Read and check the study's rows, without decoding any image.
 
     Args:
         work: a folder in which the source may keep results that are costly to make again.
         labelled: if not, these are new patients. They need no label, and a fault stays with its row.
         frame: rows to read in place of the source's table.
+        training: whether labelled rows are for a new model, and so settle how it reads all later ones.
 
     Returns:
         The rows. Their `table` has `id`, `patient`, `label` and a column for each input.
@@ -73,9 +78,14 @@ def read_index(study: Study, work: Path, *, labelled: bool = True, frame: pd.Dat
     """
     rows = source_of(study).index(study, work, labelled=labelled, frame=frame)
     rows = check_rows(replace(rows, subgroups=study.subgroups))
-    if not labelled:
+    if rows.reading is None and (coded := [name for name, spec in rows.inputs.items() if spec.absent_codes]):
+        raise InputError(f"`inputs.{coded[0]}.absent` is for a table of your own, and this source is not one.")
+    rows = replace(rows, notes=(*rows.notes, *likely_codes(rows.table, rows.inputs).values()))
+    if not (labelled and training):
         return rows
-    return replace(rows, inputs={name: spec.settled(name, rows.table) for name, spec in rows.inputs.items()})
+    if study.data.kind == "table" and study.model is None:
+        _require_every_input(rows)
+    return replace(rows, inputs={name: _settled(name, spec, rows) for name, spec in rows.inputs.items()})
 
 
 def build_cohort(study: Study, work: Path, *, labelled: bool = True) -> Cohort:
@@ -100,3 +110,22 @@ def build_cohort(study: Study, work: Path, *, labelled: bool = True) -> Cohort:
     rows = read_index(study, work, labelled=labelled)
     splits = assign_splits(rows.table, study.split, 0) if labelled else None
     return decoded_cohort(rows, work / "images", splits)
+
+
+def _require_every_input(rows: SourceRows) -> None:
+    """A model would learn nothing of an input that no row has, and its audit would say that losing it costs nothing."""
+    for name, spec in rows.inputs.items():
+        if rows.table[spec.fields(name)].isna().all(axis=None):
+            raise InputError(
+                f"Input {name!r} is empty in every row that has a label. If it stands on other rows of the same "
+                "patients, as in an export of REDCap's repeating forms, list it under `data.per_patient`. Otherwise "
+                "remove it from the study."
+            )
+
+
+def _settled(name: str, spec: Input, rows: SourceRows) -> Input:
+    """The input as it will read all later patients."""
+    if isinstance(spec, CellKind) and rows.reading:
+        formats = {field: rows.reading.formats[field] for field in spec.fields(name) if field in rows.reading.formats}
+        spec = spec.model_copy(update={"formats": formats})
+    return spec.settled(name, rows.table)

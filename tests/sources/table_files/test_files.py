@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from fusionlens.errors import InputError
-from fusionlens.sources.table_files import files, find_table, read_table
+from fusionlens.sources.table_files import files, find_table, find_tables, read_table
 
 CLEAN = "id,body weight,site\n007,70.5,Zürich\n012,1234.25,Genève\n013,,Zürich\n"
 COLUMNS = ["id", "body weight", "site"]
@@ -23,8 +23,9 @@ EXPECTED = (["007", "012", "013"], [70.5, 1234.25, -1], ["Zürich", "Genève", "
     [
         CLEAN.encode(),
         CLEAN.encode("utf-8-sig"),
-        CLEAN.encode("cp1252"),
-        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace(",", "\t").encode(),
+        CLEAN.replace("site\n", "site\n,kg,\n").encode(),
+        f"```csv\n{CLEAN}(3 rows affected)\n```\n".encode(),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
         CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234").encode(),
@@ -110,6 +111,7 @@ def test_finding_the_table_in_a_folder(tmp_path):
     assert find_table(tmp_path, "a_*.csv") == find_table(tmp_path / "a_2020.csv") == tmp_path / "a_2020.csv"
     with pytest.raises(InputError, match="2 tables"):
         find_table(tmp_path)
+    assert find_tables(tmp_path, "*.csv") == [tmp_path / "a_2020.csv", tmp_path / "b.csv"]
 
 
 def test_a_patient_s_row_is_not_quoted_as_the_header(tmp_path):
@@ -117,3 +119,25 @@ def test_a_patient_s_row_is_not_quoted_as_the_header(tmp_path):
     with pytest.raises(InputError, match="no column 'patient', 'age'") as refusal:
         read_table(file, ["patient", "age", "malignant"])
     assert "SECRET" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("text", ["≥65", "é", "µ", "男"])
+def test_valid_utf_8_is_utf_8(tmp_path, text):
+    (file := tmp_path / "t.csv").write_text(f"id,age\n1,{text}\n2,young\n", encoding="utf-8")
+    assert read_table(file, ["id", "age"]).text("age").tolist() == [text, "young"]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "mac-roman", "gb18030"])
+def test_another_encoding_must_be_named(tmp_path, encoding):
+    (file := tmp_path / "t.csv").write_text(CLEAN, encoding=encoding)
+    assert parsed(file, encoding=encoding) == EXPECTED
+    for strict in (True, False):
+        with pytest.raises(InputError, match=r"set `data\.encoding`"):
+            parsed(file, strict=strict)
+
+
+def test_another_encoding_matters_only_in_what_is_read(tmp_path):
+    (file := tmp_path / "t.csv").write_text("id,Größe,name\n1,170,Müller\n", encoding="cp1252")
+    assert read_table(file, ["id"]).ids("id").tolist() == ["1"]
+    with pytest.raises(InputError, match=r"data\.encoding"):
+        read_table(file, [], optional=["id", "Größe"], strict=False)

@@ -43,7 +43,7 @@ def test_a_column_may_mix_numbers_and_text_and_every_row_of_a_frame_is_kept():
     table = read_table(frame, ["x"], decimal=",", strict=False)
     np.testing.assert_array_equal(table.numbers("x"), [1.234, 1.5, 2.125, np.nan, np.nan, np.nan, 2, np.nan])
     assert [row for row, problem in table.problems.items() if "not a number" in problem] == [5, 6]
-    with pytest.raises(InputError, match="2 rows of the data frame, the first of them row 5"):
+    with pytest.raises(InputError, match="Row 5 of the data frame"):
         read_table(frame, ["x"]).numbers("x")
 
 

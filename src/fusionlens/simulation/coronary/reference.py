@@ -14,6 +14,7 @@ from fusionlens.cohort import FlowStep
 from fusionlens.simulation.coronary.cfd import SolvedCase
 from fusionlens.simulation.coronary.settings import CoronarySettings
 from fusionlens.sources.flow import Flow
+from fusionlens.sources.identities import in_one_spelling
 from fusionlens.sources.table_files import CellTable, read_table
 from fusionlens.study import Study
 
@@ -58,7 +59,8 @@ def read_references(file: Path, study: Study, settings: CoronarySettings) -> tup
         aliases=aliases,
         sheet=settings.sheet,
         decimal=settings.decimal,
-    )
+        encoding=settings.encoding,
+    ).without(settings.absent, [*columns.values(), settings.ffr])
     lesions = pd.DataFrame({name: table.numbers(column) for name, column in columns.items()})
     lesions["ffr"] = table.numbers(settings.ffr)
     for name, (low, high, unit) in MEASURES.items():
@@ -77,4 +79,4 @@ def _patients(table: CellTable, column: str) -> pd.Series:
         return "lesion " + pd.Series(range(1, len(table.cells) + 1), table.cells.index).astype("str")
     patients = table.ids(column)
     table.reject(patients.isna(), f"no patient in {column!r}")
-    return patients.str.lower()  # "p01" and "P01" are one patient
+    return in_one_spelling(patients.str.lower())

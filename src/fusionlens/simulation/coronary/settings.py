@@ -1,18 +1,18 @@
 """The `data` of a coronary study."""
 
 from itertools import product
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from fusionlens.section import Section
 from fusionlens.simulation.coronary.physiology import Case, Physiology
+from fusionlens.sources.table import FileSettings
 
 MAX_CASES = 1_000
 Noise = Annotated[float, Field(ge=0, le=0.5)]
 
 
-class CoronarySettings(Section):
+class CoronarySettings(FileSettings):
     # The reference patients are every combination of these, so that flow says nothing about anatomy.
     flows_m_s: tuple[Annotated[float, Field(ge=0.001, le=3)], ...] = (0.040, 0.080, 0.120, 0.161)
     diameter_ratios: tuple[Annotated[float, Field(ge=0.05, le=0.95)], ...] = (0.25, 0.275, 0.30, 0.35, 0.45)
@@ -26,10 +26,7 @@ class CoronarySettings(Section):
     noise: Noise = 0.10  # of the measurements that the model learns from
     seed: int = Field(0, ge=0)
 
-    # For a table of the user's own results, named by `source`
-    table: str | None = None
-    sheet: str | None = None
-    decimal: Literal[".", ","] | None = None
+    # For a table of the user's own results, named by `source`, as are the `FileSettings`
     ffr: str = "ffr"
     patient: str = "patient"
 

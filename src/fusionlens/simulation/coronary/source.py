@@ -69,7 +69,9 @@ def _has_labels_in_place_of_ffr(study: Study, settings: CoronarySettings) -> boo
     if study.source is None:
         return False
     file = find_table(study.source, settings.table)
-    header = read_table(file, [], optional=[settings.ffr, "label", *INPUTS], sheet=settings.sheet)
+    header = read_table(
+        file, [], optional=[settings.ffr, "label", *INPUTS], sheet=settings.sheet, encoding=settings.encoding
+    )
     return "label" in header and settings.ffr not in header
 
 

@@ -149,7 +149,7 @@ def _listed_stays(file: Path, known: pd.Series) -> pd.Series:
         raise InputError(f"None of the stays in {file} is in `icustays`. Is it from another release?")
     if not (column := next((name for name in _MARKS if name in table), None)):
         return ids
-    marked = Label(column=column, positive=("1", "t"), negative=("0", "f")).read(table)
+    marked = Label(column=column, positive=("1", "t"), negative=("0", "f"), allow_unused=True).read(table)
     table.reject(marked.isna(), f"an empty `{column}`")
     return ids[marked == 1]
 

@@ -4,8 +4,9 @@ import numpy as np
 
 from fusionlens.errors import InputError
 from fusionlens.inputs import Input
+from fusionlens.sources.case_files import CaseTable
 from fusionlens.sources.icu.stays import IcuSettings, Stays
-from fusionlens.sources.table import CaseTable, TableSettings, read_cases
+from fusionlens.sources.table import TableSettings, read_cases
 from fusionlens.sources.table_files import read_table
 from fusionlens.study import Study
 
@@ -18,7 +19,7 @@ def read_ready_table(cases: CaseTable, study: Study, settings: IcuSettings, *, l
         for field in spec.fields(name)
     }
     names = dict.fromkeys(("id", *study.subgroups, *(column for some in spellings.values() for column in some)))
-    header = read_table(cases.table, [], optional=names, sheet=settings.sheet, strict=False)
+    header = read_table(cases.table, [], optional=names, sheet=settings.sheet, encoding=settings.encoding, strict=False)
 
     # Each field is read as an input of its own.
     single_inputs: dict[str, Input] = {}
@@ -37,4 +38,4 @@ def read_ready_table(cases: CaseTable, study: Study, settings: IcuSettings, *, l
 
     subgroups = [name for name in study.subgroups if name in header and name not in study.inputs]
     rows = read_cases(cases, TableSettings.plain(settings), single_inputs, subgroups, labelled=labelled)
-    return Stays(rows.table.assign(**dict.fromkeys(empty_fields, np.nan)), rows.flow)
+    return Stays(rows.table.assign(**dict.fromkeys(empty_fields, np.nan)), rows.flow, rows.notes, rows.reading)

@@ -6,12 +6,13 @@ import pandas as pd
 
 from fusionlens.cohort import SourceRows
 from fusionlens.errors import InputError
+from fusionlens.sources.case_files import CaseTable
 from fusionlens.sources.icu import mimic, physionet, psv, saps
 from fusionlens.sources.icu.ready_table import read_ready_table
 from fusionlens.sources.icu.stays import IcuSettings
 from fusionlens.sources.marker import is_stand_in
 from fusionlens.sources.mimic_tables import find_tables
-from fusionlens.sources.table import CaseTable
+from fusionlens.sources.table import FileSettings
 from fusionlens.sources.table_files import find_table
 from fusionlens.study import Study
 
@@ -36,10 +37,8 @@ def index(
     if not is_mimic and not psv.containers(source_files[0]):
         cases = CaseTable(source_files[0], source_files[0].parent)
         return read_ready_table(cases, study, settings, labelled=labelled).index(study)
-    if settings.table or settings.sheet or settings.decimal:
-        raise InputError(
-            f"`data.table`, `data.sheet` and `data.decimal` are for a table of stays; {source} is not one."
-        )
+    if needless := [name for name in FileSettings.model_fields if getattr(settings, name)]:
+        raise InputError(f"`data.{needless[0]}` is for a table of stays; {source} is not one.")
     if unknown := [name for name in study.inputs if name not in (*saps.FEATURES, *physionet.FEATURES, "sex", "race")]:
         raise InputError(f"No ICU source has an input {unknown[0]!r}. The shipped study `sepsis` lists them all.")
     if is_mimic:

@@ -7,7 +7,7 @@ from typing import Literal, Self
 import pandas as pd
 from pydantic import Field, model_validator
 
-from fusionlens.cohort import FlowStep, SourceRows
+from fusionlens.cohort import FlowStep, SourceRows, TableReading
 from fusionlens.errors import InputError
 from fusionlens.sources.table import FileSettings
 from fusionlens.study import Study
@@ -39,6 +39,7 @@ class Stays:
     table: pd.DataFrame
     flow: tuple[FlowStep, ...]
     notes: tuple[str, ...] = ()
+    reading: TableReading | None = None  # for a ready table
 
     def index(self, study: Study, *, simulated: bool = False) -> SourceRows:
         """The stays with those of the study's inputs that they have."""
@@ -49,4 +50,4 @@ class Stays:
         if not inputs:
             raise InputError("The source has none of the study's inputs.")
         table = self.table.astype({"label": int} if "label" in self.table else {}).reset_index(drop=True)
-        return SourceRows(table, inputs, CLASSES, self.flow, self.notes, simulated)
+        return SourceRows(table, inputs, CLASSES, self.flow, self.notes, simulated, reading=self.reading)

@@ -1,6 +1,7 @@
 """The one reader of users' tables, and the parsers of their cells."""
 
 from fusionlens.sources.table_files.cells import CellTable
-from fusionlens.sources.table_files.files import FRAME, find_table, read_table
+from fusionlens.sources.table_files.files import FRAME, Encoding, read_table
+from fusionlens.sources.table_files.finding import find_table, find_tables, matching_tables
 
-__all__ = ["FRAME", "CellTable", "find_table", "read_table"]
+__all__ = ["FRAME", "CellTable", "Encoding", "find_table", "find_tables", "matching_tables", "read_table"]

@@ -1,56 +1,57 @@
-"""Find the named columns in a CSV, Parquet or Excel file, as people save them, or in a data frame."""
+"""Read the named columns of a CSV, Parquet or Excel file, as people save them, or of a data frame."""
 
 import csv
 import gzip
 import io
-import logging
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any
 
 import pandas as pd
-from charset_normalizer import from_bytes
+from pydantic import AfterValidator
 
 from fusionlens.cohort.assembly import MAX_ROWS
 from fusionlens.errors import InputError
+from fusionlens.inputs.number_format import DecimalMark
 from fusionlens.sources.table_files.cells import CellTable
+from fusionlens.sources.table_files.finding import PARQUET, WORKBOOKS
+from fusionlens.sources.table_files.header import HEADER_ROWS, TOP_ROWS, Aliases, Header, Wanted
+from fusionlens.sources.table_files.words import TOTAL
 from fusionlens.spelling import fold
-
-logger = logging.getLogger(__name__)
 
 MAX_TEXT_BYTES = 1_000_000_000
 FRAME = "the data frame"
-_HEADER_ROWS = 100  # how far down the header may be
 _SEPARATORS = ",;\t|"
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_PARQUET = (".parquet", ".pq")
-_TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *_WORKBOOKS, *_PARQUET)
-
-Aliases = Mapping[str, str | Sequence[str]]
+_FOOTER_ROWS = 10
+_UNDECODED = re.compile("[\udc80-\udcff]")  # what stands for a byte that the encoding does not have
 
 
-def find_table(source: Path, name: str | None = None) -> Path:
-    """`source` if it is a file; else the table `name` (wildcards allowed) in that folder, or its only table."""
-    if source.is_file():
-        return source
-    if name and (source / name).is_file():
-        return source / name
-    tables = sorted(
-        file for file in source.iterdir() if file.name.lower().endswith(_TABLES) and file.name[0] not in ".~"
-    )
-    named = [file for file in tables if name and file.match(name)]
-    if len(named or tables) == 1:
-        if name and not named:
-            logger.info("%s has no %s; reading its only table.", source, name)
-        return (named or tables)[0]
-    if not tables:
-        raise InputError(f"{source} holds no table{f' {name!r}' if name else ''}: no CSV, Parquet or Excel file.")
-    unmatched = f", none of them {name!r}" if name and not named else ""
-    raise InputError(f"{source} holds {len(named or tables)} tables{unmatched}. Name the file, or set `data.table`.")
+def _known_encoding(name: str) -> str:
+    try:
+        b"\0\0\0\0".decode(name)
+    except (LookupError, UnicodeError):
+        raise ValueError(f"{name!r} is no encoding that Python knows, such as cp1252, utf-16 or gb18030") from None
+    return name
+
+
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
+
+
+@dataclass(frozen=True)
+class _Body:
+    """The wanted cells of a file by row number, and what was noticed about its rows."""
+
+    cells: pd.DataFrame
+    header: Header
+    separator: str | None = None
+    overlong: list[int] = field(default_factory=list)
+    totals: list[int] = field(default_factory=list)
+    footnotes: int = 0
 
 
 def read_table(
@@ -60,103 +61,84 @@ def read_table(
     optional: Iterable[str] = (),
     aliases: Aliases | None = None,
     sheet: str | None = None,
-    decimal: Literal[".", ","] | None = None,
+    decimal: DecimalMark | None = None,
+    encoding: str | None = None,
     strict: bool = True,
     frame_name: str = FRAME,
 ) -> CellTable:
     """The `columns` of a table, and those of `optional` that it has, under the names asked for.
 
     The header is the row that names the most of them, in any letter case, which also settles the separator or the
-    sheet. `aliases` gives other names that a column may go by. Unless `strict`, a bad cell is noted in
-    `CellTable.problems` and does not raise. Messages call a data frame `frame_name`.
+    sheet. `aliases` gives other names that a column may go by. Text is UTF-8, unless `encoding` names another.
+    Unless `strict`, a bad cell is noted in `CellTable.problems` and does not raise. Messages call a data frame
+    `frame_name`.
     """
-    if isinstance(table, pd.DataFrame):
-        cells = _frame(table, _Wanted(frame_name, tuple(columns), tuple(optional), aliases or {}))
-        # A frame has no blank lines, and its caller expects a result for each row.
-        return CellTable(cells, frame_name, decimal, strict, keep_empty_rows=not strict)
-    path = table
-    wanted = _Wanted(path, tuple(columns), tuple(optional), aliases or {})
-    name = path.name.lower()
-    if not path.is_file():
-        raise InputError(f"The table {path} does not exist.")
-    if name.endswith(_PARQUET):
-        return CellTable(_parquet(path, wanted), path, decimal, strict)
-    if name.endswith(_WORKBOOKS):
-        return CellTable(_workbook(path, wanted, sheet), path, decimal, strict)
-    cells, separator, overlong = _delimited(path, wanted)
-    delimited = CellTable(cells, path, decimal, strict, separator)
-    delimited.reject(
-        pd.Series(delimited.cells.index.isin(overlong), delimited.cells.index),
-        f"more cells than the header; a cell that holds {separator!r} needs quotes",
+    is_frame = isinstance(table, pd.DataFrame)
+    wanted = Wanted(frame_name if is_frame else table, tuple(columns), tuple(optional), aliases or {})
+    if is_frame:
+        body = _frame(table, wanted)
+    elif not table.is_file():
+        raise InputError(f"The table {table} does not exist.")
+    elif table.name.lower().endswith(PARQUET):
+        body = _parquet(table, wanted)
+    elif table.name.lower().endswith(WORKBOOKS):
+        body = _workbook(table, wanted, sheet)
+    else:
+        body = _delimited(table, wanted, encoding or "utf-8")
+
+    # A frame has no blank lines, and its caller expects a result for each row.
+    cells = CellTable(body.cells, wanted.path, decimal, strict, body.separator, keep_empty_rows=is_frame and not strict)
+    rows = cells.cells.index.to_series()
+    cells.found_as, cells.totals = body.header.found_as, rows.isin(body.totals)
+    cells.notes += body.header.notes
+    if body.footnotes:
+        cells.notes.append("Lines of remarks under the table were passed over.")
+    cells.reject(
+        rows.isin(body.overlong), f"more cells than the header; a cell that holds {body.separator!r} needs quotes"
     )
-    return delimited
+    return cells
 
 
-@dataclass(frozen=True)
-class _Wanted:
-    """The columns to read, and the table's name for messages."""
+def has_sheet(file: Path, sheet: str) -> bool:
+    """Whether `file`, which `read_table` could read, is a workbook with this sheet."""
+    from python_calamine import CalamineWorkbook
 
-    path: Path | str
-    required: tuple[str, ...]
-    optional: tuple[str, ...]
-    aliases: Aliases
-
-    def places(self, row: Sequence[Any]) -> dict[str, list[int]]:
-        """Where in `row` each column is named. An exact spelling wins over a loose one."""
-        exact = [_written(cell).strip() for cell in row]
-        loose = [_loose(cell) for cell in exact]
-        places = {}
-        for column in (*self.required, *self.optional):
-            aliases = self.aliases.get(column, ())
-            names = [column, *([aliases] if isinstance(aliases, str) else aliases)]
-            tries = [(exact, column), *((loose, _loose(name)) for name in names)]
-            for cells, name in tries:
-                if name in cells:
-                    places[column] = [at for at, cell in enumerate(cells) if cell == name]
-                    break
-        return places
-
-    def best_row(self, rows: Iterable[Sequence[Any]]) -> tuple[int, int]:
-        """How many columns the likeliest header names, and how many rows lie above it."""
-        counts = [len(self.places(row)) for row in islice(rows, _HEADER_ROWS)] or [0]
-        return max(counts), counts.index(max(counts))
-
-    def locate(self, header: Sequence[Any]) -> dict[str, int]:
-        places = self.places(header)
-        if not places:  # then `header` may be a patient's row, and is not shown
-            names = ", ".join(map(repr, dict.fromkeys(self.required or self.optional)))
-            raise InputError(f"{self.path} has no header row that names any of the columns {names}.")
-        if lacking := [column for column in dict.fromkeys(self.required) if column not in places]:
-            present = ", ".join(repr(str(cell).strip()) for cell in header[:40] if str(cell).strip())
-            # One match proves no header: in a file without any, a patient's label may be spelt like its column.
-            shown = f" Its columns are {present}." if len(places) > 1 or not re.search(r"\d", present) else ""
-            raise InputError(f"{self.path} has no column {', '.join(map(repr, lacking))}.{shown}")
-        if twice := [column for column, at in places.items() if len(at) > 1]:
-            raise InputError(f"{self.path} has more than one column named {twice[0]!r}.")
-        return {column: at[0] for column, at in places.items()}
+    if not file.name.lower().endswith(WORKBOOKS):
+        return False
+    with CalamineWorkbook.from_path(file) as book:
+        return fold(sheet) in map(fold, book.sheet_names)
 
 
-def _loose(name: str) -> str:
-    return fold(re.sub(r"[_\ufeff]", " ", name))
-
-
-def _delimited(path: Path, wanted: _Wanted) -> tuple[pd.DataFrame, str, list[int]]:
-    text = io.StringIO(_text(path), newline="")
-    top = list(islice(text, _HEADER_ROWS))
+def _delimited(path: Path, wanted: Wanted, encoding: str) -> _Body:
+    content = _text(path, encoding)
+    text = io.StringIO(content, newline="")
+    top = list(islice(text, HEADER_ROWS))
     text.seek(0)
     try:
         tried = {mark: wanted.best_row(csv.reader(top, delimiter=mark, skipinitialspace=True)) for mark in _SEPARATORS}
         separator = max(tried, key=lambda mark: tried[mark][0])
         # Without `strict`, a quote that is never closed would swallow the rest of the file in silence.
         reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
-        cells, overlong = _body(islice(enumerate(reader, 1), tried[separator][1], None), wanted, "str")
+        first_rows = list(islice(reader, TOP_ROWS))
+        header = wanted.header(first_rows)
+    except (csv.Error, InputError) as error:
+        if _UNDECODED.search(content, 0, text.tell()):
+            raise _wrong_encoding(path, encoding) from None
+        if isinstance(error, InputError):
+            raise
+        raise _invalid_csv(path, text) from error
+    # A name with an accent could be that of a column which was not found.
+    if _UNDECODED.search("".join(header.rows[0])) and not all(map(str.isascii, chain(*wanted.names().values()))):
+        raise _wrong_encoding(path, encoding)
+    try:
+        return _body(chain(first_rows, reader), header, path, separator)
     except csv.Error as error:
-        line = text.getvalue().count("\n", 0, text.tell())
-        raise InputError(f"{path} is not valid CSV: a quote is out of place at or above line {line}.") from error
-    return cells, separator, overlong
+        raise _invalid_csv(path, text) from error
+    except UnicodeEncodeError:  # bytes of another encoding do harm only in a column that is read
+        raise _wrong_encoding(path, encoding) from None
 
 
-def _text(path: Path) -> str:
+def _text(path: Path, encoding: str) -> str:
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
             raw = file.read(MAX_TEXT_BYTES + 1)
@@ -164,13 +146,25 @@ def _text(path: Path) -> str:
         raise InputError(f"{path} cannot be read: {error}.") from error
     if len(raw) > MAX_TEXT_BYTES:
         raise InputError(f"{path} holds more than {MAX_TEXT_BYTES / 1e9:g} GB of text. Save it as Parquet.")
-    decoded = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
-    if decoded is None:
-        raise InputError(f"{path} is not text. Save it as CSV in UTF-8, as Parquet or as an Excel workbook.")
-    return str(decoded)
+    try:
+        return raw.decode(encoding, "surrogateescape").removeprefix("\ufeff")
+    except UnicodeError:
+        raise _wrong_encoding(path, encoding) from None
 
 
-def _workbook(path: Path, wanted: _Wanted, sheet: str | None) -> pd.DataFrame:
+def _wrong_encoding(path: Path, encoding: str) -> InputError:
+    return InputError(
+        f"{path} is not text in the encoding {encoding.upper()}. Save it as UTF-8, or set `data.encoding`: to cp1252 "
+        'for Excel\'s plain "CSV" in western Europe and the Americas, or to utf-16 for its "Unicode Text".'
+    )
+
+
+def _invalid_csv(path: Path, text: io.StringIO) -> InputError:
+    line = text.getvalue().count("\n", 0, text.tell())
+    return InputError(f"{path} is not valid CSV: a quote is out of place at or above line {line}.")
+
+
+def _workbook(path: Path, wanted: Wanted, sheet: str | None) -> _Body:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -184,41 +178,56 @@ def _workbook(path: Path, wanted: _Wanted, sheet: str | None) -> pd.DataFrame:
         raise InputError(f"{path} cannot be read as a workbook: {error}.") from error
     if not sheets:
         raise InputError(f"{path} has no sheet {sheet!r}.")
-    tried = {name: wanted.best_row(rows) for name, rows in sheets.items()}
-    most = max(count for count, _ in tried.values())
-    best = [name for name, (count, _) in tried.items() if count == most]
-    if most and len(best) > 1:
+    counts = {name: wanted.best_row(rows)[0] for name, rows in sheets.items()}
+    best = [name for name, count in counts.items() if count == max(counts.values())]
+    if counts[best[0]] and len(best) > 1:
         raise InputError(f"Sheets {best[0]!r} and {best[1]!r} of {path} both have the columns. Set `data.sheet`.")
-    return _body(islice(enumerate(sheets[best[0]], 1), tried[best[0]][1], None), wanted, "object")[0]
+    rows = sheets[best[0]]
+    return _body(iter(rows), wanted.header(rows[:TOP_ROWS]), path)
 
 
-def _written(cell: Any) -> str:
-    """A header's cell as text. A workbook keeps a column named 2024 as a float."""
-    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
-
-
-def _body(rows: Iterator[tuple[int, list[Any]]], wanted: _Wanted, dtype: str) -> tuple[pd.DataFrame, list[int]]:
-    """The wanted cells below the header, which comes first, by row number; and the rows that are too long."""
-    _, header = next(rows, (0, []))
-    places = list(wanted.locate(header).items())
-    width = len(header)
+def _body(rows: Iterator[list[Any]], header: Header, path: Path, separator: str | None = None) -> _Body:
+    """The wanted cells of all `rows` below the header. A text file has a `separator`."""
+    places = list(header.places.values())
+    width = max(map(len, header.rows))
     kept = {}
     overlong = []
-    for number, row in rows:
-        if row == header:  # files that were joined repeat it
+    last_rows: deque[tuple[int, list[Any]]] = deque(maxlen=_FOOTER_ROWS)
+    for number, row in islice(enumerate(rows, 1), header.end, None):
+        if row in header.rows:  # files that were pasted together repeat them
             continue
         if len(row) != width:
             if "".join(map(str, row[width:])).strip():
                 overlong.append(number)
             row += [""] * (width - len(row))
-        cells = [row[at] for _, at in places]
+        cells = [row[at] for at in places]
         if any(cell != "" for cell in cells):
             kept[number] = cells
-        _check_length(wanted.path, len(kept))
-    return pd.DataFrame(list(kept.values()), list(kept), [name for name, _ in places], dtype=dtype), overlong
+            last_rows.append((number, row))
+        _check_length(path, len(kept))
+
+    footnotes = 0
+    while last_rows and _is_footnote(last_rows[-1][1]):
+        del kept[last_rows.pop()[0]]
+        footnotes += 1
+    totals = [number for number, row in last_rows if _is_total(row, places)]
+    frame = pd.DataFrame(list(kept.values()), list(kept), list(header.places), dtype="str" if separator else object)
+    return _Body(frame, header, separator, overlong, totals, footnotes)
 
 
-def _parquet(path: Path, wanted: _Wanted) -> pd.DataFrame:
+def _is_footnote(row: Sequence[Any]) -> bool:
+    """A sentence or a rule by itself in the first cell, such as "(160 rows affected)"."""
+    first, *others = (str(cell).strip() for cell in row)
+    is_remark = bool(re.fullmatch(r"[^\w\s]{3,}|[^/\\]+ [^/\\]+ .+", first))
+    return is_remark and len(others) > 1 and not any(others)
+
+
+def _is_total(row: Sequence[Any], places: list[int]) -> bool:
+    at, first = next(((at, text) for at, cell in enumerate(row) if (text := str(cell).strip())), (0, ""))
+    return at not in places and bool(TOTAL.fullmatch(first))
+
+
+def _parquet(path: Path, wanted: Wanted) -> _Body:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -235,22 +244,23 @@ def _parquet(path: Path, wanted: _Wanted) -> pd.DataFrame:
         with pq.ParquetFile(path) as file:
             _check_length(path, file.metadata.num_rows)
             names = file.schema_arrow.names
-            places = {column: names[at] for column, at in wanted.locate(names).items()}
-            stored = file.read(list(set(places.values())))
-        frame = pd.DataFrame({column: cells(stored[name]) for column, name in places.items()})
+            header = wanted.header([names])
+            stored = file.read(list({names[at] for at in header.places.values()}))
+        frame = pd.DataFrame({column: cells(stored[names[at]]) for column, at in header.places.items()})
     except MemoryError:
         raise
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path} cannot be read as Parquet with plain columns: {error}") from error
-    return frame.set_axis(frame.index + 1)
+    return _Body(frame.set_axis(frame.index + 1), header)
 
 
-def _frame(frame: pd.DataFrame, wanted: _Wanted) -> pd.DataFrame:
+def _frame(frame: pd.DataFrame, wanted: Wanted) -> _Body:
     _check_length(wanted.path, len(frame))
-    header = list(frame.columns)
-    places = wanted.locate(header) if wanted.required or wanted.places(header) else {}
+    top = [list(frame.columns)]
+    header = wanted.header(top) if wanted.required or wanted.best_row(top)[0] else Header({}, {})
     numbered = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
-    return pd.DataFrame({column: numbered.iloc[:, at] for column, at in places.items()}, numbered.index)
+    cells = {column: numbered.iloc[:, at] for column, at in header.places.items()}
+    return _Body(pd.DataFrame(cells, numbered.index), header)
 
 
 def _check_length(path: Path | str, rows: int) -> None:

@@ -1,0 +1,107 @@
+"""Whether two sets of points are more alike than independent samples would be. Points are (rows, columns)."""
+
+import numpy as np
+import pandas as pd
+from scipy.stats import norm, poisson
+
+_MOST_COLUMNS = 64
+_MOST_POINTS = 20_000  # among which each one's neighbour is sought
+_FEWEST_POINTS = 10
+_SHUFFLES = 200
+_PAIRINGS = 1000
+_MOST_PAIRS = 3000
+_NOISE = 1e-5  # standard deviations: what encoding a file twice may differ by
+_COPY_RATIOS = (1e-4, 0.03, 0.25)  # of the distances to the nearest point and to the second nearest
+_RARE = 0.02  # the chance of such a ratio, past which it shows nothing
+
+
+def standardised(new: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both sets with each column on one scale and wild values clipped; on their first principal axes, if wide."""
+    spread = old.std(0)
+    both = np.clip((np.vstack([new, old]) - old.mean(0)) / np.where(spread > 0, spread, np.inf), -10, 10)
+    if both.shape[1] > _MOST_COLUMNS and len(both) > _MOST_COLUMNS:
+        from sklearn.decomposition import PCA
+
+        both = PCA(_MOST_COLUMNS, random_state=0).fit_transform(both)
+    return both[: len(new)].astype(float), both[len(new) :].astype(float)
+
+
+def copies(new: np.ndarray, old: np.ndarray, others: np.ndarray, *, level: float) -> np.ndarray:
+    """For each new point, the old one that it is a copy of, exact or slightly changed; else -1.
+
+    A copy is far nearer to one old point than to the next (Lowe 2004). `others` are known to be no copies, and show
+    how often that happens by chance. Copies count only if they are more than chance gives at this `level`.
+    """
+    twins = np.full(len(new), -1)
+    _, distinct = np.unique(old, axis=0, return_index=True)
+    if min(len(distinct), len(others)) < _FEWEST_POINTS or not len(new):
+        return twins
+    queries, known = standardised(np.vstack([new, others]), old[distinct])
+    distances, nearest = _neighbours(known, queries, 2)
+    ratios = np.divide(distances[:, 0], distances[:, 1], out=np.ones(len(queries)), where=distances[:, 1] > _NOISE)
+    new_ratios, chance_ratios = ratios[: len(new)], ratios[len(new) :]
+    nearest = distinct[nearest[: len(new), 0]]
+    # In d dimensions, a ratio under r has the chance r to the d (Facco et al. 2017). This errs to the low side of d.
+    dimensions = 0.75 * np.log(0.5) / np.log(np.clip(np.median(chance_ratios), 0.01, 0.99))
+    for ratio in _COPY_RATIOS:
+        chance = max(ratio**dimensions, (chance_ratios < ratio).mean())
+        found = (new_ratios < ratio) & (twins < 0)
+        if chance < _RARE and poisson.sf(len(np.unique(nearest[found])) - 1, chance * (twins < 0).sum()) < level:
+            twins[found] = nearest[found]
+    return twins
+
+
+def chance_of_pairing(new: np.ndarray, old: np.ndarray) -> float:
+    """The chance that unrelated rows would agree so well, in any one column or in all, with the row in their place."""
+    step = -(-len(new) // _MOST_PAIRS)
+    new, old = new[::step], old[::step]
+    ranks = [pd.DataFrame(points).rank().to_numpy() for points in (new, old)]
+    varies = (ranks[0].std(0) > 0) & (ranks[1].std(0) > 0)
+    if not varies.any():
+        return 1.0
+    first, second = ((side[:, varies] - side[:, varies].mean(0)) / side[:, varies].std(0) for side in ranks)
+    rng = np.random.default_rng(0)
+    orders = [np.arange(len(new)), *(rng.permutation(len(new)) for _ in range(_PAIRINGS))]
+    correlations = np.array([(first[order] * second).mean(0) for order in orders])
+    agreement = np.maximum(correlations.max(1), correlations.sum(1) / np.sqrt(varies.sum()))
+    return float((agreement >= agreement[0]).mean())
+
+
+def chance_of_mingling(new: np.ndarray, old: np.ndarray) -> float:
+    """The chance that so many points of independent samples would have their nearest neighbour in the other sample.
+
+    This is the two-sample test of Schilling (1986) and Henze (1988), read in its other tail. Samples of two
+    populations mingle less than samples of one, so only shared members can make them mingle more.
+    """
+    points = np.vstack([new, old])
+    is_new = np.arange(len(points)) < len(new)
+    if len(points) > _MOST_POINTS:  # a slice of the space keeps neighbours together, as a random sample would not
+        along = points @ np.random.default_rng(0).normal(size=points.shape[1])
+        kept = np.argsort(np.abs(along - np.median(along)))[:_MOST_POINTS]
+        points, is_new = points[kept], is_new[kept]
+    if min(is_new.sum(), (~is_new).sum()) < _FEWEST_POINTS:
+        return 1.0
+    places, place, sizes = np.unique(points.round(4), axis=0, return_inverse=True, return_counts=True)
+    if len(places) < 2:
+        return 1.0
+    # A point's neighbours are the others at its place or, if it is alone there, those at the next place.
+    next_place = _neighbours(places, None, 1)[1][:, 0]
+    alone = sizes[place] == 1
+    neighbourhood = np.where(alone, next_place[place], place)
+    neighbours = sizes[neighbourhood] - ~alone
+
+    def mingling(marked: np.ndarray) -> float:
+        marked_there = np.bincount(place, marked, len(places))[neighbourhood]
+        return (np.where(marked, sizes[neighbourhood] - marked_there, marked_there) / neighbours).sum()
+
+    rng = np.random.default_rng(0)
+    by_chance = np.array([mingling(rng.permutation(is_new)) for _ in range(_SHUFFLES)])
+    excess = mingling(is_new) - by_chance.mean()
+    return float(norm.sf(excess / by_chance.std())) if by_chance.std() > 0 else 1.0
+
+
+def _neighbours(known: np.ndarray, queries: np.ndarray | None, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distances and positions of each query's nearest `known` points; without queries, of each known one's."""
+    from sklearn.neighbors import NearestNeighbors
+
+    return NearestNeighbors(n_neighbors=count).fit(known).kneighbors(queries)
