@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from fusionlens.models import FrozenFeatures, encode_frozen
-from fusionlens.models.baselines import baseline_logits, baseline_method
+from fusionlens.models.baselines import baseline_logits, baseline_method, peer_logits
 from tests.cohorts import toy
 from tests.models.simulated import simulated
 
@@ -26,6 +26,11 @@ def test_each_part_has_half_the_signal_and_the_peers_have_all(fused):
     expected = {"table alone": 0.78, "scan alone": 0.77, "logistic regression": 0.9, "boosting": 0.87}
     assert aurocs(cohort, logits) == pytest.approx(expected, abs=0.03)
     assert "as the model was" in baseline_method(cohort, study)
+
+
+def test_logistic_regression_is_not_drowned_by_an_image_of_noise():
+    cohort, study, frozen = simulated(lambda x: 2 * x[:, 0], 200, numbers=2, image_features=400)
+    assert aurocs(cohort, peer_logits(cohort, study, frozen))["logistic regression"] > 0.83  # the truth has 0.86
 
 
 def test_test_labels_have_no_say(fused):

@@ -75,6 +75,18 @@ def test_a_bend_is_learned():
     assert log_loss(y, expit(logits)) < best_loss(cohort) + 0.05
 
 
+@pytest.mark.parametrize("is_straight", [False, True])
+def test_a_long_tail_is_capped_unless_the_risk_follows_it(is_straight):
+    cohort, study, frozen = simulated(lambda x: np.exp(x[:, 0]).clip(0, np.inf if is_straight else 3) / 3 - 2, 5000)
+    cohort = replace(cohort, table=cohort.table.assign(x0=np.exp(cohort.table["x0"])))
+    model, logits, y = scores_of(cohort, study, frozen)
+    assert log_loss(y, expit(logits)) < best_loss(cohort) + 0.02
+    extremes = replace(cohort, table=cohort.table.iloc[[0, 0]].assign(x0=[20.0, 200.0]))
+    z = model.encode(extremes, frozen).z
+    high, higher = model.head(model.encode(cohort, frozen).z).logits(z)[:, 0]
+    assert higher - high > 30 if is_straight else higher == pytest.approx(high, abs=1e-3)
+
+
 def test_an_interaction_is_learned_and_reported(xor):
     _, model, logits, y = xor
     assert roc_auc_score(y, logits) > 0.9

@@ -17,12 +17,16 @@ from fusionlens.models.network import Standardise
 from fusionlens.models.peers import Features, boosting_logits, logistic_logits
 from fusionlens.models.preprocessing import cell_columns, fit_preprocessing
 from fusionlens.models.training import gets_default_model, train
+from fusionlens.stats.threads import threads_for
 from fusionlens.study import Study
 from fusionlens.study.training import NetworkSettings, TrainingSettings
 
 TABLE_ALONE = "table alone"
 LOGISTIC = "logistic regression"
 BOOSTING = "boosting"
+# Logistic regression has one penalty. It is tried with the images' features at each of these scales, as hundreds of
+# them at the table's scale can drown the table.
+IMAGE_SCALES = (1.0, 0.25, 0.06)
 BOOSTING_COMPONENTS = 32  # of each image's features; trees on all of them take many times as long
 
 
@@ -48,14 +52,17 @@ def peer_logits(cohort: Cohort, study: Study, frozen: FrozenFeatures) -> dict[st
     preprocessing = fit_preprocessing(cohort.table.iloc[cohort.rows_of("train")], cohort.inputs)
     table = list(cell_columns(cohort.table, cohort.inputs, preprocessing).values())
     images = [_standardised(cohort, name, frozen) for name in _frozen_images(cohort)]
-    components = [_leading_components(features, cohort.rows_of("train")) for features in images]
     scope = ""
     if _trained_images(cohort):
         scope = " on the fixed features" if images else " on the table"
-    return {
-        LOGISTIC + scope: logistic_logits(*_by_split(cohort, table + images), study.seed),
-        BOOSTING + scope: boosting_logits(*_by_split(cohort, table + components), study.seed),
-    }
+    scales = IMAGE_SCALES if table and images else (1.0,)
+    scalings = (_by_split(cohort, table + [scale * features for features in images]) for scale in scales)
+    with threads_for(len(cohort)):
+        components = [_leading_components(features, cohort.rows_of("train")) for features in images]
+        return {
+            LOGISTIC + scope: logistic_logits(scalings, study.seed),
+            BOOSTING + scope: boosting_logits(*_by_split(cohort, table + components), study.seed),
+        }
 
 
 def baseline_method(cohort: Cohort, study: Study) -> str:

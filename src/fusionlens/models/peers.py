@@ -1,6 +1,7 @@
 """Tuned logistic regression and boosting from scikit-learn: what a fusion model has to beat."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
@@ -38,11 +39,20 @@ class Features:
         )
 
 
-def logistic_logits(train: Features, validation: Features, test: np.ndarray, seed: int) -> np.ndarray:
-    """The logits for `test` of L2 logistic regression on `train`, with the penalty of least held-out log-loss.
+def logistic_logits(scalings: Iterable[tuple[Features, Features, np.ndarray]], seed: int) -> np.ndarray:
+    """The test logits of L2 logistic regression, with the scaling and the penalty of least held-out log-loss.
 
     The validation rows are one of four folds, and thirds of the training patients are the others.
+
+    Args:
+        scalings: the same training, validation and test rows, with their columns scaled in each of several ways.
     """
+    candidates = [_regressed(train, validation, test, seed) for train, validation, test in scalings]
+    return min(candidates, key=lambda candidate: candidate[1])[0]
+
+
+def _regressed(train: Features, validation: Features, test: np.ndarray, seed: int) -> tuple[np.ndarray, float]:
+    """The logits for `test` at the best penalty, and the held-out loss there."""
     trials = _trials(train, validation, seed)
     regressions = [LogisticRegression(warm_start=True, max_iter=200) for _ in trials]
     losses, logits = [], []
@@ -56,7 +66,7 @@ def logistic_logits(train: Features, validation: Features, test: np.ndarray, see
         logits.append(_as_logits(regressions[0].decision_function(test)))
         if len(losses) - np.argmin(losses) > 2:
             break
-    return logits[np.argmin(losses)]
+    return logits[np.argmin(losses)], min(losses)
 
 
 def boosting_logits(train: Features, validation: Features, test: np.ndarray, seed: int) -> np.ndarray:

@@ -16,6 +16,7 @@ from fusionlens.models.fitted import FittedModel
 from fusionlens.models.frozen import FrozenFeatures, encode_frozen
 from fusionlens.models.network import FusionNetwork, Standardise
 from fusionlens.models.preprocessing import fit_preprocessing
+from fusionlens.stats.threads import threads_for
 from fusionlens.storage.records import Weights
 from fusionlens.study import Study
 
@@ -38,7 +39,8 @@ def train(
     model = untrained(cohort, study, frozen)
     feed = model.feed(cohort, frozen)
     if gets_default_model(cohort, study):
-        return fit_default(model, cohort, feed, study.seed)
+        with threads_for(len(cohort)):
+            return fit_default(model, cohort, feed, study.seed)
 
     from fusionlens.models.lightning import fit
 

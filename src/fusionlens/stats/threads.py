@@ -1,15 +1,25 @@
-"""NumPy's threads, kept out of PyTorch's way."""
+"""Limits on the libraries' threads, where more of them would be slower."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, wraps
 from typing import ParamSpec, TypeVar
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_ROWS_FOR_THREADS = 20_000
 _controller = cache(ThreadpoolController)  # finding the libraries takes milliseconds
+
+
+def threads_for(rows: int) -> AbstractContextManager[object]:
+    """One thread of each library for fitting a cohort of ordinary size, and all of them for a large one.
+
+    Such a fit is thousands of short steps. Threads gain little on those, and wait for one another on a busy machine.
+    """
+    return threadpool_limits(1) if rows < _ROWS_FOR_THREADS else nullcontext()
 
 
 def one_blas_thread(function: Callable[P, R]) -> Callable[P, R]:

@@ -10,6 +10,7 @@ import torch
 from fusionlens.cohort import Cohort
 from fusionlens.inputs import file_inputs
 from fusionlens.models.default.additive import Additive, Values, fit_additive
+from fusionlens.models.default.caps import Cap, capped, find_caps
 from fusionlens.models.default.choices import Choices
 from fusionlens.models.default.folds import patient_folds
 from fusionlens.models.default.interactions import train_networks
@@ -26,7 +27,11 @@ FOLDS = 5
 MOST_EPOCHS = 100
 PATIENCE = 10
 SPARSITIES = (0.03, 0.15)  # for many faint interactions, and for a few among many columns
-STANDARD_ERRORS = 1.0  # by which the networks must lower the cross-validated loss
+# Networks, or a straight line through long tails, must lower the cross-validated loss by this many standard errors,
+# and by `FEW_CASES` over the rarest class's patients more. With few cases, a bolder model often looks good by chance.
+STANDARD_ERRORS = 0.5
+FEW_CASES = 40
+TAIL_DOUBT = 1.0  # further standard errors for the straight line, which goes on far beyond any training row
 _LEAST_GAIN = 1e-4  # in loss, for an epoch to count as better
 _SAMPLE_ROWS = 30_000  # enough to standardise features and to measure a loss
 
@@ -44,17 +49,35 @@ def fit_default(model: FittedModel, cohort: Cohort, feed: Feed, seed: int) -> Fi
     patients = pd.factorize(cohort.table["patient"].to_numpy()[rows])[0]
     folds = patient_folds(labels, patients, FOLDS, seed)
     outputs = len(model.classes) if len(model.classes) > 2 else 1
+    standard_errors = STANDARD_ERRORS + FEW_CASES / pd.Series(patients).groupby(labels).nunique().min()
     with seeded(seed):
         network = model.build().eval()
 
-    inputs = _values(model, network, feed, rows)
+    image_values = _image_values(model, network, feed, rows)
+    table = feed.tabular[rows]
     table_owners = model.layout.owner[_table_columns(model)]
-    additive = fit_additive(inputs, feed.tabular[rows], table_owners, labels, patients, folds, outputs)
+
+    def fit_with(caps: list[Cap]) -> Additive:
+        columns = capped(table, caps)
+        inputs = {
+            name: image_values.get(name) or _table_values(columns[:, table_owners == place])
+            for place, name in enumerate(model.inputs)
+        }
+        return fit_additive(inputs, columns, table_owners, labels, patients, folds, outputs)
+
+    caps: list[Cap] = []
+    additive = fit_with(caps)
+    if long_tails := find_caps(table):
+        with_caps = fit_with(long_tails)
+        losses = [_patient_losses(one, labels, patients, folds) for one in (with_caps, additive)]
+        if not _is_clear_gain(losses[0] - losses[1], standard_errors + TAIL_DOUBT):
+            additive, caps = with_caps, long_tails
     images = {}
     for (name, spec), branch in zip(file_inputs(model.inputs).items(), network.image_branches, strict=True):
-        images[name] = ImageColumns.of(additive.terms[name], spec.width, inputs[name].positions >= 0, patients)
+        present = image_values[name].positions >= 0
+        images[name] = ImageColumns.of(additive.terms[name], spec.width, present, patients)
         images[name].write(additive.terms[name], branch)
-    head = _additive_head(model, additive, images)
+    head = _additive_head(model, additive, images, caps)
 
     # An image's term fits its own training rows too well. The networks must meet it as they will in new patients.
     z = _fused(network, feed, rows, model.rows_at_once)
@@ -70,7 +93,7 @@ def fit_default(model: FittedModel, cohort: Cohort, feed: Feed, seed: int) -> Fi
         for sparsity in SPARSITIES
     ]
     heads, held_out_losses = min(trials, key=lambda trial: trial[1].sum(1).min())
-    kept = _kept_epoch(held_out_losses)
+    kept = _kept_epoch(held_out_losses, standard_errors)
     history = _history(heads, held_out_losses.sum(1) / len(rows[::stride]), train, validation)
 
     layers = heads[kept].linear_layers()
@@ -79,7 +102,7 @@ def fit_default(model: FittedModel, cohort: Cohort, feed: Feed, seed: int) -> Fi
         network.head = dense_head(model.layout.width, settings, len(model.classes))
     for layer, (weights, bias) in zip(list(network.head)[::2], layers, strict=True):
         write_linear(layer, weights, bias)
-    bent = model.layout.owner[_table_columns(model)[[bend.column for bend, _ in additive.bends]]]
+    bent = table_owners[[bend.column for bend, _ in additive.bends] + [cap.column for cap in caps]]
     choices = Choices(
         effective_weights={name: round(term.freedom, 1) for name, term in additive.terms.items()},
         bent=tuple(model.layout.names[place] for place in np.unique(bent)),
@@ -95,27 +118,37 @@ def _table_columns(model: FittedModel) -> np.ndarray:
     return np.flatnonzero(~model.layout.mask(file_inputs(model.inputs))[model.layout.owner])
 
 
-def _values(model: FittedModel, network: FusionNetwork, feed: Feed, rows: np.ndarray) -> dict[str, Values]:
-    """Each input's features in `rows`. This also fits the branches that standardise the images' features."""
+def _image_values(model: FittedModel, network: FusionNetwork, feed: Feed, rows: np.ndarray) -> dict[str, Values]:
+    """Each image's features in `rows`. This also fits the branches that standardise them."""
     values = {}
     images = zip(file_inputs(model.inputs), network.image_branches, feed.stores, feed.positions, strict=True)
     for name, branch, store, positions in images:
         held = positions[rows][positions[rows] >= 0]
         branch.backbone.fit(torch.from_numpy(store[held[:: max(1, -(-len(held) // _SAMPLE_ROWS))]]))
         values[name] = Values(partial(_standardised, branch.backbone, store), positions[rows], store.shape[1], True)
-    owners = model.layout.owner[_table_columns(model)]
-    for place, name in enumerate(model.inputs):
-        if name not in values:
-            columns = feed.tabular[:, owners == place]
-            values[name] = Values(columns.__getitem__, rows, columns.shape[1], False)
-    return {name: values[name] for name in model.inputs}
+    return values
+
+
+def _table_values(columns: np.ndarray) -> Values:
+    return Values(columns.__getitem__, np.arange(len(columns)), columns.shape[1], False)
+
+
+def _patient_losses(additive: Additive, labels: np.ndarray, patients: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Each training patient's cross-validated loss."""
+    held_out = additive.fold_logits[folds, np.arange(len(labels))]
+    return np.bincount(patients, log_losses(held_out, labels))
+
+
+def _is_clear_gain(gains: np.ndarray, standard_errors: float) -> bool:
+    """Whether the patients' mean gain is over this many standard errors."""
+    return bool(gains.mean() > standard_errors * gains.std() / np.sqrt(len(gains)))
 
 
 def _standardised(standardise: Standardise, store: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return standardise(torch.from_numpy(store[positions])).numpy()
 
 
-def _additive_head(model: FittedModel, additive: Additive, images: dict[str, ImageColumns]) -> Head:
+def _additive_head(model: FittedModel, additive: Additive, images: dict[str, ImageColumns], caps: list[Cap]) -> Head:
     blocks, intercept = [], additive.intercept
     for name, term in additive.terms.items():
         if name in images:
@@ -125,6 +158,8 @@ def _additive_head(model: FittedModel, additive: Additive, images: dict[str, Ima
             intercept = intercept - term.components.mean @ blocks[-1]
     head = Head.of(np.vstack(blocks), intercept)
     table_columns = _table_columns(model)
+    for cap in caps:
+        head = head.with_cap(replace(cap, column=table_columns[cap.column]))
     for bend, weights in additive.bends:
         head = head.with_bend(replace(bend, column=table_columns[bend.column]), weights)
     return head
@@ -159,11 +194,10 @@ def _try_networks(
     return heads, np.array(losses)
 
 
-def _kept_epoch(losses: np.ndarray) -> int:
+def _kept_epoch(losses: np.ndarray, standard_errors: float) -> int:
     """The epoch of least loss if its gain is more than chance, and else 0. `losses` is (epochs, patients)."""
     best = int(losses.sum(1).argmin())
-    gains = losses[0] - losses[best]
-    return best if gains.mean() > STANDARD_ERRORS * gains.std() / np.sqrt(len(gains)) else 0
+    return best if _is_clear_gain(losses[0] - losses[best], standard_errors) else 0
 
 
 def _history(heads: list[Head], held_out_losses: np.ndarray, train: _Rows, validation: _Rows) -> pd.DataFrame:

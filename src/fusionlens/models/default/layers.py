@@ -9,6 +9,7 @@ from torch import nn
 from fusionlens import privacy
 from fusionlens.models.default.additive import Term
 from fusionlens.models.default.bends import Bend
+from fusionlens.models.default.caps import LIMIT, Cap
 from fusionlens.models.default.interactions import Networks
 from fusionlens.models.network import ImageBranch
 
@@ -37,6 +38,12 @@ class Head:
         first = np.zeros((len(self.straight), len(bend.knots)))
         first[bend.column] = 1
         return self._with_units(first, -bend.knots, bend.unit_weights(ramp_weights))
+
+    def with_cap(self, cap: Cap) -> "Head":
+        """The head whose straight term stays level beyond the cap."""
+        first = np.zeros((len(self.straight), 1))
+        first[cap.column] = cap.side
+        return self._with_units(first, np.array([-LIMIT]), -cap.side * self.straight[cap.column, None])
 
     def with_networks(self, networks: Networks) -> "Head":
         """The head with the mean of the networks added."""

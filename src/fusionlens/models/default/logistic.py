@@ -16,6 +16,7 @@ from fusionlens.stats.metrics import log_losses
 
 ROUNDS = 10
 POOLING = 8.0  # how many well-measured weights a group needs before its own variance counts as much as its family's
+FAMILY_POOLING = 4.0  # the same for a family, against the firmest of the families
 _CURVATURE_ROWS = 20_000
 _INTERCEPT_VARIANCE = 100.0
 _LOGIT_VARIANCES = (1e-4, 400.0)  # the least and the most that a group's prior may add to the variance of a logit
@@ -100,8 +101,8 @@ def fit_by_evidence(problem: Problem, groups: Sequence[Group]) -> Fit:
         freedom_by_column = fit.freedom
         freedom = np.array([freedom_by_column[group.columns].sum() for group in groups])
         lengths = np.array([np.square(fit.weights[group.columns]).sum() for group in groups])
-        family_variances = (np.bincount(families, lengths) / np.bincount(families, freedom))[families]
-        group_variances = (lengths + POOLING * family_variances) / (freedom + POOLING)
+        family_variances = _drawn_down(np.bincount(families, lengths), np.bincount(families, freedom))
+        group_variances = (lengths + POOLING * family_variances[families]) / (freedom + POOLING)
         group_variances = np.clip(group_variances * sizes, *_LOGIT_VARIANCES) / sizes
     return refit(problem, with_variances(problem, fit, _by_column(group_variances, groups, width)))
 
@@ -146,6 +147,15 @@ def refit(problem: Problem, fit: Fit, steps: int = 30) -> Fit:
     options = {"maxiter": steps, "gtol": 5e-3, "ftol": 1e-8}
     best = minimize(loss_and_gradient, np.zeros(fit.weights.size), jac=True, method="L-BFGS-B", options=options)
     return replace(fit, weights=weights_at(best.x))
+
+
+def _drawn_down(lengths: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+    """Each family's variance, from its weights' squared length and freedom, and drawn down towards the least of them.
+
+    A few columns of noise often look useful by chance. Beside an image they keep its firm penalty, unless they insist.
+    """
+    least = np.min(lengths / freedom, initial=np.inf)
+    return (lengths + FAMILY_POOLING * least) / (freedom + FAMILY_POOLING)
 
 
 def _at_prevalence(problem: Problem) -> Fit:
