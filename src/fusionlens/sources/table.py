@@ -79,11 +79,7 @@ def read_study_table(
     study: Study, settings: TableSettings, *, labelled: bool, frame: pd.DataFrame | None = None
 ) -> SourceRows:
     """All of the study's inputs and subgroups from its table, or from `frame`."""
-    rows = read_cases(locate(study, settings, frame), settings, study.inputs, study.subgroups, labelled=labelled)
-    if labelled:
-        for name, spec in file_inputs(study.inputs).items():
-            refuse_shared_files(rows.table, name, spec.noun)
-    return rows
+    return read_cases(locate(study, settings, frame), settings, study.inputs, study.subgroups, labelled=labelled)
 
 
 def locate(study: Study, settings: TableSettings, frame: pd.DataFrame | None = None) -> CaseTable:
@@ -152,16 +148,6 @@ def read_cases(
         simulated=any(map(is_stand_in, cases.files)),
         reading=TableReading(found, number_formats(table, inputs, rows) if labelled else {}),
     )
-
-
-def refuse_shared_files(rows: pd.DataFrame, name: str, noun: str) -> None:
-    """One file under two patients could lie on both sides of a split."""
-    shared = rows.loc[rows.groupby(name)["patient"].transform("nunique") > 1, ["id", "patient", name]]
-    if len(shared):
-        raise InputError(
-            f"{len(shared):,} rows share their {name!r} {noun} with another patient, which would leak between splits.",
-            shared,
-        )
 
 
 def _read_cells(

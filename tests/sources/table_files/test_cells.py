@@ -96,10 +96,24 @@ def test_a_new_file_that_speaks_against_the_trained_mark_is_believed_only_if_it_
     assert scored(["1,250", "3.5", *["2,5"] * 5], decimal=".")[0][0] == 1250
 
 
-def test_a_first_mark_between_thousands_must_fit_the_column():
+def test_a_reading_must_fit_the_size_of_the_training_table_s_numbers():
+    assert scored(["1.250"], None, low=100, high=4000)[0] == [-1]
     assert scored(["1,250"], decimal=".", low=0.4, high=6)[0] == [-1]
     assert scored(["1,250"], decimal=".", low=20, high=900)[0] == [1250]
     assert scored(["1,250"], decimal=".", low=0.4, high=6, grouped=True)[0] == [1250]
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        (["1.250"], {"other": "70,5"}),
+        (["1.250", *["980"] * 5], {"separator": ","}),
+        (["1,250", *["2"] * 5], {"separator": ";", "other": "70.5"}),
+    ],
+)
+def test_a_mark_is_refused_where_the_hints_disagree(cells, options):
+    with pytest.raises(InputError, match=r"data\.decimal"):
+        table(cells, **options).numbers("a")
 
 
 def test_results_beyond_a_detection_limit():

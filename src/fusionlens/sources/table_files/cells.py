@@ -18,6 +18,7 @@ from fusionlens.sources.table_files.number_text import Readings
 from fusionlens.sources.table_files.words import ABSENT
 from fusionlens.spelling import fold, tidy
 
+_FEWEST_CERTAIN = 5  # numbers, to tell a column's usual size by
 _STRAY = " \t\r\n\x00\u00a0\u2009\u202f\u3000\u200b\u200e\u200f\ufeff"  # at either end of a cell
 
 
@@ -221,7 +222,10 @@ class CellTable:
             marks.add(mark)
             if mark and len(open_rows):
                 numbers[open_rows] = readings.values[mark][open_rows]
-                in_doubt[open_rows] = self._unlikely(origin, rows, column, readings, mark)[open_rows]
+                in_doubt[open_rows] = False
+                if not origin.decimal and not readings.proof(rows)[mark]:
+                    usual = self._usual_values(column, numbers[~unclear])
+                    in_doubt[open_rows] = number_text.out_of_place(readings, mark, usual)[open_rows]
                 grouped |= number_text.has_thousands(readings, mark)[open_rows].any()
         cause = f"a number in {column!r} whose mark may be for decimals or thousands; set `data.decimal`"
         self.reject(in_doubt, cause, column)
@@ -253,14 +257,14 @@ class CellTable:
         commas = self.text(column)[unclear].str.contains(",", regex=False).any()
         return number_text.mark_of_file(file_mark, origin.separator, commas=commas)
 
-    def _unlikely(
-        self, origin: Origin, rows: pd.Index, column: str, readings: Readings, mark: DecimalMark
-    ) -> pd.Series:
-        """The cells that stay in doubt, although `mark` would read them."""
-        trained = self.trained.get(column, NumberFormat())
-        if origin.decimal or mark != trained.decimal or readings.proof(rows)[mark]:
-            return pd.Series(False, self.cells.index)
-        return number_text.unlikely_thousands(readings, trained)
+    def _usual_values(self, column: str, certain: pd.Series) -> NumberFormat:
+        """The size of a column's numbers: as in training, or else as of those that are `certain`."""
+        if column in self.trained:
+            return self.trained[column]
+        certain = certain[np.isfinite(certain)]
+        if not self.strict or len(certain) < _FEWEST_CERTAIN:
+            return NumberFormat()
+        return NumberFormat(low=certain.median(), high=certain.abs().max())
 
     def _proofs_of(self, origin: Origin, rows: pd.Index, columns: Iterable[str]) -> list[Counter[DecimalMark]]:
         present = [column for column in columns if column in origin.columns]

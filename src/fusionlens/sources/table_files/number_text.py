@@ -17,6 +17,7 @@ INFINITIES = {
     sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity", "\N{INFINITY}")
 }
 _BOOLEANS = {"true": "1", "false": "0"}  # as a workbook's true numbers 1 and 0 are saved in CSV
+_FAR = 10  # times
 _CONVINCING = 5  # cells that it takes to show that a whole file has another decimal mark than the training table
 
 
@@ -82,7 +83,7 @@ def mark_of_file(file_mark: DecimalMark | None, separator: str | None, *, commas
         commas: whether any of the cells in doubt has a comma.
     """
     if not commas and separator in (None, ","):
-        return "."
+        return None if file_mark == "," else "."
     # Semicolons are what spreadsheets save where a point stands between thousands.
     return file_mark or (None if commas or separator == ";" else ".")
 
@@ -103,12 +104,18 @@ def mark_after_training(
     return other if together[other] >= _CONVINCING and not together[trained] else None
 
 
-def unlikely_thousands(readings: Readings, trained: NumberFormat) -> pd.Series:
-    """The cells whose mark would be a column's first between thousands, and would put them far past its range."""
-    if trained.decimal is None or trained.grouped or trained.low is None or trained.high is None:
-        return readings.unclear & False
-    reach = 10 * max(abs(trained.low), abs(trained.high))
-    return has_thousands(readings, trained.decimal) & (readings.values[trained.decimal].abs() > reach)
+def out_of_place(readings: Readings, mark: DecimalMark, usual: NumberFormat) -> pd.Series:
+    """The unclear cells that `mark` would make far larger or smaller than the column's `usual` values.
+
+    The two readings differ a thousandfold, so such a cell was more likely written with the other mark.
+    """
+    if usual.low is None or usual.high is None:
+        return pd.Series(False, readings.written.index)
+    sizes = readings.values[mark].abs()
+    thousands = has_thousands(readings, mark)
+    too_large = thousands & (sizes > _FAR * max(abs(usual.low), abs(usual.high))) & (not usual.grouped)
+    too_small = readings.unclear & ~thousands & (sizes < usual.low / _FAR)
+    return too_large | too_small
 
 
 def has_thousands(readings: Readings, mark: DecimalMark) -> pd.Series:
