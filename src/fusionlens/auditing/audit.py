@@ -47,8 +47,8 @@ def audit(
     """Measure a model's performance, the importance of its inputs, the cost of missing ones, and its reliability.
 
     Args:
-        head: the model: a `FusionHead`, a `BlackBox` or a `PredictionColumn`. A question that it cannot answer is
-            left out, and the report says so.
+        head: the model: a `FusionHead`, a `WideHead`, a `BlackBox` or a `PredictionColumn`. A question that it cannot
+            answer is left out, and the report says so.
         rows: rows that the model was not trained on: a `Sample`, a tuple `(z, y)` or `(z, y, patients)`, or a
             dictionary of a `Sample`'s fields. All are judged, in folds by patient, each at thresholds and curves that
             the other folds fitted. If `test` is given, these are the validation rows.

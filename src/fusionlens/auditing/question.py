@@ -10,6 +10,7 @@ from fusionlens.auditing.baselines import Baselines
 from fusionlens.auditing.settings import QuestionSettings
 from fusionlens.errors import InputError
 from fusionlens.head import FeaturePredictor, Folds, InputPredictor, Predictor
+from fusionlens.head.layout import MAX_COLUMNS
 from fusionlens.report import Chapter, Text
 
 if TYPE_CHECKING:
@@ -56,7 +57,10 @@ WHOLE_INPUTS = Need(
     "a model that can be run with its inputs swapped or taken away",
     lambda inquiry: isinstance(inquiry.predictor, InputPredictor),
 )
-FUSION_FEATURES = Need("the model's fusion features", lambda inquiry: isinstance(inquiry.predictor, FeaturePredictor))
+FUSION_FEATURES = Need(
+    f"the model's fusion features, in at most {MAX_COLUMNS:,} columns",
+    lambda inquiry: isinstance(inquiry.predictor, FeaturePredictor),
+)
 REFITS = Need("a model that is trained again in each of several folds", lambda inquiry: inquiry.folds.refitted)
 BASELINES = Need(
     "simpler models, which are fitted where a study trains its model on a table or on frozen features",

@@ -124,7 +124,7 @@ class _Recorder(TorchFunctionMode):
             return out
         if touched := self._on_chain([*args, *kwargs.values()]):
             extends_chain = len(touched) == 1 and bool(args) and args[0] is self.current and isinstance(out, Tensor)
-            self.plain = extends_chain and self._follow(name.removesuffix("_"), func, args[1:], kwargs, out)
+            self.plain = extends_chain and self._follow(name.strip("_"), func, args[1:], kwargs, out)
             self.current = out
             self.seen.append(out)
         return out
@@ -140,7 +140,7 @@ class _Recorder(TorchFunctionMode):
         if out.dtype != self.current.dtype or out.shape[:1] != self.current.shape[:1] or out.ndim > 2:
             return False
         only_column = (
-            name == "__getitem__" and repr(args[0]) == repr((slice(None), 0)) and out.numel() == self.current.numel()
+            name == "getitem" and repr(args[0]) == repr((slice(None), 0)) and out.numel() == self.current.numel()
         )
         if name in _RESHAPES or only_column or (name == "dropout" and kwargs.get("training") is False):
             return True
@@ -150,7 +150,7 @@ class _Recorder(TorchFunctionMode):
         if name == "index_select" and args[:1] == (1,) and not (self.layers or self.pending or self.order):
             self.order = args[1], self.current.shape[1]
             return True
-        if name == "__getitem__" and self.layers and not self.pending and _is_run_of_columns(args[0]):
+        if name == "getitem" and self.layers and not self.pending and _is_run_of_columns(args[0]):
             last = self.layers[-1]
             self.layers[-1] = replace(last, weight=last.weight[args[0][1]], bias=last.bias[args[0][1]])
             return True

@@ -102,7 +102,7 @@ class FusionHead(FeaturePredictor):
             require_finite(absent, self.layout)
             self.moments = replace(self.moments, absent=absent[0].astype(np.float64))
         elif self.gaps:
-            absent = self.gaps.absent(self._run, self.train, self.moments.absent, self.layout)
+            absent = self.gaps.absent(self._run, self._marked(known), self.moments.absent, self.layout)
             self.moments = replace(self.moments, absent=absent)
         self.classes = max(2, self.network.outputs)
 

@@ -9,7 +9,7 @@ from matplotlib.ticker import PercentFormatter
 
 from fusionlens.attribution import DEFAULT, ImportanceAssessment, assess_importance
 from fusionlens.auditing.formats import share_text
-from fusionlens.auditing.question import WHOLE_INPUTS, Inquiry, Question
+from fusionlens.auditing.question import FUSION_FEATURES, WHOLE_INPUTS, Inquiry, Question
 from fusionlens.plotting import COLOURS, figure
 from fusionlens.report.blocks import Block, Chapter, Details, Finding, Note, Picture, Table, Text
 from fusionlens.report.wording import estimate, listed, percent
@@ -124,7 +124,7 @@ def _finding(assessment: ImportanceAssessment, table: pd.DataFrame) -> Finding:
 
 def _comparison(assessment: ImportanceAssessment, order: list[str]) -> Details:
     if "average" not in assessment.shares:
-        text = "Only the methods that score whole inputs were run: the others need the model's fusion features."
+        text = f"Only the methods that score whole inputs were run: the others need {FUSION_FEATURES.what}."
     elif assessment.compared_by == "column":
         text = (
             "The four published methods, and their average, score single columns of the fusion layer and add them "

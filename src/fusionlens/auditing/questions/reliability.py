@@ -7,7 +7,7 @@ import pandas as pd
 
 from fusionlens.auditing.breakdown_chapters import coverage_chapter, subgroup_chapters
 from fusionlens.auditing.formats import metric_cells, own_split_note, percent_value
-from fusionlens.auditing.question import Inquiry, Question
+from fusionlens.auditing.question import FUSION_FEATURES, Inquiry, Question
 from fusionlens.reliability import ReliabilityAssessment, ReliabilityEvaluation, assess_reliability
 from fusionlens.reliability.plots import plot_absence, plot_calibration, plot_curves
 from fusionlens.report.blocks import Block, Chapter, Details, Finding, Note, Picture, Table, Text
@@ -75,7 +75,7 @@ def _curves_chapter(assessment: ReliabilityAssessment, classes: tuple[str, ...])
             "given no number."
         )
     else:
-        text += "The check for rows that are out of range was left out, as it needs the model's fusion features."
+        text += f"The check for rows that are out of range was left out, as it needs {FUSION_FEATURES.what}."
     blocks: list[Block] = [Text(text)]
     if usual := assessment.curves.usual_gaps:
         text = f"Gaps in {len(usual)} inputs are usual in this cohort, so one curve serves rows with or without those."

@@ -1,8 +1,9 @@
 """A model's arguments as named tensors whose first axis is the rows, whatever form the model wants them in."""
 
 from collections import Counter, UserDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from numbers import Real
 from typing import Any
 
@@ -13,7 +14,9 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 
 from fusionlens.errors import InputError
 from fusionlens.head.modes import evaluation_mode, placement
-from fusionlens.head.splitting.batches import NOT_INPUTS, Call, forward_parameters, tensors_in
+from fusionlens.head.splitting.batches import LENGTHS_NAME, NOT_INPUTS, Call, forward_parameters, tensors_in
+
+_TRIED_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Feeding:
         input_of: each tensor's input, where that is not the tensor's own name.
         companions: the tensors that only describe a sequence, such as its lengths or its mask.
         shown: the inputs that are reported even if the model ignores them.
+        one_by_one: whether batches have one row, so that the model may not be able to take more.
     """
 
     columns: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
@@ -33,6 +37,7 @@ class Feeding:
     input_of: Mapping[str, str] = field(default_factory=dict)
     companions: frozenset[str] = frozenset()
     shown: tuple[str, ...] = ()
+    one_by_one: bool = False
 
     def inputs(self, tensors: Sequence[str]) -> dict[str, list[str]]:
         """The names of these tensors, by input."""
@@ -70,12 +75,14 @@ class Arguments:
         template: the positional and keyword arguments, with slots for those tensors.
         time_first: the tensors that the model takes with the rows second.
         lengths_of: for each packed sequence's lengths, that sequence.
+        one_by_one: as in `Feeding`.
     """
 
     tensors: dict[str, Tensor]
     template: tuple[tuple[Any, ...], dict[str, Any]]
     time_first: frozenset[str] = frozenset()
     lengths_of: Mapping[str, str] = field(default_factory=dict)
+    one_by_one: bool = False
 
     @classmethod
     def of(cls, model: nn.Module, call: Call, feeding: Feeding) -> "Arguments":
@@ -87,7 +94,22 @@ class Arguments:
         kwargs = {name: reader.read(name, value) for name, value in call.kwargs.items()}
         if not reader.tensors:
             raise InputError("A batch holds no tensor for the model. Say how to read it with `unpack=`.")
-        return cls(reader.tensors, (args, kwargs), frozenset(reader.time_first), reader.lengths_of)
+        return cls(reader.tensors, (args, kwargs), frozenset(reader.time_first), reader.lengths_of, feeding.one_by_one)
+
+    @classmethod
+    def first_of(cls, model: nn.Module, calls: Sequence[Call], feeding: Feeding) -> "Arguments":
+        """The first of these batches, with the rows of those others that have the same shapes."""
+        first, *others = (cls.of(model, call, feeding) for call in calls)
+        alike = [first, *(batch for batch in others if batch._shapes == first._shapes)]
+        if len(alike) == 1:
+            return first
+        joined = first.with_tensors({name: torch.cat([one.tensors[name] for one in alike]) for name in first.tensors})
+        lengths = [one for name, one in joined.tensors.items() if LENGTHS_NAME.search(name) and one.ndim == 1]
+        return joined.take(lengths[0].argsort(descending=True).cpu()) if lengths else joined
+
+    @property
+    def _shapes(self) -> dict[str, torch.Size]:
+        return {name: tensor.shape[1:] for name, tensor in self.tensors.items()}
 
     def __len__(self) -> int:
         return len(next(iter(self.tensors.values())))
@@ -103,6 +125,10 @@ class Arguments:
         return replace(self, tensors=self.tensors | dict(changed))
 
     def examples(self, more: int = 0) -> "Arguments":
+        """The rows at `example_rows`."""
+        return self.take(self.example_rows(more))
+
+    def example_rows(self, more: int = 0) -> np.ndarray:
         """Three rows or a few more, in their order, to try a model on. They span each tensor of whole numbers.
 
         A model may count on its batch's longest sequence, and on the sequences being sorted by length.
@@ -111,7 +137,7 @@ class Arguments:
         rows = sorted({int(extreme) for total in sums for extreme in (total.argmax(), total.argmin())})
         count = max(3, len(rows)) + more
         rows += [row for row in range(len(self)) if row not in rows]
-        return self.take(np.sort(np.resize(rows, count)))
+        return np.sort(np.resize(rows, count))
 
     def placed(self, model: nn.Module) -> "Arguments":
         """A copy on the model's device. A model may work in place."""
@@ -129,6 +155,11 @@ class Arguments:
         tensors = {name: moved(tensor) for name, tensor in self.tensors.items()}
         return replace(self, tensors=tensors, template=_rebuilt(self.template, moved_passenger))
 
+    def predict(self, model: nn.Module, read: Callable[[Any, int], Tensor]) -> Tensor:
+        """The model's prediction (rows, outputs), which `read` finds in what it returns for so many rows."""
+        parts = [self.take([row]) for row in range(len(self))] if self.one_by_one else [self]
+        return torch.cat([read(part.placed(model).run(model), len(part)) for part in parts])
+
     def run(self, model: nn.Module) -> Any:
         """What the model returns for these very tensors, as in evaluation mode."""
 
@@ -140,6 +171,19 @@ class Arguments:
         with evaluation_mode([model]), torch.no_grad():
             args, kwargs = _rebuilt(self.template, filled)
             return model(*args, **kwargs)
+
+
+def first_calls(calls: Iterator[Call]) -> list[Call]:
+    """The first batch; and the next few too, if it has too few rows to try a model on.
+
+    Raises:
+        InputError: if there is no batch.
+    """
+    first = next(calls, None)
+    if first is None:
+        raise InputError("`loader` gave no batch.")
+    rows = count_rows(first)
+    return [first, *islice(calls, _TRIED_ROWS // rows - 1 if 0 < rows < _TRIED_ROWS // 2 else 0)]
 
 
 def dtype_on(device: torch.device, dtype: torch.dtype) -> torch.dtype:
@@ -157,7 +201,7 @@ class _Reader:
     def __init__(self, call: Call, feeding: Feeding) -> None:
         self.call = call
         self.feeding = feeding
-        self.rows = _count_rows(call)
+        self.rows = count_rows(call)
         self.tensors: dict[str, Tensor] = {}
         self.time_first: set[str] = set()
         self.lengths_of: dict[str, str] = {}
@@ -218,9 +262,9 @@ class _Reader:
         return _Slot(tuple(tensors), make)
 
 
-def _count_rows(call: Call) -> int:
+def count_rows(call: Call) -> int:
     """The number of labels; without them, the commonest length of the tensors."""
-    if hasattr(call.y, "__len__") and not isinstance(call.y, Mapping) and getattr(call.y, "ndim", 1):
+    if isinstance(call.y, tuple | list) or getattr(call.y, "ndim", 0) > 0:
         return len(call.y)
     lengths: Counter[int] = Counter()
 

@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -118,7 +118,7 @@ def _could_be_labels(part: Any, parameter: str) -> bool:
 def forward_parameters(model: nn.Module) -> tuple[list[str], int]:
     """The named parameters of `forward`, and how many of them have no default."""
     if isinstance(model, torch.jit.ScriptModule):
-        arguments = model.forward.schema.arguments[1:]
+        arguments = cast(Any, model.forward).schema.arguments[1:]
         return [argument.name for argument in arguments], sum(not one.has_default_value() for one in arguments)
     parameters = inspect.signature(model.forward).parameters.values()
     starred = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)

@@ -104,7 +104,10 @@ def run_and_cut(model: nn.Module, at: Any, batch: Arguments, feeding: Feeding, r
             return [Node(tuple(zeros.shape), zeros.dtype, frozenset([name]), value=zeros, is_ignored=True)]
         if not meetings:
             raise NoMeetingError(name)
-        return [node for node in meetings if name in node.sources]
+        # A mask is cut as it was given. By the time that it meets another input, it may be square and infinite.
+        own = [node for node in meetings if name in node.sources]
+        behind_masks = recording.upstream(node for node in own if node.is_companion)
+        return [node for node in own if not node.is_companion] + [n for n in recording.companions if n in behind_masks]
 
     if at is None or isinstance(at, Mapping):
         met = [min(node.sources) for node in meetings]

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from fusionlens.errors import InputError
+from fusionlens.head.faults import is_machine_fault
 from fusionlens.head.feature_file import FeatureFile
 from fusionlens.head.fusion_head import FusionHead
 from fusionlens.head.layout import MAX_COLUMNS, Layout
@@ -20,7 +21,7 @@ from fusionlens.head.splitting.batches import Call
 from fusionlens.head.splitting.cut import At, Cut, CutError, Entrance, NoMeetingError, row_axes, run_and_cut
 from fusionlens.head.splitting.endings import Ending
 from fusionlens.head.splitting.replay import Replay
-from fusionlens.head.splitting.reproduction import check_reproduction
+from fusionlens.head.splitting.reproduction import check_reproduction, same_outputs
 from fusionlens.head.splitting.survey import Survey
 from fusionlens.head.splitting.whole import WholeModel
 from fusionlens.head.wide_head import WideHead
@@ -45,6 +46,7 @@ class Encoder:
         select, target: as for `prediction_in`.
         whole: whether to cut nowhere, so that the features are the inputs themselves and `rest` is the whole model.
         feeding: how the batch's tensors make up inputs; by default, each is one.
+        ending: how the model ends, if that is known already.
 
     Attributes:
         rest: the model after the cut, which gives its prediction (rows, outputs).
@@ -55,6 +57,7 @@ class Encoder:
         coded: the inputs that the model is given as one integer a row.
         codes: the fusion columns that hold integers, lengths or a mask.
         ends_in_probability: whether the prediction comes from a sigmoid or a softmax.
+        may_mix_rows: False if a few rows were seen to give the same output in other company.
 
     Raises:
         CutError: if the model cannot be cut at `at`.
@@ -66,19 +69,20 @@ class Encoder:
         self,
         model: nn.Module,
         at: At,
-        example: Call,
+        example: Call | Arguments,
         *,
         select: Select = None,
         target: int | None = None,
         whole: bool = False,
         feeding: Feeding | None = None,
+        ending: Ending | None = None,
     ) -> None:
         self.model = model
         self.at: Any = at
         self.whole = whole
         self.feeding = feeding or Feeding()
-        batch = self.arguments(example)
-        ending = Ending.of(model, batch, select, target)
+        batch = self.arguments(example) if isinstance(example, Call) else example
+        ending = ending or Ending.of(model, batch, select, target)
         self.select = ending.select
         self.ends_in_probability = ending.is_probability
         self._precision = ending.precision
@@ -103,18 +107,14 @@ class Encoder:
         """The fusion features of one batch: (rows, columns)."""
         return self.run(self.arguments(call))[0]
 
-    def run(self, batch: Arguments, *, strictly: bool = False) -> tuple[np.ndarray, tuple[int, ...], np.ndarray]:
-        """One batch's features (rows, columns), each input's width in them, and the prediction (rows, outputs).
-
-        Args:
-            strictly: as for `check_reproduction`.
-        """
-        if len(batch) == 1:  # `squeeze()` would take the rows' axis too
+    def run(self, batch: Arguments) -> tuple[np.ndarray, tuple[int, ...], np.ndarray]:
+        """One batch's features (rows, columns), each input's width in them, and the prediction (rows, outputs)."""
+        if len(batch) == 1 and not (self.whole and batch.one_by_one):  # `squeeze()` would take the rows' axis too
             z, widths, outputs = self.run(batch.take([0, 0]))
             return z[:1], widths, outputs[:1]
         if isinstance(self.rest, WholeModel):
             features, widths = self.rest.flattened(batch.placed(self.model))
-            output = self.read(batch.placed(self.model).run(self.model), len(batch))
+            output = batch.predict(self.model, self.read)
             rest: nn.Module = self.rest.for_widths(widths)
         else:
             cut = self._cut_of(batch)
@@ -125,7 +125,7 @@ class Encoder:
             raise InputError("The model gives NaN or infinite values. Fill in absent inputs first, as in training.")
         if not self.whole and not features.isfinite().all():
             raise CutError("The model gives NaN or infinite features at the cut.")
-        check_reproduction(rest, features, output, self._precision, strictly)
+        check_reproduction(rest, features, output, self._precision, strictly=False)
         return features.cpu().numpy(), widths, as_array(output)
 
     def features(self, batch: Arguments) -> np.ndarray:
@@ -196,13 +196,19 @@ class Encoder:
         inputs = {name: self.inputs[name] for name in order}
         self.rest = rest = WholeModel(self.model, batch, inputs, self.feeding, self.read)
         self.widths = dict(zip(inputs, rest.widths, strict=True))
+        examples = batch.examples()
+        features, _ = rest.flattened(examples.placed(self.model))
+        output = examples.predict(self.model, self.read)
+        if output.isfinite().all():  # else `run` says what is wrong
+            check_reproduction(rest, features, output, self._precision, strictly=True)
+        self.may_mix_rows = True
         self.coded = [name for name in inputs if name in self._integer_inputs]
         return np.concatenate([rest.discrete(name, width) for name, width in self.widths.items()])
 
     def _cut(self, batch: Arguments) -> np.ndarray:
         """Set the encoder up to cut at `at`, and say which columns are codes."""
-        if isinstance(self.model, torch.jit.ScriptModule):
-            raise CutError("A TorchScript model's operations cannot be watched.")
+        if not self.can_be_watched(batch):
+            raise CutError("A model has no cut if it is TorchScript, or takes only one row at a time.")
         examples = batch.examples()
         try:
             cut = run_and_cut(self.model, self.at, examples, self.feeding, self.read)
@@ -219,9 +225,29 @@ class Encoder:
         self.sources = {name: frozenset().union(*(n.sources for n in nodes)) for name, nodes in cut.branches.items()}
         self.coded = [name for name, sources in self.sources.items() if sources <= self._integer_inputs]
         self.inspected = {name for node in cut.recording.inspected if not node.is_companion for name in node.sources}
+        shared_rows = np.searchsorted(batch.example_rows(more=2), batch.example_rows())
+        self.may_mix_rows = not torch.allclose(twin.output[shared_rows], cut.output, rtol=1e-5, atol=1e-6)
+        features = cut.features
         self.rest = Replay(cut, twin)
+        if features.isfinite().all() and cut.output.isfinite().all():  # else `run` says what is wrong
+            check_reproduction(self.rest, features, cut.output, self._precision, strictly=True)
         is_code = [node.is_companion or not node.dtype.is_floating_point for node in cut.nodes]
         return np.repeat(is_code, [node.width for node in cut.nodes])
+
+    def can_be_watched(self, batch: Arguments) -> bool:
+        """Whether the model's operations on several rows can be recorded, as any cut needs."""
+        if isinstance(self.model, torch.jit.ScriptModule):
+            return False
+        if not batch.one_by_one:
+            return True
+        examples = batch.examples()
+        try:
+            together = replace(examples, one_by_one=False).predict(self.model, self.read)
+        except Exception as error:  # the user's code may raise anything
+            if is_machine_fault(error):
+                raise
+            return False
+        return same_outputs(together, examples.predict(self.model, self.read), self._precision, strictly=True)
 
     def _last_entrance(self, examples: Arguments) -> Entrance:
         """Where to cut a model with one input: before its last dense layer."""

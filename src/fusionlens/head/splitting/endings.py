@@ -34,7 +34,7 @@ class Ending:
     @classmethod
     def of(cls, model: nn.Module, batch: Arguments, select: Select, target: int | None) -> "Ending":
         """Run the model on a few rows of `batch`. An `InputError` says if `select` or `target` is wrong, or needed."""
-        examples = batch.examples().placed(model)
+        examples = (batch.take([0]) if batch.one_by_one else batch.examples()).placed(model)
         with Recording(examples.tensors) as recording:
             out = examples.run(model)
         if select is None:
@@ -84,5 +84,5 @@ def _ends_in(node: Node | None, last: set[str], passing: set[str]) -> bool:
             return False
         if node.step.name not in last and node not in seen:
             seen.add(node)
-            waiting += [parent for parent in node.step.parents if parent.sources]
+            waiting += [parent for parent in node.step.parents if parent.sources] or [None]
     return True

@@ -2,18 +2,19 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from itertools import chain, combinations
 from typing import Any
 
-import torch
 from torch import nn
 
 from fusionlens.errors import InputError
 from fusionlens.head.layout import Layout
-from fusionlens.head.splitting.arguments import Arguments
+from fusionlens.head.splitting.arguments import Arguments, Feeding, first_calls
 from fusionlens.head.splitting.batches import Call
 from fusionlens.head.splitting.cut import At, CutError
 from fusionlens.head.splitting.encoder import Encoded, Encoder
+from fusionlens.head.splitting.reproduction import check_independence
 from fusionlens.head.splitting.separation import mixing, moved_inputs
 from fusionlens.head.splitting.survey import Survey
 
@@ -40,25 +41,25 @@ def fit_encoder(
         calls: gives the batches. It is called again only if a cut fails after the first batch.
         whole: whether to look for no cut.
         widths: each input's columns at the cut, if the inputs are not the model's arguments.
-        options: the `select`, `target` and `feeding` of `Encoder`.
+        options: the `select`, `target`, `feeding` and `ending` of `Encoder`.
 
     Raises:
         InputError: if the cut that `at` names does not work, with the cuts that would; or if nothing does.
     """
     batches = iter(calls())
-    first = next(batches, None)
-    if first is None:
-        raise InputError("`loader` gave no batch.")
+    peeked = first_calls(batches)
+    feeding = options.get("feeding") or Feeding()
+    first = Arguments.first_of(model, peeked, feeding)
     is_named = at is not None and not (isinstance(at, Mapping) and all(place is None for place in at.values()))
-    if widths and at is None and len(set(options["feeding"].input_of.values())) == 1:
+    if widths and at is None and len(feeding.inputs(list(first.tensors))) == 1:
         at = model  # the widths can only be those of its one argument
-    unread: Iterable[Call] | None = chain([first], batches)
+    unread: Iterable[Call] | None = chain(peeked, batches)
     if not whole:
         try:
             encoder = Encoder(model, at, first, **options)
             _check(encoder, first, widths, is_named)
             unread = None
-            return encoder, encoder.encode(chain([first], batches))
+            return encoder, encoder.encode(chain(peeked, batches))
         except CutError as error:
             if is_named:
                 raise CutError(f"{error} {_advice(model, first, options)}") from error.__cause__
@@ -68,10 +69,11 @@ def fit_encoder(
     return encoder, encoder.encode(unread or calls())
 
 
-def _check(encoder: Encoder, call: Call, widths: Mapping[str, int] | None, is_named: bool) -> None:
-    """Refuse an encoder whose inputs are not apart, or that does not reproduce the model row by row."""
-    batch = encoder.arguments(call)
-    encoder.run(batch.examples(), strictly=True)
+def _check(encoder: Encoder, batch: Arguments, widths: Mapping[str, int] | None, is_named: bool) -> None:
+    """Refuse an encoder whose inputs are not apart, or a model in which rows affect each other."""
+    if encoder.may_mix_rows:
+        predict = partial(Arguments.predict, model=encoder.model, read=encoder.read)
+        check_independence(predict, batch, encoder.feeding.companions)
     if widths:
         if fault := _fault_of_widths(encoder, batch, widths):
             raise (CutError if is_named else InputError)(f"{fault} {_WITHIN_AN_ARGUMENT}")
@@ -106,14 +108,14 @@ def _check_branches(encoder: Encoder, batch: Arguments) -> None:
                 raise CutError(f"The model reads {name!r} in Python, and that changes the branch of {other!r}.")
 
 
-def _advice(model: nn.Module, call: Call, options: dict[str, Any]) -> str:
+def _advice(model: nn.Module, batch: Arguments, options: dict[str, Any]) -> str:
     """A sentence on the cuts that work. Each is tried, as a survey sees only where the inputs go."""
     otherwise = "name no cut: one is then found, or else the model is run whole."
-    uncut = Encoder(model, None, call, whole=True, **options)
+    uncut = Encoder(model, None, batch, whole=True, **options)  # refuses a model for which nothing works
     places: list[At] = []
-    if not isinstance(model, torch.jit.ScriptModule):
-        places = Survey.of(model, uncut.arguments(call).examples(), uncut.feeding, uncut.read).places
-    working = [repr(place) for place in places if _works(model, place, call, options)]
+    if uncut.can_be_watched(batch):
+        places = Survey.of(model, batch.examples(), uncut.feeding, uncut.read).places
+    working = [repr(place) for place in places if _works(model, place, batch, options)]
     return (
         f"These cuts work on the first batch: {', '.join(working)}. Or {otherwise}"
         if working
@@ -121,9 +123,9 @@ def _advice(model: nn.Module, call: Call, options: dict[str, Any]) -> str:
     )
 
 
-def _works(model: nn.Module, at: At, call: Call, options: dict[str, Any]) -> bool:
+def _works(model: nn.Module, at: At, batch: Arguments, options: dict[str, Any]) -> bool:
     try:
-        _check(Encoder(model, at, call, **options), call, None, is_named=True)
+        _check(Encoder(model, at, batch, **options), batch, None, is_named=True)
     except CutError:
         return False
     return True

@@ -66,6 +66,7 @@ class Recording(TorchFunctionMode):
         steps: every operation, in order.
         meetings: the nodes that come from one input alone and go into an operation with another input.
         inspected: the nodes whose values left PyTorch, for instance to decide an `if`.
+        companions: the nodes of the lengths and masks as they were given, with their values.
     """
 
     def __init__(
@@ -75,12 +76,16 @@ class Recording(TorchFunctionMode):
         self.steps: list[Step] = []
         self.meetings: list[Node] = []
         self.inspected: list[Node] = []
+        self.companions: list[Node] = []
         self.paused = False
         self._nodes = WeakTensorKeyDictionary()  # weak, so that an encoder's activations are freed as usual
         self._device_types = {tensor.device.type for tensor in tensors.values()}
         for name, tensor in tensors.items():
             sources = frozenset([(input_of or {}).get(name, name)])
-            self._nodes[tensor] = Node(tuple(tensor.shape), tensor.dtype, sources, is_companion=name in companions)
+            node = self._nodes[tensor] = Node(tuple(tensor.shape), tensor.dtype, sources)
+            if name in companions:
+                node.is_companion, node.value = True, tensor.clone()
+                self.companions.append(node)
 
     def node(self, tensor: Tensor) -> Node | None:
         """The node of `tensor` as it is now. None for one that the pass did not make, such as a weight."""

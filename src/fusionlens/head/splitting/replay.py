@@ -54,7 +54,7 @@ class Replay(nn.Module):
         last_uses = {parent: step for step in steps for parent in step.parents if parent is not self.output_node}
         self.spent = {step: [node for node in set(step.parents) if last_uses.get(node) is step] for step in steps}
 
-        for node in [*cut.recording.meetings, *cut.nodes]:
+        for node in [*cut.recording.meetings, *cut.recording.companions, *cut.nodes]:
             node.value = None  # patients' rows
         for node in cut.nodes:
             node.step = None  # the encoders
@@ -95,7 +95,7 @@ def _steps_after(cut: Cut) -> list[Step]:
         raise CutError(f"Input {name!r} reaches the output without passing the cut.")
     if not reached.issuperset(node for node in cut.nodes if not node.is_ignored):
         raise CutError("The model's output does not depend on every tensor at the cut.")
-    descendants = set(cut.nodes)
+    descendants = {node for node in cut.nodes if not node.is_companion}
     for step in cut.recording.steps:
         if descendants.intersection(step.parents):
             descendants.update(step.results)

@@ -1,14 +1,19 @@
 """Whether the features at a cut and the rest of the model give the model's own output."""
 
+from collections.abc import Callable, Container
+
 import torch
 from torch import Tensor, nn
 
 from fusionlens.errors import InputError
 from fusionlens.head.faults import is_machine_fault
+from fusionlens.head.splitting.arguments import Arguments
 from fusionlens.head.splitting.cut import CutError
 from fusionlens.head.splitting.whole import WholeModel
 
 _CAUSES = "be random, keep a state, or let the rows of a batch affect each other"
+_ADVICE = "A loader with `batch_size=1` has it run on one patient at a time."
+_MOST_INFLUENCE = 0.1  # of other rows on a row's output, as a share of the differences between rows
 
 
 def check_reproduction(rest: nn.Module, features: Tensor, output: Tensor, precision: float, strictly: bool) -> None:
@@ -29,12 +34,11 @@ def check_reproduction(rest: nn.Module, features: Tensor, output: Tensor, precis
         if is_whole or is_machine_fault(error):
             raise
         raise CutError(f"What follows the cut cannot be replayed ({type(error).__name__}: {error}).") from error
-    if _same(replayed if strictly else replayed[:-1].flip(0), output, precision, strictly):
+    if same_outputs(replayed if strictly else replayed[:-1].flip(0), output, precision, strictly):
         return
     if is_whole:
         raise InputError(
-            "The same rows in another batch do not reproduce the model's output, so a patient has no prediction of "
-            f"their own. The model may {_CAUSES}, as attention does if it takes the rows for a sequence. "
+            f"The same rows in another batch do not reproduce the model's output. The model may {_CAUSES}. {_ADVICE} "
             "If it takes an input that is not numbers, such as raw text, pass it to `BlackBox`."
         )
     raise CutError(
@@ -42,13 +46,35 @@ def check_reproduction(rest: nn.Module, features: Tensor, output: Tensor, precis
     )
 
 
-def _same(replayed: Tensor, original: Tensor, precision: float, strictly: bool) -> bool:
+def check_independence(predict: Callable[[Arguments], Tensor], batch: Arguments, kept: Container[str]) -> None:
+    """Refuse a model in which a row's output depends much on the other rows, before the cut or after it.
+
+    Args:
+        kept: the tensors to leave as they are, as a batch's shapes depend on them.
+    """
+    half = len(batch) // 2
+    if half < 2:
+        return
+    floats = {name: one for name, one in batch.tensors.items() if one.is_floating_point() and name not in kept}
+    other_company = {name: torch.cat([one[: len(one) - half], one[:half]]) for name, one in floats.items()}
+    before = predict(batch).double()
+    after = predict(batch.with_tensors(other_company)).double()
+    change = (after - before)[:half].square().mean().sqrt()
+    if change > _MOST_INFLUENCE * before.std(0).mean() + 1e-5 * before.abs().max():
+        raise InputError(
+            "Other rows beside a patient do not reproduce the model's output for that patient. The model may "
+            f"{_CAUSES}, as attention does if it takes the rows for a sequence. {_ADVICE}"
+        )
+
+
+def same_outputs(replayed: Tensor, original: Tensor, precision: float, strictly: bool) -> bool:
+    """Whether two results differ by no more than rounding. `check_reproduction` describes the options."""
     if replayed.shape != original.shape:
         return False
     is_on_cpu = original.is_cpu  # a GPU rounds its products far more coarsely than their type says
     replayed, original = replayed.cpu().double(), original.cpu().double()
     tolerance = max(1e-3, 4 * precision)
-    spread = float((original - original[0]).abs().max())
+    spread = max(float((outputs - outputs[0]).abs().max()) for outputs in (original, replayed))
     if strictly and spread and is_on_cpu:
         tolerance = min(tolerance, max(0.01 * spread, 200 * precision))
     return torch.allclose(replayed, original, rtol=tolerance, atol=tolerance)

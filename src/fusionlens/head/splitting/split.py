@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -17,7 +18,7 @@ from fusionlens.head.layout import Layout
 from fusionlens.head.outputs import Output, Select, check_labels, labels_for, prediction_in, settled_output
 from fusionlens.head.predictor import Threshold
 from fusionlens.head.rows import Sample
-from fusionlens.head.splitting.arguments import Arguments, Feeding
+from fusionlens.head.splitting.arguments import Arguments, Feeding, count_rows, first_calls
 from fusionlens.head.splitting.batches import Call, forward_parameters
 from fusionlens.head.splitting.companions import settle_feeding
 from fusionlens.head.splitting.cut import At, CutError
@@ -161,18 +162,16 @@ def split_model(
         raise InputError("A model that is run `whole` has no cut. Leave `at` out.")
     with torch.random.fork_rng([]):  # starting a data loader draws from the global generator
         calls = _calls(model, loader, unpack)
-        first = next(calls, None)
-        if first is None:
-            raise InputError("`loader` gave no batch.")
-        widths, feeding, select = _read_first_batch(model, first, inputs, select, target)
-        unread = [chain([first], calls)]
+        peeked = first_calls(calls)
+        widths, feeding, ending = _read_first_batches(model, peeked, inputs, select, target)
+        unread = [chain(peeked, calls)]
 
         def training_calls() -> Iterable[Call]:
             if not unread and isinstance(loader, Iterator):
                 raise InputError("The model must be run whole, for which `loader` is read again. Pass no generator.")
             return unread.pop() if unread else _calls(model, loader, unpack)
 
-        options: dict[str, Any] = {"select": select, "target": target, "feeding": feeding}
+        options: dict[str, Any] = {"target": target, "feeding": feeding, "ending": ending}
         encoder, train = fit_encoder(model, at, training_calls, whole=whole, widths=widths, **options)
 
     y = None if train.y is None else labels_for(train.y, target)
@@ -182,7 +181,7 @@ def split_model(
     layout = Layout.of(encoder.widths, _categories(encoder, train.z) if categorical is None else categorical, wide=True)
     options = {"output": settled, "threshold": threshold}
     if absent:
-        options["absent"] = _absent_features(encoder, first, absent, train.z, layout)
+        options["absent"] = _absent_features(encoder, peeked[0], absent, train.z, layout)
     head = encoder.head(train.z, encoder.widths, layout.categorical, **options)
     return SplitModel(head, train.z, y, encoder, unpack, target)
 
@@ -192,10 +191,10 @@ def _calls(model: nn.Module, loader: Iterable[Any], unpack: Unpack) -> Iterator[
         yield Call.of(model, unpack(batch) if unpack else batch)
 
 
-def _read_first_batch(
-    model: nn.Module, call: Call, inputs: Inputs | None, select: Select, target: int | None
-) -> tuple[dict[str, Any] | None, Feeding, Select]:
-    """The widths at the cut, if `inputs` gives any; how tensors make up the inputs; and the settled `select`."""
+def _read_first_batches(
+    model: nn.Module, calls: list[Call], inputs: Inputs | None, select: Select, target: int | None
+) -> tuple[dict[str, Any] | None, Feeding, Ending]:
+    """The widths at the cut, if `inputs` gives any; how tensors make up the inputs; and how the model ends."""
     if not isinstance(inputs, Mapping | None):
         raise InputError("`inputs` must map each input's name to its width, such as {'xray': 10, 'age': 1}.")
     entries: dict[str, Any] = dict(inputs or {})
@@ -207,21 +206,21 @@ def _read_first_batch(
         raise InputError("`inputs` gives either every input's width at the cut, or divides and joins arguments.")
     for within in columns.values():
         Layout.of(within, wide=True)
-    feeding = Feeding(columns)
-    batch = Arguments.of(model, call, feeding)
+    feeding = Feeding(columns, one_by_one=all(count_rows(call) == 1 for call in calls))
+    batch = Arguments.first_of(model, calls, feeding)
     if unknown := [name for name, within in columns.items() if not within.keys() <= batch.tensors.keys()]:
         raise InputError(f"`inputs` divides {unknown[0]!r}, but a batch has only: {', '.join(batch.tensors)}.")
     refusal = f"The model cannot be run on the loader's first batch, read as {', '.join(batch.tensors)} ({{cause}})."
     with _blaming_the_batch(f"{refusal} Say how to read a batch with `unpack=`."):
-        select = Ending.of(model, batch, select, target).select
+        ending = Ending.of(model, batch, select, target)
 
     def predict(rows: Arguments) -> Tensor:
-        return prediction_in(rows.placed(model).run(model), len(rows), select, target)
+        return rows.predict(model, partial(prediction_in, select=ending.select, target=target))
 
     feeding = settle_feeding(batch, feeding, groups, predict)
     declared = {*forward_parameters(model)[0], *(name for within in columns.values() for name in within)}
     shown = () if widths else tuple(feeding.input_of[name] for name in batch.tensors if name in declared)
-    return widths or None, replace(feeding, shown=shown), select
+    return widths or None, replace(feeding, shown=shown), ending
 
 
 @contextmanager

@@ -75,7 +75,7 @@ class WholeModel(nn.Module):
         return torch.cat([self._run(rows) for rows in z.split(self._rows_at_once)])
 
     def _run(self, z: Tensor) -> Tensor:
-        if len(z) == 1:  # `squeeze()` would take the rows' axis too
+        if len(z) == 1 and not self._empty.one_by_one:  # `squeeze()` would take the rows' axis too
             return self._run(z.expand(2, -1))[:1]
         names = [member for members in self.inputs.values() for member in members]
         shapes = [shape for key in zip(self.inputs, self.widths, strict=True) for shape in self._shapes[key]]
@@ -89,13 +89,13 @@ class WholeModel(nn.Module):
         order = lengths.argsort(descending=True, stable=True)
         batch = self._empty.with_tensors({name: tensor[order] for name, tensor in tensors.items()})
         try:
-            out = batch.placed(self._model[0]).run(self._model[0])
+            out = batch.predict(self._model[0], self._read)
         except Exception as error:  # the user's code may raise anything
             varying = [name for name in self.inputs if sum(name == key[0] for key in self._shapes) > 1]
-            if len(varying) < 2 or not is_argument_mismatch(error):
+            if len(varying) < 2 or isinstance(error, InputError) or not is_argument_mismatch(error):
                 raise
             raise InputError(
                 f"The model cannot take {' and '.join(varying)} from different batches ({error}). If they must have "
                 f"the same length, make them one input, as in `inputs={{'series': {varying}}}`."
             ) from error
-        return self._read(out, len(z)).to(z.device)[order.argsort()]
+        return out.to(z.device)[order.argsort()]
