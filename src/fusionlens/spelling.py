@@ -47,6 +47,8 @@ def patient_key(patient: str) -> str:
     >>> patient_key("000123"), patient_key("P-007"), patient_key("943 476 5919"), patient_key("01-20")
     ('123', 'p7', '9434765919', '01-20')
     """
+    if patient.isascii() and patient.isdigit():  # most ids, and far quicker
+        return patient.lstrip("0") or "0"
     key = " ".join(plain(patient).split()).casefold()
     if _GROUPED_DIGITS.fullmatch(key):
         key = re.sub(r"\D", "", key)

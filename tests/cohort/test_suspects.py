@@ -2,7 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fusionlens.cohort.suspects import codes_among
+from fusionlens.cohort import Cohort
+from fusionlens.cohort.suspects import codes_among, scarce_inputs
+from fusionlens.inputs import NumberInput
 
 COLUMNS = {
     "age": lambda rng, rows: rng.normal(62, 16, rows).clip(18, 99).round(),
@@ -52,3 +54,10 @@ def test_no_code_is_found_in_the_real_skin_and_chest_tables(real_data):
     for file in ("pad_ufes_20/metadata_all.csv", "nih_cxr14/Data_Entry_2017_v2020.csv"):
         for _, values in pd.read_csv(real_data / file).select_dtypes("number").items():
             assert codes_among(values.dropna().to_numpy(float)) == []
+
+
+def test_an_empty_column_of_an_input_is_named():
+    inputs = {"labs": NumberInput(kind="number", columns=("na", "k"))}
+    table = pd.DataFrame({"patient": range(30), "labs.na": 140.0, "labs.k": 4.0})
+    assert scarce_inputs(Cohort(table, inputs, ())) == {}
+    assert "labs.k" in scarce_inputs(Cohort(table.assign(**{"labs.k": np.nan}), inputs, ()))["labs"]

@@ -100,3 +100,8 @@ def test_other_people_with_the_same_numbering_raise_few_false_alarms(names):
     rng = np.random.default_rng(3)
     results = [overlap(people(rng, unlike=trial % 2), people(rng), names) for trial in range(12)]
     assert sum(found.unplaced or found.seen.any() for found in results) <= 1
+
+
+def test_where_most_rows_are_old_ones_those_with_few_values_go_too():
+    assert overlap(renamed(OLD), OLD, LABS).seen[FITTED].all()
+    assert overlap(OLD, OLD, LABS).seen.tolist() == FITTED.tolist()

@@ -30,7 +30,7 @@ def read(*arguments, **data):
 def test_a_join_matches_ids_in_any_spelling_and_reads_each_file_in_its_own_way(tmp_path):
     rows = read(tmp_path, {"cases.csv": CASES, "labs.csv": LABS}, join=[JOIN])
     assert rows.table["crp"].fillna(-1).tolist() == [0.5, 1.25, 1.25, -1]
-    assert "no row for fewer than 11 patients" in rows.notes[0]
+    assert "For fewer than 11 patients, the joined labs.csv has no row" in rows.notes[0]
 
 
 def test_a_row_that_the_table_of_labels_lacks_is_not_negative(tmp_path):
@@ -91,7 +91,11 @@ def test_files_that_fit_a_pattern_are_stacked_and_all_are_watched(tmp_path):
 
 @pytest.mark.parametrize(
     ("second", "cause"),
-    [("MRN,age,label\n2,5,0\n", r"b.csv has no column 'crp'"), ("MRN,age,crp,label\n2,x,1,0\n", r"Row 2 of .*b.csv")],
+    [
+        ("MRN;age;crp;label\n1;5;1;1\n", r"b.csv are also in .*a.csv"),
+        ("MRN,age,label\n2,5,0\n", r"b.csv has no column 'crp'"),
+        ("MRN,age,crp,label\n2,x,1,0\n", r"Row 2 of .*b.csv"),
+    ],
 )
 def test_a_fault_names_its_own_file_of_a_stack(tmp_path, second, cause):
     with pytest.raises(InputError, match=cause):

@@ -54,7 +54,7 @@ def codes_among(values: np.ndarray) -> list[float]:
 
 
 def scarce_inputs(cohort: Cohort) -> dict[str, str]:
-    """Each input that next to no row has, with a sentence that says so. Training rows count, if there are any."""
+    """A sentence for each input that hardly any row has, or with an empty column. With splits, training rows count."""
     rows = cohort.rows_of("train") if "split" in cohort.table else np.arange(len(cohort))
     patients = cohort.table["patient"].to_numpy()[rows]
     kind = "training patient" if "split" in cohort.table else "patient"
@@ -64,6 +64,10 @@ def scarce_inputs(cohort: Cohort) -> dict[str, str]:
         if holders < privacy.SMALLEST_GROUP <= privacy.group_size(absent, patients):
             who = f"Only {privacy.FEW} {kind}s have" if holders else f"No {kind} has"
             sentences[name] = f"{who} {name}, so its importance and the cost of losing it say nothing of its worth."
+    for name, spec in cell_inputs(cohort.inputs).items():
+        empty = spec.measurements(name, cohort.table.iloc[rows]).isna().all()
+        if empty.any() and not empty.all():
+            sentences.setdefault(name, f"No {kind} has {', '.join(empty.index[empty])}, which is part of {name}.")
     return sentences
 
 

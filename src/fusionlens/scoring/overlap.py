@@ -33,13 +33,13 @@ class Overlap:
 def find_overlap(model: Model, cohort: EncodedCohort, reference: EncodedCohort) -> Overlap:
     """Compare `cohort` with the `reference` rows, both as `model` encoded them."""
     is_test = (reference.table["split"] == "test").to_numpy()
-    fitted = reference.take(np.flatnonzero(~is_test))
+    fitted, tested = reference.take(np.flatnonzero(~is_test)), reference.take(np.flatnonzero(is_test))
     new_patients, old_patients = _keys(cohort), _keys(fitted)
     new_points, old_points = likeness.standardised(_with_label(cohort), _with_label(fitted))
 
-    twins = _same_values(model, cohort, fitted)
+    twins = _same_values(model, cohort, fitted, tested)
     for name in file_inputs(model.inputs):
-        twins = np.maximum(twins, _same_file(model, name, cohort, fitted, reference.take(np.flatnonzero(is_test))))
+        twins = np.maximum(twins, _same_file(model, name, cohort, fitted, tested))
     seen_new = set(new_patients[twins >= 0])
     seen_old = set(old_patients[twins[twins >= 0]])
 
@@ -70,32 +70,42 @@ def _with_label(rows: EncodedCohort) -> np.ndarray:
     return np.column_stack([rows.z, rows.table["label"].to_numpy(float)])
 
 
-def _same_values(model: Model, new: EncodedCohort, old: EncodedCohort) -> np.ndarray:
-    """For each new row, an old one with the same value in every cell, where that is no coincidence; else -1."""
-    table = pd.concat([new.table, old.table], ignore_index=True)
+def _same_values(model: Model, new: EncodedCohort, old: EncodedCohort, others: EncodedCohort) -> np.ndarray:
+    """For each new row, an old one with the same value in every cell, where that is no coincidence; else -1.
+
+    `others` are of different patients than `old`.
+    """
+    table = pd.concat([new.table, old.table, others.table], ignore_index=True)
     columns = [column for name, spec in model.inputs.items() for column in _cells(name, spec, table)]
-    count = len(new.table)
+    none = np.full(len(new.table), -1)
     if not columns:
-        return np.full(count, -1)
+        return none
     codes = np.column_stack([pd.factorize(column, use_na_sentinel=False)[0] for column in columns])
     content = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(codes), index=False))[0]
+    ends = np.cumsum([len(new.table), len(old.table)])
+    new_content, old_content, other_content = np.split(content, ends)
     old_row = np.full(content.max() + 1, -1)
-    old_row[content[count:]] = np.arange(len(old.table))
-    twins = old_row[content[:count]]
+    old_row[old_content] = np.arange(len(old_content))
+    twins = old_row[new_content]
 
     # How many old rows would equal each row by chance, if the columns were independent. Gaps come together, and
     # count for nothing.
-    expected = np.full(len(table), float(len(old.table)))
+    if_independent = np.full(len(table), float(len(old_content)))
     for column, column_codes in zip(columns, codes.T, strict=True):
-        expected *= np.where(column.isna(), 1, np.bincount(column_codes)[column_codes] / len(table))
-    expected = expected[:count] * _dependence(expected[count:], content[count:], _keys(old))
+        if_independent *= np.where(column.isna(), 1, np.bincount(column_codes)[column_codes] / len(table))
+    new_expected, old_expected, _ = np.split(if_independent, ends)
+    expected = new_expected * _dependence(old_expected, old_content, _keys(old))
 
     distinctive = expected < _DISTINCTIVE
-    matches = len(np.unique(content[:count][distinctive & (twins >= 0)]))
+    matches = len(np.unique(new_content[distinctive & (twins >= 0)]))
     if poisson.sf(matches - 1, expected[distinctive].sum()) >= _LEVEL:
-        return np.full(count, -1)
-    # A twin is the same patient where that is likelier than a coincidence.
-    return np.where(expected < max((twins >= 0)[distinctive].mean(), _DISTINCTIVE), twins, -1)
+        return none
+    # With so large a share of the rows being old ones, is a twin likelier the same patient than a coincidence?
+    share = (twins >= 0)[distinctive].mean()
+    likely = distinctive | (share > (1 - share) * -np.expm1(-expected))
+    new_rows = pd.MultiIndex.from_arrays([_keys(new), new_content])
+    is_other = new_rows.isin(pd.MultiIndex.from_arrays([_keys(others), other_content]))
+    return np.where(likely & ~is_other, twins, none)
 
 
 def _cells(name: str, spec: Input, table: pd.DataFrame) -> list[pd.Series]:

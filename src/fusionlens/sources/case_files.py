@@ -1,7 +1,7 @@
 """The files of a user's table, and the one table that they make when stacked and joined."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +13,7 @@ from fusionlens.errors import InputError
 from fusionlens.inputs.number_format import DecimalMark
 from fusionlens.section import Section, Values
 from fusionlens.sources.table_files import CellTable, Encoding, find_tables, matching_tables, read_table
-from fusionlens.sources.table_files.combining import joined, stacked
+from fusionlens.sources.table_files.combining import joined, refuse_repeated_files, stacked
 from fusionlens.sources.table_files.files import has_sheet
 
 
@@ -49,6 +49,17 @@ class Join(Saving):
 
 
 @dataclass(frozen=True)
+class Asked:
+    """The columns to read, as `read_table` takes them."""
+
+    required: Sequence[str]
+    optional: Sequence[str]
+    expected: Sequence[str]  # those of `optional` whose lack is worth a note on any join that could not be made
+    aliases: Mapping[str, Sequence[str]]
+    strict: bool
+
+
+@dataclass(frozen=True)
 class CaseTable:
     """A table with a row a case, and the `folder` at which the paths in its cells start."""
 
@@ -76,68 +87,60 @@ class CaseTable:
         own = [part for part in self.parts if isinstance(part, Path)]
         return list(dict.fromkeys([*own, *(file for _, files in self.joins for file in files)]))
 
-    def read(
-        self,
-        saving: Saving,
-        required: Sequence[str],
-        expected: Sequence[str],
-        optional: Sequence[str],
-        aliases: Mapping[str, Sequence[str]],
-        *,
-        strict: bool,
-    ) -> tuple[CellTable, dict[str, pd.Series]]:
-        """The columns, as from `read_table`; and for each joined table's title, whether it has each row.
-
-        Args:
-            expected: those of the `optional` columns whose lack is worth a note on any join that could not be made.
+    def read(self, saving: Saving, asked: Asked) -> tuple[CellTable, dict[str, pd.Series]]:
+        """The one table; and for each joined table's title, whether it has each of the rows.
 
         Raises:
-            InputError: if no file has one of the `required` columns, or the files do not fit together.
+            InputError: if no file has a required column, or the files do not fit together.
         """
-
-        def read(
-            parts: Sequence[Path | pd.DataFrame], how: Saving, needed: Iterable[str], more: list[str]
-        ) -> CellTable:
-            options = {"sheet": how.sheet, "decimal": how.decimal, "encoding": how.encoding, "strict": strict}
-            tables = []
-            for part in parts:
-                tables.append(read_table(part, needed, optional=more, aliases=aliases, **options))  # type: ignore[arg-type]
-                if sum(len(table.cells) for table in tables) > MAX_ROWS:
-                    raise InputError(f"The files {how.table} have more than {MAX_ROWS:,} rows, which is the limit.")
-            return stacked(tables, str(self.folder / (how.table or "")))
-
         if not self.joins:
-            return read(self.parts, saving, required, list(optional)), {}
+            return self._own_table(saving, asked), {}
 
         keys = [column for join, _ in self.joins for column in join.keys]
-        wanted = list(dict.fromkeys([*required, *optional, *keys]))
+        wanted = list(dict.fromkeys([*asked.required, *asked.optional, *keys]))
         is_frame = isinstance(self.table, pd.DataFrame)
         reserved = {column for join, files in self.joins if files and not is_frame for column in join.columns}
         unreserved = [column for column in wanted if column not in reserved or column in keys]
-        table = read(self.parts, saving, [], unreserved)
+        table = self._own_table(saving, replace(asked, required=[], optional=unreserved))
         matches = {}
-        left_out = []
+        obstacles = []
         for join, files in self.joins:
-            if unwanted := [column for column in join.columns if strict and column not in wanted]:
+            if unwanted := [column for column in join.columns if asked.strict and column not in wanted]:
                 raise InputError(f"The join of {join.title} lists {unwanted[0]!r}, which the study does not read.")
             offered = [column for column in wanted if column in (join.columns or unreserved)]
             offered = [column for column in offered if not (is_frame and column in table)]  # a caller's values stand
             if obstacle := _obstacle(join, files, table):
-                left_out.append(obstacle)
-            elif offered:
-                defaults = {"decimal": join.decimal or saving.decimal, "encoding": join.encoding or saving.encoding}
-                other = read(files, join.model_copy(update=defaults), list(join.keys.values()), offered)
-                table, matches[join.title] = joined(table, other, join.keys)
-                if strict and len(table.cells) and not matches[join.title].any():
-                    names = " and ".join(map(repr, join.keys))
-                    raise InputError(f"No row of {table.path} has its {names} in {other.path}: the join is empty.")
+                obstacles.append(obstacle)
+                continue
+            defaults = {"decimal": join.decimal or saving.decimal, "encoding": join.encoding or saving.encoding}
+            from_there = replace(asked, required=list(join.keys.values()), optional=offered)
+            other = self._stack(files, join.model_copy(update=defaults), from_there)
+            table, matched = joined(table, other, join.keys)
+            if any(column in other for column in offered if column not in join.keys.values()):
+                matches[join.title] = matched
 
-        if lacking := [column for column in dict.fromkeys(required) if column not in table]:
+        if lacking := [column for column in dict.fromkeys(asked.required) if column not in table]:
             names = ", ".join(map(repr, lacking))
-            raise InputError(" ".join([f"Neither {table.path} nor a joined table has a column {names}.", *left_out]))
-        if any(column not in table for column in expected):
-            table.notes += left_out
+            raise InputError(" ".join([f"Neither {table.path} nor a joined table has a column {names}.", *obstacles]))
+        if any(column not in table for column in asked.expected):
+            table.notes += obstacles
         return table, matches
+
+    def _own_table(self, saving: Saving, asked: Asked) -> CellTable:
+        table = self._stack(self.parts, saving, asked)
+        if asked.strict:
+            refuse_repeated_files(table)
+        return table
+
+    def _stack(self, parts: Sequence[Path | pd.DataFrame], saving: Saving, asked: Asked) -> CellTable:
+        options = saving.model_dump(include={"sheet", "decimal", "encoding"})
+        options |= {"optional": asked.optional, "aliases": asked.aliases, "strict": asked.strict}
+        tables = []
+        for part in parts:
+            tables.append(read_table(part, asked.required, **options))
+            if sum(len(table.cells) for table in tables) > MAX_ROWS:
+                raise InputError(f"The files {saving.table} have more than {MAX_ROWS:,} rows, which is the limit.")
+        return stacked(tables, str(self.folder / (saving.table or "")))
 
 
 def _obstacle(join: Join, files: list[Path], table: CellTable) -> str | None:

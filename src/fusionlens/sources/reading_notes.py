@@ -34,7 +34,7 @@ def join_notes(matches: Mapping[str, pd.Series], rows: pd.DataFrame) -> Iterator
         lacking = ~matched[rows.index]
         if lacking.any():
             count = privacy.rows_text(lacking, rows["patient"])
-            yield f"{title[0].upper()}{title[1:]} has no row for {count}, so its columns are absent there."
+            yield f"For {count}, the joined {title} has no row, so its columns are absent."
 
 
 def spelling_notes(spellings: pd.Series, rows: pd.DataFrame) -> Iterator[str]:

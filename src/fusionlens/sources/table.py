@@ -13,7 +13,7 @@ from fusionlens.inputs.expectation import OneOrMore
 from fusionlens.inputs.paths import file_sizes
 from fusionlens.section import Section, Values
 from fusionlens.sources import identities, reading_notes
-from fusionlens.sources.case_files import CaseTable, Join, Saving
+from fusionlens.sources.case_files import Asked, CaseTable, Join, Saving
 from fusionlens.sources.columns import input_columns, number_formats, read_inputs
 from fusionlens.sources.labels import Label
 from fusionlens.sources.marker import is_stand_in
@@ -175,7 +175,7 @@ def _read_cells(
     for column, other_names in columns.items():
         aliases[column] = [*aliases.get(column, ()), *other_names]
     required_columns = [column for column in required if column and labelled]
-    table, matches = cases.read(settings, required_columns, list(needed), optional, aliases, strict=labelled)
+    table, matches = cases.read(settings, Asked(required_columns, optional, list(needed), aliases, strict=labelled))
 
     if not any(column in table for column in columns):
         raise InputError(f"{table.path} has a column for none of the inputs: {', '.join(map(repr, columns))}.")

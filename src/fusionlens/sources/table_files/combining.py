@@ -44,6 +44,24 @@ def stacked(tables: Sequence[CellTable], name: str) -> CellTable:
     return whole
 
 
+def refuse_repeated_files(table: CellTable) -> None:
+    """A pattern may fit a copy of a file, or exports that each include the last, whose rows would then count twice."""
+    if len(table.origins) < 2:
+        return
+    text = pd.DataFrame({column: table.text(column) for column in table.cells})
+    content = pd.util.hash_pandas_object(text, index=False)
+    files = pd.concat([pd.Series(number, origin.rows.index) for number, origin in enumerate(table.origins)])
+    first_files = files.groupby(content).transform("min")
+    repeated = (first_files < files).groupby(files).mean()
+    if repeated.max() > 0.5:
+        later = repeated.idxmax()
+        earlier = first_files[(files == later) & (first_files < later)].mode()[0]
+        raise InputError(
+            f"Most rows of {table.origins[later].path} are also in {table.origins[earlier].path}. Narrow `data.table`; "
+            "or, if they are other cases, name the column that tells them apart as `data.id`."
+        )
+
+
 def joined(left: CellTable, right: CellTable, keys: Mapping[str, str]) -> tuple[CellTable, pd.Series]:
     """`left` with the further columns of `right`, and whether `right` has a row for each of its rows.
 
@@ -53,7 +71,7 @@ def joined(left: CellTable, right: CellTable, keys: Mapping[str, str]) -> tuple[
         keys: each column of `left` that the rows are matched by, with its name in `right`.
 
     Raises:
-        InputError: if the tables are strict, and `right` has several rows for one of `left`, or differs from it.
+        InputError: if the tables are strict, and `right` has no row for any of `left`, several for one, or differs.
     """
     left_keys, right_keys = _row_keys(left, right, keys)
     new_columns = [column for column in right.cells if column not in left and column not in keys.values()]
@@ -65,6 +83,8 @@ def joined(left: CellTable, right: CellTable, keys: Mapping[str, str]) -> tuple[
     named = " and ".join(map(repr, keys))
     several = left_keys.isin(repeated)
     whole.reject(several, f"several different rows in {right.path} with the same {named}; `using` must single one out")
+    if left.strict and len(left_keys) and not left_keys.isin(distinct).any():
+        raise InputError(f"No row of {left.path} has its {named} in {right.path}: the join is empty.")
     single = distinct.drop(repeated.index)
     places = pd.Index(single).get_indexer(left_keys)
     partners = pd.Series(single.index.to_numpy()[places[places >= 0]], left.cells.index[places >= 0])

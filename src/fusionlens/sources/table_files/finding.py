@@ -29,7 +29,7 @@ def find_tables(source: Path, name: str | None = None, besides: Collection[Path]
     named = matching_tables(source, name) if name else []
     if named:
         return [file for file in named if file not in besides] or named
-    tables = [file for file in source.iterdir() if _is_table(file, _TABLES) and file not in besides]
+    tables = [file for file in source.iterdir() if _is_table(Path(file.name), _TABLES) and file not in besides]
     if not tables:
         raise InputError(f"{source} holds no table{f' {name!r}' if name else ''}: no CSV, Parquet or Excel file.")
     if len(tables) > 1:
@@ -62,14 +62,16 @@ def matching_tables(folder: Path, name: str) -> list[Path]:
     start, pattern = (Path(path.anchor), path.relative_to(path.anchor)) if Path(name).is_absolute() else (folder, name)
     suffixes = _TABLES + _TEXT if name.lower().endswith(_TEXT) else _TABLES
     try:
-        tables = sorted(file for file in start.glob(str(pattern)) if _is_table(file, suffixes))
+        files = sorted(start.glob(str(pattern)))
     except ValueError as error:
         raise InputError(f"{name!r} is no pattern for files: {error}.") from error
+    tables = [file for file in files if _is_table(file.relative_to(start), suffixes)]
     if len(tables) > MAX_FILES:
         raise InputError(f"{len(tables):,} files in {folder} fit {name!r}; the limit is {MAX_FILES:,}.")
     return tables
 
 
 def _is_table(file: Path, suffixes: tuple[str, ...]) -> bool:
-    """Hidden files and Excel's lock files are none."""
-    return file.name.lower().endswith(suffixes) and file.name[0] not in ".~"
+    """`file` starts from the source. What is hidden or in a hidden folder is none, nor is Excel's lock file."""
+    hidden = any(part.startswith((".", "~")) and part != ".." for part in file.parts)
+    return file.name.lower().endswith(suffixes) and not hidden
