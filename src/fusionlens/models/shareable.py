@@ -69,7 +69,7 @@ def _category_moments(block: np.ndarray, patients: np.ndarray) -> tuple[np.ndarr
 
 def _has_gaps(values: np.ndarray, mean: float) -> bool:
     """Whether several rows hold the mean, as the empty cells of an input of several columns do."""
-    return np.count_nonzero(values == 0) > 1 and abs(mean) < _ROUNDING
+    return bool(np.count_nonzero(values == 0) > 1 and abs(mean) < _ROUNDING)
 
 
 def _blur_variance(covariance: np.ndarray, column: int, step: float) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pandas as pd
 from fusionlens.attribution import shapley
 from fusionlens.auditing.stored import StoredAudit
 from fusionlens.cohort import Cohort
+from fusionlens.head import FusionHead
 from fusionlens.models import EncodedCohort
 from fusionlens.reliability import Reliability
 
@@ -33,7 +35,8 @@ class Scorer:
         if self.reference is None:
             return Reliability.restore(head, curves)
         if curves.score == "umap":  # its map is drawn again from the training rows
-            head = self.model.fitted.head(self.reference.sample("train").z).with_moments(head.moments)
+            with_rows = cast(FusionHead, self.model.fitted.head(self.reference.sample("train").z))
+            head = with_rows.with_moments(cast(FusionHead, head).moments)
         return Reliability.restore(head, curves, self.reference.sample("validation"))
 
     def encode(self, cohort: Cohort) -> EncodedCohort:

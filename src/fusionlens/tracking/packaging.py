@@ -86,6 +86,8 @@ def _requirements(extras: set[str]) -> list[str]:
     for requirement in metadata.requires("fusionlens") or ():
         name = _normal_name(re.split(r"[^\w.-]", requirement)[0])
         extra = re.search(r"extra == .(\w+)", requirement)
+        if name not in installed and f"{name}-cpu" in installed:  # the same library, in a lighter build
+            name = f"{name}-cpu"
         if name != "fusionlens" and name in installed and (not extra or extra[1] in extras):
             version = installed[name].partition("+")[0]  # indexes do not know builds such as +cpu
             pins.add(f"{name}=={version}")

@@ -17,6 +17,7 @@ from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder
 from sklearn.svm import LinearSVC
+from sklearn.tree import export_graphviz
 
 from fusionlens.errors import InputError
 from fusionlens.models import adopt
@@ -185,6 +186,11 @@ def test_only_listed_code_is_trusted(tmp_path):
     with pytest.raises(InputError, match=r"test_scikit.halved.*`model.trusted`"):
         audited(file)
     np.testing.assert_allclose(audited(file, trusted=f"{__name__}.halved"), model.predict_proba(X)[:, 1])
+
+
+def test_a_function_of_scikit_learn_that_writes_files_is_not_trusted(tmp_path):
+    with pytest.raises(InputError, match=r"export_graphviz.*`model.trusted`"):
+        audited(as_skops(FunctionTransformer(export_graphviz), tmp_path))
 
 
 class Bomb:

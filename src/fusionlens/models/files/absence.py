@@ -46,23 +46,28 @@ def typical_row(feeds: Feeds) -> np.ndarray:
 def find_absence(feeds: Feeds, typical: np.ndarray) -> Absence:
     """An empty cell stays empty wherever the model takes that, and the study does not name a value for it."""
 
-    def takes(columns: int | slice, values: float | np.ndarray) -> bool:
+    def takes(columns: int | slice | np.ndarray, values: float | np.ndarray) -> bool:
         row = typical.copy()
         row[columns] = values
         return succeeds(lambda rows: _require_finite(feeds.run(rows)), row[None])
+
+    def refusing(columns: np.ndarray, value: float) -> np.ndarray:
+        if not len(columns) or takes(columns, value):
+            return columns[:0]
+        return columns[[len(columns) == 1 or not takes(column, value) for column in columns]]
 
     absent = typical.copy()
     marks = np.full(len(typical), np.nan)
     floors = np.full(len(typical), -np.inf)
     gap_marks = Gaps.of(typical[None]).marks.astype(feeds.dtype)
     for name in feeds.scalers:
-        may_stay_empty = feeds.settings.expectation(name).absent is None and feeds.may_take_nan(name)
-        columns = feeds.layout.slices[name]
-        for column in columns.start + np.flatnonzero(feeds.numbers(name, feeds.empty_row)[1][0]):
-            if may_stay_empty and takes(column, np.nan):
-                absent[column] = marks[column] = gap_marks[column]
-            if typical[column] > 0 and not takes(column, _FAR_BELOW_ZERO):
-                floors[column] = 0 if takes(column, 0) else _JUST_ABOVE_ZERO
+        numbers = feeds.layout.slices[name].start + np.flatnonzero(feeds.numbers(name, feeds.empty_row)[1][0])
+        if feeds.settings.expectation(name).absent is None and feeds.may_take_nan(name):
+            may_stay_empty = np.setdiff1d(numbers, refusing(numbers, np.nan))
+            absent[may_stay_empty] = marks[may_stay_empty] = gap_marks[may_stay_empty]
+        never_negative = refusing(numbers[typical[numbers] > 0], _FAR_BELOW_ZERO)
+        floors[never_negative] = 0
+        floors[refusing(never_negative, 0)] = _JUST_ABOVE_ZERO
 
     take_unseen = []
     for name, category in feeds.categories.items():

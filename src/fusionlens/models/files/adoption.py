@@ -50,9 +50,10 @@ def adopt_file(cohort: Cohort, study: Study, own: ModelFile) -> FileModel:
     output = _output(feeds.runner, own, outputs)
     _check_outputs(outputs, y, len(cohort.classes), feeds.runner, own)
     labels = feeds.runner.labels if own.target is None else ()
-    order = (0, 1)
+    order: tuple[int, ...] = (0, 1)
     if own.target is None or own.classes:
-        order = class_order(labels, own.classes, cohort.classes, study, outputs[:, -1:], y)
+        scores = np.diff(outputs) if outputs.shape[1] == 2 else outputs
+        order = class_order(labels, own.classes, cohort.classes, study, scores, y)
 
     if model.holds_patients:
         log.warning(

@@ -29,7 +29,7 @@ def class_order(
     Args:
         labels: what the model's file calls its outputs; empty if it only counts them.
         stated: what `model.classes` calls them; empty if it is not set.
-        scores, y: the model's last output for some training rows, and their classes.
+        scores, y: with two classes, the model's score for its second on some training rows (rows, 1); their classes.
 
     Raises:
         InputError: if names do not match, or nothing shows what the model's counting from 0 means.

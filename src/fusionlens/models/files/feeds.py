@@ -55,7 +55,7 @@ class Feeds:
             name: Category(name, list(self._uses(name)), values[name], settings.expectation(name)) for name in values
         }
         widths |= {name: category.width for name, category in self.categories.items()}
-        shapes = {port: (len(sources),) for port, sources in self.routes.items()}
+        shapes: dict[str, tuple[int, ...]] = {port: (len(sources),) for port, sources in self.routes.items()}
         shapes |= {port: file_inputs(inputs)[name].shape for name, port in self._image_ports.items()}
         with explained(settings.file, "cannot be run on rows of the study's shapes"):
             runner.prepare(shapes)

@@ -33,8 +33,10 @@ class Cut:
         # A part cannot ask for the shape of a tensor in another part. It is told, as a linear function of the rows.
         size_names = graph.sizes if any(names != [image] for image, names in ends.items()) else []
         watched = [*size_names, *(name for names in ends.values() for name in names)]
-        watching = graph.session(types, watched) if watched else lambda _: []
-        seen = [dict(zip(watched, watching(example), strict=True)) for example in examples]
+        seen: list[Tensors] = [{}]
+        if watched:
+            watching = graph.session(types, watched)
+            seen = [dict(zip(watched, watching(example), strict=True)) for example in examples]
         self._sizes = {name: (seen[0][name], seen[-1][name] - seen[0][name]) for name in size_names}
         self._examples = seen[0]
 

@@ -116,7 +116,7 @@ class OnnxRunner(Runner):
         readers = [node for node in self._graph.nodes if name in self._graph.sources_of(node)]
         return Port(
             name,
-            width=None if None in row or not self._shapes[name] else int(np.prod(row)),
+            width=None if None in row or not self._shapes[name] else max(filter(None, row), default=1),
             holds="text" if self._types[name].kind == "O" else "numbers",
             may_take_nan=self._types[name].kind == "O" or any(node.op_type in _TAKE_NAN for node in readers),
         )
@@ -213,7 +213,7 @@ class OnnxRunner(Runner):
                 numbers = _FIRST_TAG + len(tags) + np.arange(port.width)
                 row = numbers.astype(str) if port.holds == "text" else numbers
                 tags |= {tag: (port.name, position) for position, tag in enumerate(row.tolist())}
-                shape = (self._batch or 1, *self._shapes[port.name][1:])
+                shape = (self._batch or 1, *self._row_shape(port.name, (port.width,)))
                 tensors[port.name] = np.resize(row, shape).astype(self._types[port.name])
         for node in self._graph.nodes:
             levels = attributes(node, *_LEVELS) if node.op_type in _ENCODERS else []

@@ -28,6 +28,7 @@ _BY_ROW = ("oob_decision_function_", "oob_prediction_")
 
 # skops itself trusts the estimators. These are their parts, which compute and do nothing else.
 _TRUSTED_PACKAGES = tuple(f"sklearn.{name}." for name in (*_WITHOUT_ROWS, *_WITH_ROWS) if name != "utils")
+_TRUSTED_FUNCTIONS = ("sklearn.feature_selection.", "sklearn.metrics.")  # scores. Some others write files
 _TRUSTED = {
     "builtins.object",
     "collections.OrderedDict",
@@ -40,6 +41,8 @@ _TRUSTED = {
     "scipy._lib.array_api_compat.numpy._aliases.asarray",
     "scipy.interpolate._bsplines.BSpline",
     "sklearn.utils._bunch.Bunch",
+    "sklearn.utils._metadata_requests.MetadataRequest",
+    "sklearn.utils._metadata_requests.MethodMetadataRequest",
     "sklearn.utils.validation.check_array",
     "xgboost.core.Booster",
     "xgboost.sklearn.XGBClassifier",
@@ -84,16 +87,11 @@ class ScikitRunner(Runner):
         return {"skops"} | (self._libraries & {"xgboost", "lightgbm"})
 
     def run(self, values: Values) -> np.ndarray:
-        columns: dict[int, Any] = {}
-        for position, column in enumerate(self._columns(values)):
-            if position in self._trace.of_category_type:
-                levels = self._trace.levels[position]
-                columns[position] = pd.Categorical.from_codes(level_codes(column, levels), levels)
-            else:
-                columns[position] = pd.Series(
-                    column, dtype=float if position in self._trace.of_number_type else column.dtype
-                )
-        frame = pd.DataFrame(columns)
+        columns = self._columns(values)
+        if all(column.dtype.kind == "f" for column in columns):
+            frame = pd.DataFrame(np.column_stack(columns))
+        else:
+            frame = pd.DataFrame({position: self._typed(position, column) for position, column in enumerate(columns)})
         if self._names:
             frame = frame.set_axis(self._names, axis=1)
         out = getattr(self._model, self._method)(
@@ -101,6 +99,13 @@ class ScikitRunner(Runner):
         )
         # A classifier of several findings gives both classes of each.
         return np.column_stack([finding[:, -1] for finding in out]) if isinstance(out, list) else out
+
+    def _typed(self, position: int, column: np.ndarray) -> pd.Series:
+        """A column in the type that it had in training."""
+        if position in self._trace.of_category_type:
+            levels = self._trace.levels[position]
+            return pd.Series(pd.Categorical.from_codes(level_codes(column, levels), levels))
+        return pd.Series(column, dtype=float if position in self._trace.of_number_type else column.dtype)
 
 
 def _load(content: bytes, settings: ModelFile) -> Any:
@@ -126,8 +131,9 @@ def _is_trusted(name: str) -> bool:
     if not name.startswith(_TRUSTED_PACKAGES) or ".tests" in module:
         return False
     # A module's attributes include whatever it imported from elsewhere.
-    home = getattr(getattr(import_module(module), attribute), "__module__", "")
-    return f"{home}.".startswith(_TRUSTED_PACKAGES)
+    named = getattr(import_module(module), attribute)
+    home = f"{getattr(named, '__module__', '')}."
+    return home.startswith(_TRUSTED_PACKAGES if isinstance(named, type) else _TRUSTED_FUNCTIONS)
 
 
 def _parts(value: Any, seen: set[int]) -> Iterator[Any]:
