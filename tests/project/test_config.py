@@ -7,6 +7,7 @@ from kedro.io import DataCatalog
 from fusionlens.errors import InputError
 from fusionlens.project.config import ConfigLoader
 from fusionlens.project.overrides import Overrides
+from fusionlens.project.parameter_names import check_parameter_names
 from fusionlens.study.loading import load_study
 
 
@@ -30,7 +31,7 @@ def test_study_keys_keep_their_codes_beside_ordinary_parameters(loader, monkeypa
     monkeypatch.setenv("WARD", "north")
     local = "study: cad\nnew: 0102\ntitle: ${oc.env:WARD}\ninputs: {flow: {column: 042}}\ntraining: {patience: 2}"
     config = loader("options: {size: 0.20, seed: 3}", local, options={"seed": 4}, training={"max_epochs": 7})
-    config.check_parameter_names(set())
+    check_parameter_names(config, set())
     parameters = config["parameters"]
     assert (parameters["options"], parameters["new"]) == ({"size": 0.2, "seed": 4}, "0102")
     study = study_of(config)
@@ -60,7 +61,7 @@ def test_a_template_for_image_paths_is_not_taken_for_a_path_of_the_catalog(kedro
 )
 def test_a_parameter_that_would_be_ignored_is_refused(loader, local, typed, message):
     with pytest.raises(InputError, match=message):
-        loader(local=local, **typed).check_parameter_names({"study"})
+        check_parameter_names(loader(local=local, **typed), {"study"})
 
 
 @pytest.mark.parametrize("kind", ["gztar", "zip"])

@@ -1,25 +1,20 @@
 """Kedro configuration for a checkout, for an installed package in any folder, and for a packaged archive."""
 
 import logging
-import shutil
-import tarfile
 import traceback
-import zipfile
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from kedro.config import OmegaConfigLoader
-from kedro.framework.project import pipelines
 from kedro.utils import find_kedro_project
 from omegaconf.resolvers import oc
 
 from fusionlens.errors import InputError
+from fusionlens.project.conf_folders import base_folder, conf_folder
 from fusionlens.project.datasets.answers import answer_entries
-from fusionlens.project.overrides import RUN_KEYS, STUDY_KEYS, KeyPath, Overrides, flattened, nested
-from fusionlens.storage.atomic import temporary_folder
+from fusionlens.project.overrides import STUDY_KEYS, KeyPath, Overrides, flattened, nested
 from fusionlens.storage.runs import data_folder
-from fusionlens.study.loading import SHIPPED_CONF, read_file
+from fusionlens.study.loading import read_file
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +32,8 @@ class ConfigLoader(OmegaConfigLoader):
         self, conf_source: str, env: str | None = None, runtime_params: dict[str, Any] | None = None, **options: Any
     ) -> None:
         project = find_kedro_project(Path.cwd()) or Path.cwd()
-        conf = _conf_folder(str(conf_source))
-        self.base = _base_folder(conf)
+        conf = conf_folder(str(conf_source))
+        self.base = base_folder(conf)
         self.overlay = conf / (env or options.get("default_run_env") or "local")
         if env and not self.overlay.is_dir():
             raise InputError(f"{conf_source} has no environment {env!r}.")
@@ -64,32 +59,6 @@ class ConfigLoader(OmegaConfigLoader):
         if key == "catalog":
             return self._catalog()
         return super().__getitem__(key)
-
-    def check_parameter_names(self, pipeline_inputs: set[str]) -> None:
-        """Refuse a parameter that would be ignored, in a run that takes `pipeline_inputs`.
-
-        That is one which looks like a misspelt key of a study, or was typed for this run and is of use to no node.
-        """
-        if self.typed.get("new") is not None and not _is_taken("new", pipeline_inputs):
-            raise InputError("This pipeline takes no `new` patients. Add --pipeline=score or --pipeline=evaluate.")
-        known = [*STUDY_KEYS, *RUN_KEYS]
-        for key in (*self.standing, *self.typed):
-            if key in known or key.startswith("_"):
-                continue
-            meant = get_close_matches(key.partition(".")[0].lower(), known, n=1, cutoff=0.75)
-            if key in self.standing and "." not in key and not _could_be_a_section(self.standing[key], meant):
-                meant = []
-            is_ordinary = key in self.standing or "parameters" in pipeline_inputs
-            if (meant or not is_ordinary) and not self._is_used(key):
-                advice = f" Did you mean `{meant[0]}`?" if meant else ""
-                raise InputError(f"{key}: no such setting of a study, and no node takes such a parameter.{advice}")
-
-    def _is_used(self, key: str) -> bool:
-        """Whether a node of any pipeline, or an interpolation in any file, takes this parameter."""
-        if any(_is_taken(key, pipeline.inputs()) for pipeline in pipelines.values()):
-            return True
-        texts = [file.read_text("utf-8") for folder in (self.base, self.overlay) for file in folder.rglob("*.y*ml")]
-        return any(f"runtime_params:{key}" in text or f"${{{key}" in text for text in texts)
 
     def _read_as_typed(self, folder: Path) -> dict[str, Any]:
         """A folder's parameters files, with codes as typed and interpolations unresolved."""
@@ -133,56 +102,6 @@ class ConfigLoader(OmegaConfigLoader):
         catalog["study"] |= {"overrides": overrides, "folders": [str(folder) for folder in self.study_folders]}
         catalog["overrides"] |= {"overrides": overrides}
         return catalog
-
-
-def _could_be_a_section(value: Any, meant: list[str]) -> bool:
-    """Whether a parameter of a file has the form of the study's setting that its name resembles.
-
-    So `trainig: {patience: 3}` is a misspelling, and `train: 1` a parameter like any other.
-    """
-    if not meant:
-        return False
-    is_section = meant[0] not in ("title", "source", "seed", "subgroups", *RUN_KEYS)
-    return isinstance(value, dict) == is_section
-
-
-def _is_taken(key: str, inputs: set[str]) -> bool:
-    return any(name == f"params:{key}" or name.startswith(f"params:{key}.") for name in inputs)
-
-
-def _conf_folder(source: str) -> Path:
-    """`source` as a folder. An archive, as `kedro package` writes one, is unpacked."""
-    if "://" in source and not source.startswith("file://"):
-        raise InputError("--conf-source takes a folder or an archive on this machine. Download it first.")
-    path = Path(source.removeprefix("file://")).resolve()
-    if not path.is_file():
-        return path
-    folder = temporary_folder()
-    if tarfile.is_tarfile(path):
-        with tarfile.open(path) as archive:
-            archive.extractall(folder, filter="data")
-    elif zipfile.is_zipfile(path):
-        shutil.unpack_archive(path, folder, "zip")
-    for conf in (folder, *sorted(folder.iterdir())):
-        if (conf / "base").is_dir():
-            return conf
-    raise InputError(f"{path} is not a tar or zip archive of a conf folder, with `base` in it.")
-
-
-def _base_folder(conf: Path) -> Path:
-    """The project's `base`. One without a catalog is laid over the shipped one."""
-    own = conf / "base"
-    if (own / "catalog.yml").exists():
-        return own
-    if not own.is_dir():
-        return SHIPPED_CONF / "base"
-    joined = temporary_folder()
-    for folder in (SHIPPED_CONF / "base", own):
-        for file in filter(Path.is_file, folder.rglob("*")):
-            copy = joined / file.relative_to(folder)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
-    return joined
 
 
 def _study_for_viz(data: Path) -> str | None:

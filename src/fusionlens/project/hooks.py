@@ -11,6 +11,7 @@ from kedro.pipeline import Node, Pipeline
 
 from fusionlens.project.config import ConfigLoader
 from fusionlens.project.datasets.step import StepDataset, StoredDataset
+from fusionlens.project.parameter_names import check_parameter_names
 from fusionlens.project.run import OPEN_RUNS, Run, end_run, pipeline_names_of
 from fusionlens.project.steps import RUNNING_NODE, RunningNode
 from fusionlens.storage.runs import data_folder
@@ -51,7 +52,7 @@ class RunHooks:
     def before_pipeline_run(self, run_params: dict[str, Any], pipeline: Pipeline, catalog: CatalogProtocol) -> None:
         config = _CONFIG.get()
         assert isinstance(config, ConfigLoader)
-        config.check_parameter_names(pipeline.inputs())
+        check_parameter_names(config, pipeline.inputs())
         data = data_folder(Path(run_params["project_path"]))
         run = Run(data, run_params["run_id"], pipeline_names_of(run_params["pipeline_names"]))
         OPEN_RUNS[run.id] = run
