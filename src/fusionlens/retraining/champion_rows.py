@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from fusionlens.cohort import Cohort
+from fusionlens.cohort import Cohort, SourceRows
 from fusionlens.errors import InputError
-from fusionlens.inputs import Input
+from fusionlens.inputs import Input, file_inputs
 from fusionlens.report.wording import listed
 from fusionlens.sources.decoding import decoded_cohort
 from fusionlens.study import Study
@@ -26,7 +26,7 @@ def as_champion_reads(
     if not changed:
         return _only(cohort, inputs), ()
     try:
-        rows = read_index(study.model_copy(update={"inputs": study.inputs | changed}), work)
+        rows = _read_again(study, changed, work)
     except InputError:
         # A column that was renamed or dropped is no obstacle, but an input of another shape is.
         still_there = changed.keys() & cohort.inputs.keys()
@@ -38,8 +38,32 @@ def as_champion_reads(
     table = rows.table.set_index("id").reindex(cohort.table["id"]).reset_index()
     if table["patient"].tolist() != cohort.table["patient"].tolist():
         raise InputError("With its inputs, the source gives other rows.")
-    rows = replace(rows, table=table, inputs={name: rows.inputs[name] for name in inputs if name in rows.inputs})
+    wanted = {name: rows.inputs[name] for name in inputs if name in rows.inputs}
+    rows = replace(rows, table=table, inputs=_keeping_copies(wanted))
     return decoded_cohort(rows, work / "images"), ()
+
+
+def _read_again(study: Study, changed: dict[str, Input], work: Path) -> SourceRows:
+    """The study's rows with the `changed` inputs. Files that have moved are sought where the study now has them."""
+
+    def rows_with(inputs: dict[str, Input]) -> SourceRows:
+        return read_index(study.model_copy(update={"inputs": study.inputs | _keeping_copies(inputs)}), work)
+
+    places = {name: spec.model_dump(include={"column", "path"}) for name, spec in file_inputs(study.inputs).items()}
+    moved = {
+        name: spec.model_copy(update=places[name]) for name, spec in file_inputs(changed).items() if name in places
+    }
+    try:
+        return rows_with(changed)
+    except InputError:
+        if all(spec == changed[name] for name, spec in moved.items()):
+            raise
+        return rows_with(changed | moved)
+
+
+def _keeping_copies(inputs: dict[str, Input]) -> dict[str, Input]:
+    """The challenger's cohort has settled which rows stay."""
+    return inputs | {name: spec.model_copy(update={"copies": "keep"}) for name, spec in file_inputs(inputs).items()}
 
 
 def _read_alike(spec: Input, other: Input | None) -> bool:
