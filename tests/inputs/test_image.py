@@ -99,9 +99,12 @@ def test_an_input_of_format_1_reads_as_it_did_wherever_that_was_right(tmp_path):
     np.testing.assert_allclose(seen(film), centre, atol=1e-3)
     np.testing.assert_allclose(seen(pillow(deep(PICTURE, 12) // 6, tmp_path / "dark.png")), centre / 6, atol=1e-3)
     values = deep(PICTURE, 10) - deep(PICTURE, 10).min()
-    values[0, 0] = 1200
+    values += 20
+    values[0, :2] = 1200, 0
     np.testing.assert_allclose(
-        seen(dicom(tmp_path / "mr", values, 12, Modality="MR")), values[:, 16:112] / 1200, atol=1e-3
+        seen(dicom(tmp_path / "mr", values, 12, Modality="MR", PixelPaddingValue=0)),
+        values[:, 16:112] / 1200,
+        atol=1e-3,
     )
     for name in ("10.png", "14.png", "int64.npy", "12-in-16-window.dcm", "negative-slope.dcm"):
         WRITERS[name](tmp_path / name, PICTURE)
@@ -130,7 +133,7 @@ def test_one_picture_under_two_patients_stops_a_run(copied, tmp_path):
 
 def test_copies_can_be_dropped_or_kept(copied, tmp_path):
     files, patients = copied
-    files, patients = [*files, shutil.copy(files[5], tmp_path / "b.png"), None], [*patients, "other", "no image"]
+    files, patients = [*files, files[5], None], [*patients, "same path", "no image"]
     cohort = build_cohort(study_of(tmp_path, files, patients, copies="drop"), tmp_path / "work")
     assert cohort.table["patient"].tolist() == [*patients[:31], "p0", "no image"]
     assert (cohort.flow[-1].removed, cohort.flow[-1].left, cohort.flow[-1].patients) == (3, 33, 2)

@@ -13,7 +13,7 @@ from pydantic import Field, NonNegativeFloat, SerializationInfo, SerializerFunct
 
 from fusionlens.errors import InputError
 from fusionlens.inputs.expectation import Expectation
-from fusionlens.inputs.imaging.architecture import Architecture, is_described_elsewhere
+from fusionlens.inputs.imaging.architecture import Architecture, encoder_folder, is_described_elsewhere
 from fusionlens.inputs.imaging.decoding import IMAGE_SUFFIXES, JPEG_SUFFIXES, Fit, read_image
 from fusionlens.inputs.imaging.depth import Depth
 from fusionlens.inputs.imaging.grey_scale import GreyScale
@@ -129,6 +129,10 @@ class ImageInput(FileKind):
         from fusionlens.inputs.imaging.backbones import build_backbone
 
         return build_backbone(self, pretrained=pretrained)
+
+    def encoder_files(self) -> list[Path]:
+        folder = encoder_folder(self.encoder)
+        return sorted(folder.glob("[!.]*")) if folder else []
 
     def check_encoder(self, name: str) -> None:
         from fusionlens.inputs.imaging.backbones import check_backbone

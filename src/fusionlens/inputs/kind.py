@@ -225,6 +225,10 @@ class FileKind(InputKind):
     def build_encoder(self, *, pretrained: bool) -> torch.nn.Module:
         """A network from a batch of stored arrays to (batch, features). Its attribute `features` is that number."""
 
+    def encoder_files(self) -> list[Path]:
+        """The user's files that the encoder is read from, so that a change to one is noticed."""
+        return []
+
     def check_encoder(self, name: str) -> None:
         """Raise an `InputError` if the encoder is unknown or cannot take `shape`. No weights are read."""
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from fusionlens.cohort import Cohort
 from fusionlens.errors import InputError
+from fusionlens.inputs import file_inputs
 from fusionlens.models.adopted import adopt_module
 from fusionlens.models.files.adoption import adopt_file
 from fusionlens.models.files.formats import parts_of
@@ -43,5 +44,7 @@ def adopt(cohort: Cohort, study: Study) -> Model:
 
 
 def model_files(study: Study) -> list[Path]:
-    """The files that a study's own model is read from, so that a change to one is noticed."""
-    return [] if study.model is None else _ADOPTERS[type(study.model)].files(study.model)
+    """The files that a study's own model, or else its encoders, are read from, so that a change to one is noticed."""
+    if study.model is None:
+        return [file for spec in file_inputs(study.inputs).values() for file in spec.encoder_files()]
+    return _ADOPTERS[type(study.model)].files(study.model)

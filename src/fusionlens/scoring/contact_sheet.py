@@ -15,7 +15,7 @@ _SIDE = 120  # pixels
 _GLANCE = 16  # pixels each way, from which a picture's brightness is taken
 _FILES_AT_ONCE = 1024
 _GUIDE = (
-    "Each picture is shown as the model receives it, though smaller. Look for pictures that are negatives, turned, "
+    "Pictures from the whole cohort, as the model receives them. Look for any that are negatives, turned, "
     "washed out, cut off or of something else, and for marks or margins that only one class has."
 )
 

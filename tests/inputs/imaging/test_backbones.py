@@ -10,8 +10,9 @@ import torch
 from fusionlens.errors import InputError
 from fusionlens.inputs import ImageInput
 from fusionlens.inputs.imaging.backbones import Backbone, build_backbone
-from fusionlens.models import encode_frozen, train
+from fusionlens.models import encode_frozen, model_files, train
 from fusionlens.models.frozen import FrozenEncoder
+from fusionlens.study import Study
 from tests.cohorts import toy
 
 TINY_TIMM = {"encoder": "test_resnet.r160_in1k", "pretrained": False, "size": 32}
@@ -87,6 +88,9 @@ def test_an_encoder_from_a_folder_gives_timms_features_and_is_stored_whole(tmp_p
     with torch.no_grad():
         maps = network.forward_features((torch.from_numpy(pixels["scan"]) / 255 - mean) / std)
     np.testing.assert_allclose(frozen.values["scan"], maps.mean((2, 3) if maps.ndim == 4 else 1), atol=1e-4)
+
+    study = Study(name="ward", data={"kind": "table"}, inputs={"scan": settings})
+    assert tmp_path / "encoder" / "model.safetensors" in model_files(study)
 
     shutil.rmtree(tmp_path / "encoder")
     stored = ImageInput(**spec.model_dump(mode="json"))

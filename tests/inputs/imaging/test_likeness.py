@@ -63,8 +63,9 @@ def test_neighbouring_ct_slices_are_no_copies(real_data):
 def test_blank_pictures_and_like_drawings_are_no_copies():
     distance = np.hypot(*np.indices((200, 200)) - 100)
     discs = [np.where(distance < radius, shade, 20).astype(np.uint8) for radius in (70, 71) for shade in (200, 220)]
+    discs += [(200 * np.exp(-((distance / width) ** 2))).astype(np.uint8) for width in (80, 81, 82, 83)]
     blanks = [np.full((200, 200), shade, np.uint8) for shade in (0, 0, 90, 90)]
-    assert firsts([*discs, *blanks, discs[1]]).tolist() == [*range(8), 1]
+    assert firsts([*discs, *blanks, discs[1]]).tolist() == [*range(12), 1]
 
 
 def test_thousands_of_copies_of_one_picture_need_no_closer_look():

@@ -127,6 +127,9 @@ def _brightness(picture: DecodedImage, scale: GreyScale) -> np.ndarray:
     brightness = picture.values.astype(np.result_type(picture.values, np.float32))
     brightness -= black
     brightness /= white - black
+    if scale.window == "range" and picture.unit == "hounsfield":
+        # Models of format 1 were trained on CT that was clipped only after resizing, with its padding below black.
+        return brightness if picture.opacity is None else np.where(picture.opacity, brightness, brightness.clip(max=0))
     brightness = np.clip(brightness, 0, 1, out=brightness).astype(np.float32, copy=False)
     if picture.opacity is not None:
         brightness *= picture.opacity if brightness.ndim == 2 else picture.opacity[..., None]

@@ -39,7 +39,7 @@ class GreyScale:
                 return 0, self.depth.white(peak)
             if limits := self._conventional_limits(values):
                 return limits
-        return _own_range(values, _WIDE_GAP if self.window == "range" else _GAP)
+        return _own_range(picture, _WIDE_GAP if self.window == "range" else _GAP)
 
     def window_for(self, picture: DecodedImage) -> Window | None:
         """The setting's one window, unless the picture is in colour, or has been windowed to 8 bits or to 0..1."""
@@ -64,7 +64,8 @@ class GreyScale:
     def _peak_of_counts(self, values: np.ndarray) -> float | None:
         """The peak of values that run from 0 to the white of some bit depth; None for any others."""
         peak = peak_of(values)
-        if values.dtype.kind != "u" and tails(values)[0][0] < -_MARGIN * abs(peak):
+        least = 0 if self.window == "range" else -_MARGIN * abs(peak)
+        if values.dtype.kind != "u" and tails(values)[0][0] < least:
             return None
         if own_depth(peak) > 16 and fill(peak) < 0.5:
             return None
@@ -102,9 +103,10 @@ def _are_whole(values: np.ndarray) -> bool:
     return values.dtype.kind != "f" or bool(np.mean(values == np.rint(values)) > 0.99)
 
 
-def _own_range(values: np.ndarray, gap: float) -> tuple[float, float]:
-    """The least and the greatest value that is not stray."""
-    lowest, highest = tails(values)
+def _own_range(picture: DecodedImage, gap: float) -> tuple[float, float]:
+    """The least and the greatest value that is not stray. MR's padding is often 0, which is then its true black."""
+    lowest, highest = tails(picture.shown_values)
+    lowest = np.append(lowest, picture.values.min())
     widest_step = gap * (highest[0] - lowest[0]) or np.inf
 
     def last_joined(tail: np.ndarray) -> float:

@@ -26,11 +26,12 @@ _PICTURES_KEPT = 4096
 _TILE = 6  # pixels
 _FEWEST_TILES = 48
 _FAINTEST_DETAIL = 0.0005  # a standard deviation, as a share of the picture's own
+_ROUNDING = 1 / 255  # of the brightest value; fainter detail may come of rounding alone
 _BACKGROUND = 0.03  # of the brightest value
 # Compression blurs detail and keeps the outline. Another contrast bends the outline and keeps the detail.
 _SAME_OUTLINE = 0.995  # a cosine; neighbouring CT slices reach 0.994
 _LIKE_DETAIL = 0.55  # the median correlation of tiles
-_SAME_DETAIL = 0.985
+_SAME_DETAIL = 0.99
 # The squared difference of two tiles, over the greater variance, is 1 where one is blurred flat and 2 for two noises.
 _OTHER_GRAIN = 1.1
 _MOST_WITH_OTHER_GRAIN = 0.15  # of the tiles
@@ -137,8 +138,9 @@ def same_picture(first: np.ndarray, second: np.ndarray) -> bool:
     details = np.array([_detail(first), _detail(second)])
     variances = details.var(axis=2)
     has_detail = variances.max(axis=0) > _FAINTEST_DETAIL**2
+    has_grain = details[0].std(axis=1) * first.std() > _ROUNDING * first.max()
     is_lit = _tiles(first).mean(axis=1) > _BACKGROUND * first.max()
-    if has_detail.sum() < max(_FEWEST_TILES, is_lit.sum() / 2):  # a drawing, which has no grain to go by
+    if has_grain.sum() < max(_FEWEST_TILES, is_lit.sum() / 3):  # a drawing, which has no grain to go by
         return bool(np.abs(first - second).max() <= 1 / 255)
     details, variances = details[:, has_detail], variances[:, has_detail]
     has_other_grain = np.var(details[0] - details[1], axis=1) > _OTHER_GRAIN * variances.max(axis=0)

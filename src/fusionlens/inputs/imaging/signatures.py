@@ -10,7 +10,7 @@ _READ = {
     "PNG": rb"\x89PNG",
     "TIFF": rb"II[*+]\0|MM\0[*+]",
     "NPY": rb"\x93NUMPY",
-    "BMP": rb"BM.{4}\0\0",
+    "BMP": rb"BM",
     "GIF": rb"GIF8[79]a",
     "WEBP": rb"RIFF.{4}WEBP",
     "JPEG2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",

@@ -17,7 +17,7 @@ from fusionlens.report import Chapter, Report
 from fusionlens.study import Study
 
 
-@step(uses=("model",), costly=True)
+@step(uses=("model",), costly=True, watch=lambda study, *_: model_files(study))
 def run_frozen_encoders(study: Study, cohort: Cohort, _after: object = None, *, work: Path) -> FrozenFeatures:
     require_every_class(cohort)
     if study.model:
