@@ -113,7 +113,7 @@ def _timm_network(
         options["img_size"] = size
     advice = "Check its files, the `size`, and whether its model card gives `encoder_options`"
     with _explained(f"Encoder {spec.encoder!r} cannot be built. {advice}. timm says"):
-        headless = options | {"num_classes": 0}
+        headless: dict[str, Any] = options | {"num_classes": 0}
         if not is_described_elsewhere(spec.encoder):
             network = timm.create_model(spec.encoder, pretrained=pretrained, **headless)
         else:
