@@ -74,7 +74,7 @@ def test_the_model_s_own_output_is_audited_scored_evaluated_and_served(sort, tmp
 
     new = table[:6].copy()
     first_input = next(iter(study.inputs))
-    new.loc[0, first_input] = np.nan
+    new.loc[0, [first_input, "age"]] = np.nan, 1e300  # which must not stop the other rows
     scores = fl.score(audit, new, images=tmp_path).table
     np.testing.assert_allclose(scores["model_output"][1:], own[1:6], atol=1e-6)
     assert first_input in scores["missing"][0]

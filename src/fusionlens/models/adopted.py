@@ -23,7 +23,7 @@ from fusionlens.head.splitting.cut import CutError
 from fusionlens.head.splitting.encoder import Encoder
 from fusionlens.head.splitting.fitting import fit_encoder
 from fusionlens.inputs import Input, cell_inputs, file_inputs
-from fusionlens.models.encoded import EncodedCohort, summary_layout, with_training_means
+from fusionlens.models.encoded import WILD, EncodedCohort, summary_layout, with_training_means
 from fusionlens.models.frozen import FrozenFeatures
 from fusionlens.models.importing import build, find_factory, read_checkpoint
 from fusionlens.models.model import Model
@@ -198,7 +198,7 @@ class AdoptedModel(Model):
             rows = slice(start, start + size)
             tensors = {}
             for name, cell_kind in cell_inputs(self.inputs).items():
-                values = cell_kind.own_model_values(columns[name][rows], self.own.expectation(name))
+                values = cell_kind.own_model_values(columns[name][rows].clip(-WILD, WILD), self.own.expectation(name))
                 tensors[name] = torch.from_numpy(values)
             for name, file_kind in file_inputs(self.inputs).items():
                 positions = cohort.table[name].iloc[rows].to_numpy(np.int64)

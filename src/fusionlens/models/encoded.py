@@ -13,6 +13,7 @@ from fusionlens.head import FeatureFile, Layout, Sample
 from fusionlens.inputs import cell_inputs
 from fusionlens.inputs.scaling import shareable
 
+WILD = 1e12  # far out of any range, yet finite in float32 and all through a head
 _SUMMARY_WIDTH = 64  # columns for each input of a wide model, by which drift and repeated rows are found
 
 

@@ -12,9 +12,9 @@ from fusionlens.auditing.stored import StoredAudit
 from fusionlens.cohort import Cohort
 from fusionlens.head import FusionHead
 from fusionlens.models import EncodedCohort
+from fusionlens.models.encoded import WILD
 from fusionlens.reliability import Reliability
 
-_WILD = 1e12  # far out of any range, yet finite all through the head
 _NO_NUMBER = {"risk_low": 0.0, "risk_high": 1.0, "reliability_low": 0.0, "reliability_high": 1.0}
 _WORTHWHILE = 0.001  # the least gain for which a test is named
 _GAIN_PREFIXES = {"gain": "gain_", "low": "low_gain_", "high": "high_gain_"}
@@ -43,7 +43,7 @@ class Scorer:
         """A value so wild that it overflows puts its own row out of range, and does not stop the others."""
         with np.errstate(over="ignore"):
             encoded = self.model.fitted.encode(cohort)
-        return replace(encoded, z=np.nan_to_num(encoded.z, nan=_WILD).clip(-_WILD, _WILD))
+        return replace(encoded, z=np.nan_to_num(encoded.z, nan=WILD).clip(-WILD, WILD))
 
     def score(self, cohort: Cohort) -> pd.DataFrame:
         """A row a case; docs/scoring.md explains the columns."""

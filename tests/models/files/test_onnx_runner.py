@@ -1,5 +1,7 @@
 """ONNX files, as the usual exporters write them, give what ONNX Runtime or the exported network gives."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -21,6 +23,11 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 FILLED = X.fillna({"ward": "north"})
 PREPROCESSING = {"scan": {"mean": 0.4, "std": 0.2}, "age": {"mean": 50, "std": 10}, "sex": {"levels": ["M", "F"]}}
 FORWARD = {"tabular": ["sex", "age"]}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
 
 
 def converted(model, folder, **options):
@@ -128,7 +135,6 @@ def exported(net, folder, batch=None, **settings):
 @pytest.mark.parametrize("batch", [None, 1, 4])
 @pytest.mark.parametrize("kind", [Late, Film, Attention])
 def test_an_image_is_encoded_once_and_the_output_is_the_network_s(kind, batch, tmp_path):
-    torch.manual_seed(0)
     net, cohort = kind(), toy(61)[0]
     model = adopt(cohort, exported(net, tmp_path, batch))
     out = net(*tensors(cohort)).detach()
@@ -137,6 +143,16 @@ def test_an_image_is_encoded_once_and_the_output_is_the_network_s(kind, batch, t
     )
     if batch != 1:  # where any tensor is one row's, the cut may be later
         assert model.feeds.widths["scan"] == kind.width
+
+
+def test_a_fixed_batch_size_does_not_make_the_questions_run_row_by_row(tmp_path, monkeypatch):
+    cohort = toy(61)[0]
+    model = adopt(cohort, exported(Late(), tmp_path, batch=1))
+    z = model.encode(cohort).z
+    calls, run = [], onnxruntime.InferenceSession.run
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *given: calls.append(1) or run(*given))
+    model.outputs(z)
+    assert len(calls) == 1
 
 
 def test_absent_inputs_of_a_network_take_their_training_means(tmp_path):
@@ -169,6 +185,35 @@ def test_a_network_of_one_image_is_cut_before_its_last_layer(tmp_path):
     own = net(torch.tensor(cohort.pixels["scan"]) / 255)[:, 0].detach()
     np.testing.assert_allclose(probabilities(model, cohort), own, atol=1e-6)
     assert model.layout.widths == (5,)
+
+
+class TwoViews(nn.Module):
+    """One encoder for both views, of which the second has its channels last."""
+
+    def __init__(self):
+        super().__init__()
+        self.cnn, self.top = nn.Conv2d(1, 2, 16), nn.Linear(4, 1)
+
+    def forward(self, scan, side):
+        return self.top(torch.cat([self.cnn(scan), self.cnn(side.permute(0, 3, 1, 2))], 1).flatten(1))
+
+
+def test_each_of_two_images_has_its_own_branch(tmp_path):
+    net, (cohort, study) = TwoViews(), toy(61, inputs={"age": None, "sex": None})
+    scans = torch.tensor(cohort.pixels["scan"]) / 255
+    sides = scans.flip(0).permute(0, 2, 3, 1)
+    torch.onnx.export(net, (scans[:2], sides[:2]), tmp_path / "net.onnx", input_names=["scan", "side"], dynamo=False)
+    model = {"file": tmp_path / "net.onnx", "output": "logits", "classes": ["a", "b"]}
+    study = amended(
+        study, {"data": {"split": "split"}, "inputs": {"side": {"kind": "image", "size": 16}}, "model": model}
+    )
+    table = cohort.table.assign(side=cohort.table["scan"].to_numpy()[::-1])
+    cohort = replace(
+        cohort, table=table, inputs=study.inputs, pixels=dict.fromkeys(study.inputs, cohort.pixels["scan"])
+    )
+    adopted = adopt(cohort, study)
+    np.testing.assert_allclose(probabilities(adopted, cohort), net(scans, sides)[:, 0].sigmoid().detach(), atol=1e-6)
+    assert adopted.layout.widths == (2, 2)
 
 
 def test_weights_in_a_second_file_are_watched_and_stored(tmp_path):

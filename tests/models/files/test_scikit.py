@@ -7,6 +7,7 @@ import joblib
 import numpy as np
 import pytest
 from scipy.special import expit
+from sklearn.base import BaseEstimator
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier, VotingClassifier
@@ -186,6 +187,22 @@ def test_only_listed_code_is_trusted(tmp_path):
     with pytest.raises(InputError, match=r"test_scikit.halved.*`model.trusted`"):
         audited(file)
     np.testing.assert_allclose(audited(file, trusted=f"{__name__}.halved"), model.predict_proba(X)[:, 1])
+
+
+class Ratio(BaseEstimator):
+    """A first step that picks its columns by name, and keeps no record of them."""
+
+    def fit(self, table, y):
+        return self
+
+    def transform(self, table):
+        return table.assign(lactate=table["lactate"] / table["Age (years)"])
+
+
+def test_a_first_step_of_your_own_gets_the_columns_that_you_list(tmp_path):
+    model = fitted(make_pipeline(Ratio(), pipeline(LogisticRegression())))
+    given = audited(as_skops(model, tmp_path), trusted=f"{__name__}.Ratio", columns=list(X))
+    np.testing.assert_allclose(given, model.predict_proba(X)[:, 1])
 
 
 def test_a_function_of_scikit_learn_that_writes_files_is_not_trusted(tmp_path):

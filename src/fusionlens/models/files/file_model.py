@@ -16,7 +16,7 @@ from fusionlens.head import FeatureFile, FusionHead, InputPredictor, Layout, Wid
 from fusionlens.head.faults import is_machine_fault
 from fusionlens.head.outputs import target_column
 from fusionlens.inputs import Input, file_inputs
-from fusionlens.models.encoded import EncodedCohort, summary_layout
+from fusionlens.models.encoded import WILD, EncodedCohort, summary_layout
 from fusionlens.models.files.absence import Absence
 from fusionlens.models.files.categories import EMPTY, UNSEEN, Values
 from fusionlens.models.files.feeds import Feeds
@@ -29,7 +29,6 @@ from fusionlens.storage import records
 from fusionlens.study.own_model import ModelFile
 
 _MOST_ROWS_AT_ONCE = 65_536
-_WILD = 1e12  # far out of any range, and finite in float32
 
 
 @dataclass(frozen=True)
@@ -158,7 +157,7 @@ class FileModel(Model):
                     z[:, columns] = np.eye(category.width)[category.codes(rows.table[name])]
                 elif name in feeds.scalers:
                     numbers, empty_cells = feeds.numbers(name, rows)
-                    z[:, columns] = numbers.clip(-_WILD, _WILD)
+                    z[:, columns] = numbers.clip(-WILD, WILD)
                     empty[:, columns] |= empty_cells
                 else:
                     z[:, columns] = feeds.images(name, rows)

@@ -1,6 +1,7 @@
 """Cut an ONNX graph where each image meets another input, so that each image is encoded only once."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from itertools import pairwise
 from math import prod
 from typing import TypeAlias
@@ -25,7 +26,7 @@ class Cut:
     """
 
     def __init__(self, graph: Graph, output: str, ends: dict[str, list[str]], examples: Sequence[Tensors]) -> None:
-        self.ends = ends
+        self.graph, self.output, self.ends = graph, output, ends
         self._example_rows = _rows(examples[0])
         self.batch = self._example_rows if len(examples) == 1 else None
         types = {name: values.dtype for name, values in examples[0].items()}
@@ -42,7 +43,8 @@ class Cut:
 
         types |= {name: seen[0][name].dtype for name in size_names}
         self._branches = {image: graph.session(types, names) for image, names in ends.items() if names}
-        self._rest = graph.session(types | {name: values.dtype for name, values in seen[0].items()}, [output])
+        self._rest_types = types | {name: values.dtype for name, values in seen[0].items()}
+        self._rest = graph.session(self._rest_types, [output])
         self._rest_batch = self.batch
 
     def features(self, image: str, pixels: np.ndarray) -> np.ndarray:
@@ -60,14 +62,18 @@ class Cut:
         """The prediction, from the other inputs and each image's `features`."""
         return in_batches(self._rest_of_batch, tensors, self._rest_batch)
 
-    def free_batch_size(self, example: Tensors) -> None:
-        """Run `rest` on all rows at once, if that gives the same. Often only the file's header fixes the size."""
+    def with_any_batch(self, example: Tensors) -> "Cut":
+        """A cut that runs `rest` on all rows at once, if that gives the same for `example`; else this one."""
         if self.batch is None:
-            return
-        expected = self.rest(example)
-        self._rest_batch = None
-        if not gives(lambda: self.rest(example), expected):
-            self._rest_batch = self.batch
+            return self
+        freed = copy(self)
+        freed._rest_batch = None
+
+        def run() -> np.ndarray:
+            freed._rest = self.graph.with_any_batch(self._example_rows).session(self._rest_types, [self.output])
+            return freed.rest(example)
+
+        return freed if gives(run, self.rest(example)) else self
 
     def _rest_of_batch(self, batch: Tensors) -> np.ndarray:
         rows = _rows(batch)

@@ -67,6 +67,25 @@ class Graph:
         )
         return Session(part.SerializeToString(), inputs)
 
+    def with_any_batch(self, batch: int) -> "Graph":
+        """A copy in which each reshaping to `batch` rows keeps the rows that it gets. It may be wrong: try it."""
+        from onnx import ModelProto, helper, numpy_helper
+
+        model = ModelProto()
+        model.CopyFrom(self.model)
+        constants = {tensor.name: tensor for tensor in self.model.graph.initializer}
+        constants |= {node.output[0]: node.attribute[0].t for node in self.nodes if node.op_type == "Constant"}
+        for position, node in enumerate(self.nodes):
+            is_reshape = node.op_type == "Reshape" and self.sources_of(node) and node.input[-1] in constants
+            if not is_reshape or not constants[node.input[-1]].dims:
+                continue
+            shape = numpy_helper.to_array(constants[node.input[-1]])
+            if shape[:1].tolist() == [batch]:
+                name = f"fusionlens/shape/{position}"
+                model.graph.initializer.append(numpy_helper.from_array(np.array([0, *shape[1:]], np.int64), name))
+                model.graph.node[position].CopyFrom(helper.make_node("Reshape", [node.input[0], name], node.output))
+        return Graph(model)
+
     def _needed(self, given: Collection[str], wanted: Sequence[str]) -> tuple[list[Any], set[str]]:
         """The nodes that lead from `given` to `wanted`, in order, and the tensors that they read."""
         needed = set(wanted)

@@ -86,7 +86,7 @@ class OnnxRunner(Runner):
             cut = Cut(self._graph, tensor, branch_ends(self._graph, tensor, self._images, examples), examples)
             if gives(lambda: cut.rest(self._encoded(cut, check)), whole.rest(self._encoded(whole, check))):
                 self._cut = cut
-        self._cut.free_batch_size(self._encoded(self._cut, check))
+        self._cut = self._cut.with_any_batch(self._encoded(self._cut, check))
 
     def features(self, port: str, images: np.ndarray) -> np.ndarray:
         if images.shape[1:] != self._row_shapes[port]:  # channels last

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import FeatureUnion
 
 from fusionlens import privacy
 from fusionlens.errors import InputError
@@ -76,6 +78,11 @@ class ScikitRunner(Runner):
             self._names = list(settings.columns)
 
         parts = list(_parts(self._model, set()))
+        for part in parts:  # an audit runs the model thousands of times
+            if type(part).__module__.startswith("sklearn.") and getattr(part, "verbose", False):
+                part.verbose = False
+            if isinstance(part, ColumnTransformer | FeatureUnion):
+                part.n_jobs = None
         self._libraries = {type(part).__module__.partition(".")[0] for part in parts}
         self.holds_patients = next(filter(None, map(_patients_in, parts)), "")
 
