@@ -159,6 +159,9 @@ def test_classes_are_matched_by_name(tmp_path):
     model = fitted(pipeline(LogisticRegression()), label="outcome")
     label = {"column": "outcome", "positive": "died"}
     np.testing.assert_allclose(audited(as_skops(model, tmp_path), label=label), model.predict_proba(X)[:, 0])
+    table = TABLE.assign(outcome=TABLE["outcome"].mask((TABLE["died"] == 1) & (TABLE["sex"] == "M"), "hospice"))
+    merged = {"column": "outcome", "positive": ["died", "hospice"]}
+    np.testing.assert_allclose(audited(tmp_path / "model.skops", table, label=merged), model.predict_proba(X)[:, 0])
     with pytest.raises(InputError, match="contradicts the model's own order"):
         audited(tmp_path / "model.skops", label=label, classes=["survived", "died"])
 

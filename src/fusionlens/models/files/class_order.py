@@ -73,5 +73,6 @@ def _as_labels(names: Sequence[str], study: Study) -> list[int]:
     with suppress(InputError):
         label = checked(Label, (study.data.model_extra or {}).get("label", {}), "`data.label`")
         cells = CellTable(pd.DataFrame({label.column: names}, dtype="str"), "the model", keep_empty_rows=True)
+        label = label.model_copy(update={"allow_unused": True})  # a model has one name for a class of several values
         return label.read(cells).fillna(-1).astype(int).tolist()
     return [-1] * len(names)
