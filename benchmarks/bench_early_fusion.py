@@ -63,8 +63,8 @@ def against_the_whole_model(rows=ROWS):
     names = ["xray", *TABLE]
     batches = [tuple(one[start : start + BATCH] for one in inputs) for start in range(0, rows, BATCH)]
 
-    def split():
-        return fl.split_model(model, loader=batches, output="logits", absent=dict.fromkeys(names, 0))
+    def split(**options):
+        return fl.split_model(model, loader=batches, output="logits", absent=dict.fromkeys(names, 0), **options)
 
     @torch.no_grad()
     def risk(*given):
@@ -93,6 +93,13 @@ def against_the_whole_model(rows=ROWS):
     exact_passes = 1 + len(names) * len(list(permutations(names)))
     yield speedup(what, ours, one_pass * exact_passes, f"Captum's `{ShapleyValues.__name__}`", 5)
     yield speedup(what, ours, one_pass * (2 ** len(names) - 1), "one pass of Captum for each subset", 5)
+
+    # With two inputs Captum needs only five passes, and we need one to encode the images.
+    encoding = seconds(lambda: split(inputs={"table": list(TABLE)}), 2)
+    head, z = split(inputs={"table": list(TABLE)})
+    explaining = seconds(lambda: fl.shapley(head, z), 2)
+    yield speedup("The same with the table as one input, from images", encoding + explaining, 5 * one_pass, "Captum", 5)
+    yield speedup("The same with the table as one input, from features", explaining, 5 * one_pass, "Captum", 5)
 
 
 def brute_force(risk, inputs):

@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
+from fusionlens.attribution.effort import WIDEST_COMPARED, published_methods_are_quick
 from fusionlens.attribution.game import By
 from fusionlens.attribution.pooled import PooledEstimator
 from fusionlens.attribution.results import Importance
@@ -17,7 +18,6 @@ from fusionlens.stats.resampling import interval
 
 _COMPARED_VALUES = 200_000  # rows times columns that the methods for comparison are run on
 _LEAST_COMPARED_ROWS = 200
-_WIDEST_COMPARED = 1024  # columns; past this, the methods for comparison score whole inputs
 _TOLERANCE = 0.1  # a row's errors average out in a share
 
 
@@ -28,7 +28,7 @@ class ImportanceAssessment:
     Attributes:
         default: the shares that the audit reports, by the method that it was asked for.
         shares, low, high: inputs by methods: that method first, then the published four and their "average".
-            A predictor without fusion features has only the methods that need none.
+            A predictor without fusion features has only the methods that need none, and so has one that is `too_slow`.
         cosine, rmse: methods by methods, the agreement of their shares.
         falls: by input, the `fall` in the metric when it is shuffled, with `low` and `high`.
         moves: by input, how far it moves a row's probability on average (`move`, the mean absolute Shapley
@@ -38,6 +38,7 @@ class ImportanceAssessment:
         compared_rows, compared_by: how many of the rows the other methods were run on, and on which players.
         by_refit: where the model was refitted over folds, each refit's shares, inputs by folds.
         own: then also the shares of the model that is kept, on its own test rows.
+        too_slow: whether methods were left out only because they would take too long.
     """
 
     default: Importance
@@ -54,6 +55,7 @@ class ImportanceAssessment:
     compared_by: str
     by_refit: pd.DataFrame | None = None
     own: Importance | None = None
+    too_slow: bool = False
 
     @property
     def of_kept_model(self) -> Importance:
@@ -95,13 +97,13 @@ def assess_importance(
         share = most_compared / len(rows)
         some_rows = [(model, _stratified_sample(own_rows, share, seed)) for model, own_rows in folds.by_model]
         for_comparison = PooledEstimator(some_rows, metric, tolerance=_TOLERANCE, seed=seed)
-    has_features = isinstance(predictor, FeaturePredictor)
-    by: By = "column" if has_features and predictor.layout.width <= _WIDEST_COMPARED else "input"
+    runs_all = published_methods_are_quick(predictor)
+    by: By = "column" if runs_all and predictor.layout.width <= WIDEST_COMPARED else "input"
     tables = {reported.method: reported.table}
     if DEFAULT not in tables:
         tables[DEFAULT] = on_all_rows.importance().table
     for name in (*PUBLISHED, "average"):
-        if name not in tables and (has_features or name in WITHOUT_FEATURES):
+        if name not in tables and (runs_all or name in WITHOUT_FEATURES):
             tables[name] = for_comparison.importance(name, by).table
 
     def by_method(column: str) -> pd.DataFrame:
@@ -130,6 +132,7 @@ def assess_importance(
         compared_by=by,
         by_refit=by_refit,
         own=own,
+        too_slow=isinstance(predictor, FeaturePredictor) and not runs_all,
     )
 
 

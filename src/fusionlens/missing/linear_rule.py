@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fusionlens.attribution import DEFAULT, importance
-from fusionlens.head import CheckedSample, FeaturePredictor, Predictor
+from fusionlens.attribution.effort import published_methods_are_quick
+from fusionlens.head import CheckedSample, Predictor
 
 GivenShares: TypeAlias = pd.DataFrame | Mapping[str, float] | None
 
@@ -29,10 +30,10 @@ def published_method(shares: pd.DataFrame) -> str:
 def shares_by_method(predictor: Predictor, rows: CheckedSample, shares: GivenShares, seed: int) -> pd.DataFrame:
     """A caller's `shares` as inputs by methods.
 
-    If there are none, they are measured on `rows`: by the published average, or without fusion features by the default.
+    If there are none, they are measured on `rows`: by the published average where that is quick, else by the default.
     """
     if shares is None:
-        method = "average" if isinstance(predictor, FeaturePredictor) else DEFAULT
+        method = "average" if published_methods_are_quick(predictor) else DEFAULT
         measured = importance(
             predictor, rows.z, rows.y, method=method, patients=rows.patients, missing=rows.missing, seed=seed
         )

@@ -184,3 +184,14 @@ def test_a_cut_whose_shape_changes_in_later_batches_says_what_to_do():
     split = fl.split_model(case.model, loader=loader[:1], whole=True)
     logits = split.head.logits(split.head.rows(split.encode(loader).z).z)
     np.testing.assert_allclose(logits[:, 0], case.own_scores(), atol=1e-6)
+
+
+def test_raw_text_that_the_model_reads_is_not_hidden_in_another_input():
+    def forward(self, batch):
+        return concatenation(self, batch["scan"], torch.tensor([[len(note), 0.0, 1] for note in batch["note"]]))
+
+    batch = {"scan": SCAN, "note": ["word " * row for row in range(40)], "label": Y}
+    with pytest.raises(ValueError, match="raw text"):
+        fl.split_model(model_of(forward), loader=[batch])
+    unread = model_of(lambda self, batch: concatenation(self, batch["scan"], batch["table"]))
+    assert widths(fl.split_model(unread, loader=[batch | {"table": TABLE}])) == {"scan": 4, "table": 4}

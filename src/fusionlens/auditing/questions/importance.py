@@ -123,7 +123,9 @@ def _finding(assessment: ImportanceAssessment, table: pd.DataFrame) -> Finding:
 
 
 def _comparison(assessment: ImportanceAssessment, order: list[str]) -> Details:
-    if "average" not in assessment.shares:
+    if assessment.too_slow:
+        text = "Only the methods that score whole inputs were run: the others would take too long for this model."
+    elif "average" not in assessment.shares:
         text = f"Only the methods that score whole inputs were run: the others need {FUSION_FEATURES.what}."
     elif assessment.compared_by == "column":
         text = (

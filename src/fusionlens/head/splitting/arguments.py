@@ -124,6 +124,19 @@ class Arguments:
     def with_tensors(self, changed: Mapping[str, Tensor]) -> "Arguments":
         return replace(self, tensors=self.tensors | dict(changed))
 
+    def with_other_passengers(self) -> "Arguments | None":
+        """These tensors with each row's labels, texts and the like taken from another row; None if there are none."""
+        passengers = []
+
+        def moved(part: Any) -> Any:
+            if not isinstance(part, _Passenger):
+                return part
+            passengers.append(part)
+            return _Passenger(part.take(np.arange(len(self)) + 1))
+
+        template = _rebuilt(self.template, moved)
+        return replace(self, template=template) if passengers else None
+
     def examples(self, more: int = 0) -> "Arguments":
         """The rows at `example_rows`."""
         return self.take(self.example_rows(more))

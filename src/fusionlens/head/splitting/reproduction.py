@@ -13,6 +13,7 @@ from fusionlens.head.splitting.whole import WholeModel
 
 _CAUSES = "be random, keep a state, or let the rows of a batch affect each other"
 _ADVICE = "A loader with `batch_size=1` has it run on one patient at a time."
+_MORE_ROWS = 5
 _MOST_INFLUENCE = 0.1  # of other rows on a row's output, as a share of the differences between rows
 
 
@@ -38,8 +39,7 @@ def check_reproduction(rest: nn.Module, features: Tensor, output: Tensor, precis
         return
     if is_whole:
         raise InputError(
-            f"The same rows in another batch do not reproduce the model's output. The model may {_CAUSES}. {_ADVICE} "
-            "If it takes an input that is not numbers, such as raw text, pass it to `BlackBox`."
+            f"The same rows in another batch do not reproduce the model's output. The model may {_CAUSES}. {_ADVICE}"
         )
     raise CutError(
         f"The head and the features do not reproduce the model's output. After the cut, the model may {_CAUSES}."
@@ -64,6 +64,21 @@ def check_independence(predict: Callable[[Arguments], Tensor], batch: Arguments,
         raise InputError(
             "Other rows beside a patient do not reproduce the model's output for that patient. The model may "
             f"{_CAUSES}, as attention does if it takes the rows for a sequence. {_ADVICE}"
+        )
+
+
+def check_passengers(predict: Callable[[Arguments], Tensor], batch: Arguments, precision: float) -> None:
+    """Refuse a model whose output depends on something in its batches that cannot be swapped as an input."""
+    examples = batch.examples(more=_MORE_ROWS)
+    others = examples.with_other_passengers()
+    if others is None:
+        return
+    before = predict(examples)
+    is_steady = same_outputs(predict(examples), before, precision, strictly=True)  # randomness has its own refusal
+    if is_steady and not same_outputs(predict(others), before, precision, strictly=True):
+        raise InputError(
+            "The model's prediction depends on its labels, its patient ids, or a part of the batch that is not "
+            "numbers, such as raw text. Tokenise text in the loader, or pass the model to `BlackBox`."
         )
 
 

@@ -26,6 +26,7 @@ from fusionlens.head.splitting.encoder import Encoder
 from fusionlens.head.splitting.endings import Ending
 from fusionlens.head.splitting.fitting import fit_encoder
 from fusionlens.head.splitting.mismatch import is_argument_mismatch
+from fusionlens.head.splitting.reproduction import check_passengers
 from fusionlens.progress import progress
 
 Inputs = Mapping[str, int] | Mapping[str, Mapping[str, int] | Sequence[str]]
@@ -217,6 +218,7 @@ def _read_first_batches(
     def predict(rows: Arguments) -> Tensor:
         return rows.predict(model, partial(prediction_in, select=ending.select, target=target))
 
+    check_passengers(predict, batch, ending.precision)
     feeding = settle_feeding(batch, feeding, groups, predict)
     declared = {*forward_parameters(model)[0], *(name for within in columns.values() for name in within)}
     shown = () if widths else tuple(feeding.input_of[name] for name in batch.tensors if name in declared)
