@@ -24,6 +24,8 @@ PUBLISHED = ("gradient", "permutation", "lime", "shap")
 METHODS = (DEFAULT, *PUBLISHED, "average", "ig")
 WITHOUT_FEATURES = (DEFAULT, "permutation", "shap")  # the methods that only swap whole inputs, or take them away
 
+_SWAPPED_ROWS = 20_000  # for each player, over all shuffles
+_SWAPPED_ROWS_IF_WIDE = 4000  # as each is a run of much of a network
 _FEW_PATIENTS = 10
 _FEW_CASES = 5  # patients of a class
 
@@ -114,7 +116,8 @@ class ShareEstimator:
     @property
     def shuffles(self) -> int:
         """How often each player is shuffled."""
-        return self.repeats or int(np.clip(20_000 // len(self.rows), 5, 50))
+        swapped_rows = _SWAPPED_ROWS_IF_WIDE if self.predictor.layout.wide else _SWAPPED_ROWS
+        return self.repeats or int(np.clip(swapped_rows // len(self.rows), 5, 50))
 
     def importance(self, method: str | None = None, by: By | None = None) -> Importance:
         """One method's shares with their intervals, and a note if they are in doubt."""

@@ -17,6 +17,7 @@ from fusionlens.head.network import HeadFunction
 from fusionlens.head.outputs import Output, check_classes_are_used, labels_for
 from fusionlens.head.predictor import InputPredictor, Threshold, check_threshold
 from fusionlens.head.rows import CheckedSample, as_array, as_features, as_missing
+from fusionlens.progress import progress
 
 _VALUES_AT_ONCE = 1 << 20  # of features, in one call of the module
 _MOST_ROWS_AT_ONCE = 512
@@ -173,7 +174,7 @@ class WideHead(InputPredictor):
         dtype = torch.empty(0, dtype=self.network.dtype).numpy().dtype
         for widths, positions in by_widths.items():
             network = self._network_for(widths)
-            for start in range(0, len(positions), self._rows_at_once):
+            for start in progress(range(0, len(positions), self._rows_at_once), "Running the model"):
                 batch = positions[start : start + self._rows_at_once]
                 z = np.concatenate([block for position in batch for block in rows[position]], dtype=dtype)
                 for source in sources:

@@ -92,9 +92,9 @@ def test_an_argument_s_own_columns_become_inputs_wherever_it_meets_the_others():
 @pytest.mark.parametrize(
     ("forward", "at", "cause"),
     [
-        (film, "last", "mixed already. These cuts work on the first batch: {'scan': 'cnn', 'table': 'mlp'}."),
+        (film, "last", "mixed already. These cuts would work: {'scan': 'cnn', 'table': 'mlp'}."),
         (film_and_concatenation, {"scan": "block", "table": "mlp"}, "both depend on 'table'"),
-        (concatenation, "cnn", "'table' reaches .* work on the first batch: 'top', {'scan': 'cnn', 'table': 'mlp'}"),
+        (concatenation, "cnn", "'table' reaches .* would work: 'top', {'scan': 'cnn', 'table': 'mlp'}"),
         (raw_table, "head", "no submodule 'head'.* 'flat', {'scan': 'cnn', 'table': None}"),
     ],
 )
@@ -177,6 +177,8 @@ def test_absent_inputs_reach_the_model_as_its_owner_says(whole):
 def test_a_cut_whose_shape_changes_in_later_batches_says_what_to_do():
     case = ARCHITECTURES["cross_attention_over_tokens_padded_by_batch"]()
     loader = case.loader(torch.arange(41) % 2)
+    with pytest.raises(ValueError, match=r"differs between batches.* Instead, name no cut"):
+        fl.split_model(case.model, "attention", loader, inputs={"query": ["table", "noise"]})
     with pytest.raises(ValueError, match="Pass no generator"):
         fl.split_model(case.model, loader=iter(loader))
     with pytest.raises(ValueError, match=r"differs between batches.* `whole=True`"):

@@ -1,20 +1,18 @@
 """A model's arguments as named tensors whose first axis is the rows, whatever form the model wants them in."""
 
-from collections import Counter, UserDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence, pad_sequence
 
 from fusionlens.errors import InputError
 from fusionlens.head.modes import evaluation_mode, placement
-from fusionlens.head.splitting.batches import LENGTHS_NAME, NOT_INPUTS, Call, forward_parameters, tensors_in
+from fusionlens.head.splitting.batches import LENGTHS_NAME, Call, forward_parameters
+from fusionlens.head.splitting.slots import Passenger, Slot, TensorReader, count_rows, rebuilt
 
 _TRIED_ROWS = 8
 
@@ -48,25 +46,6 @@ class Feeding:
 
 
 @dataclass(frozen=True)
-class _Slot:
-    """The place of one argument, which `make` builds from the tensors with these names."""
-
-    names: tuple[str, ...]
-    make: Callable[..., Any]
-
-
-@dataclass(frozen=True)
-class _Passenger:
-    """Something with an entry for each row that is no input, such as the labels or file names."""
-
-    entries: Any
-
-    def take(self, rows: np.ndarray) -> Any:
-        rows = rows % len(self.entries)
-        return [self.entries[row] for row in rows] if isinstance(self.entries, tuple | list) else self.entries[rows]
-
-
-@dataclass(frozen=True)
 class Arguments:
     """One batch.
 
@@ -89,7 +68,7 @@ class Arguments:
         """The arguments in `call`. Each tensor is named by its innermost key, or else by its parameter."""
         parameters, _ = forward_parameters(model)
         numbered = [f"input_{position + 1}" for position in range(len(parameters), len(call.args))]
-        reader = _Reader(call, feeding)
+        reader = TensorReader(call, feeding.columns, feeding.time_first)
         args = tuple(reader.read(name, value) for name, value in zip(parameters + numbered, call.args, strict=False))
         kwargs = {name: reader.read(name, value) for name, value in call.kwargs.items()}
         if not reader.tensors:
@@ -118,7 +97,7 @@ class Arguments:
         """The rows at these positions."""
         rows = np.asarray(rows)
         tensors = {name: tensor[torch.as_tensor(rows)] for name, tensor in self.tensors.items()}
-        template = _rebuilt(self.template, lambda x: _Passenger(x.take(rows)) if isinstance(x, _Passenger) else x)
+        template = rebuilt(self.template, lambda x: Passenger(x.take(rows)) if isinstance(x, Passenger) else x)
         return replace(self, tensors=tensors, template=template)
 
     def with_tensors(self, changed: Mapping[str, Tensor]) -> "Arguments":
@@ -129,12 +108,12 @@ class Arguments:
         passengers = []
 
         def moved(part: Any) -> Any:
-            if not isinstance(part, _Passenger):
+            if not isinstance(part, Passenger):
                 return part
             passengers.append(part)
-            return _Passenger(part.take(np.arange(len(self)) + 1))
+            return Passenger(part.take(np.arange(len(self)) + 1))
 
-        template = _rebuilt(self.template, moved)
+        template = rebuilt(self.template, moved)
         return replace(self, template=template) if passengers else None
 
     def examples(self, more: int = 0) -> "Arguments":
@@ -160,13 +139,11 @@ class Arguments:
             return tensor.to(device, dtype_on(device, tensor.dtype), copy=True)
 
         def moved_passenger(part: Any) -> Any:
-            holds_tensor = isinstance(part, _Passenger) and isinstance(part.entries, Tensor)
-            return (
-                _Passenger(moved(part.entries)) if holds_tensor else moved(part) if isinstance(part, Tensor) else part
-            )
+            holds_tensor = isinstance(part, Passenger) and isinstance(part.entries, Tensor)
+            return Passenger(moved(part.entries)) if holds_tensor else moved(part) if isinstance(part, Tensor) else part
 
         tensors = {name: moved(tensor) for name, tensor in self.tensors.items()}
-        return replace(self, tensors=tensors, template=_rebuilt(self.template, moved_passenger))
+        return replace(self, tensors=tensors, template=rebuilt(self.template, moved_passenger))
 
     def predict(self, model: nn.Module, read: Callable[[Any, int], Tensor]) -> Tensor:
         """The model's prediction (rows, outputs), which `read` finds in what it returns for so many rows."""
@@ -177,12 +154,12 @@ class Arguments:
         """What the model returns for these very tensors, as in evaluation mode."""
 
         def filled(part: Any) -> Any:
-            if isinstance(part, _Slot):
+            if isinstance(part, Slot):
                 return part.make(*(self.tensors[name] for name in part.names))
-            return part.take(np.arange(len(self))) if isinstance(part, _Passenger) else part
+            return part.take(np.arange(len(self))) if isinstance(part, Passenger) else part
 
         with evaluation_mode([model]), torch.no_grad():
-            args, kwargs = _rebuilt(self.template, filled)
+            args, kwargs = rebuilt(self.template, filled)
             return model(*args, **kwargs)
 
 
@@ -206,136 +183,3 @@ def dtype_on(device: torch.device, dtype: torch.dtype) -> torch.dtype:
     (torch.float32, torch.float64)
     """
     return torch.float32 if device.type == "mps" and dtype == torch.float64 else dtype
-
-
-class _Reader:
-    """Takes the tensors out of a call's arguments, and leaves slots."""
-
-    def __init__(self, call: Call, feeding: Feeding) -> None:
-        self.call = call
-        self.feeding = feeding
-        self.rows = count_rows(call)
-        self.tensors: dict[str, Tensor] = {}
-        self.time_first: set[str] = set()
-        self.lengths_of: dict[str, str] = {}
-
-    def read(self, name: str, value: Any, outer: str = "") -> Any:
-        """The template of `value`. `outer` names what holds it, and tells apart two tensors under the same key."""
-        if name in self.tensors:
-            name = f"{outer}.{name}"
-        if name in NOT_INPUTS and value is not None and (value is self.call.y or value is self.call.patients):
-            return _Passenger(value)
-        if isinstance(value, Tensor):
-            return self._tensor(name, value)
-        if isinstance(value, PackedSequence):
-            return self._sequences(name, *pad_packed_sequence(value, batch_first=True), _packed)
-        if isinstance(value, Mapping):
-            return _like(value, [self.read(str(key), item, name) for key, item in value.items()])
-        if isinstance(value, np.ndarray) and value.shape[:1] == (self.rows,):
-            is_numbers = value.dtype.kind in "biuf"
-            return self._slot({name: torch.tensor(value)}, _array) if is_numbers else _Passenger(value)
-        if not isinstance(value, tuple | list):
-            return value
-        if len(value) == self.rows:
-            if all(isinstance(item, Real) for item in value):
-                return self._slot({name: torch.tensor(value)}, Tensor.tolist)
-            if not tensors_in(value):
-                return _Passenger(value)
-            if _are_sequences(value):
-                lengths = torch.tensor([len(item) for item in value])
-                return self._sequences(name, pad_sequence(list(value), batch_first=True), lengths, _unpadded)
-        names = getattr(value, "_fields", [f"{name}_{position + 1}" for position in range(len(value))])
-        return _like(value, [self.read(key, item, name) for key, item in zip(names, value, strict=True)])
-
-    def _tensor(self, name: str, value: Tensor) -> Any:
-        rows_second = value.shape[1:2] == (self.rows,) and len(value) != self.rows
-        if rows_second if self.feeding.time_first is None else name in self.feeding.time_first:
-            self.time_first.add(name)
-            return self._slot({name: value.transpose(0, 1)}, _rows_second)
-        if value.shape[:1] != (self.rows,):
-            return value  # the same for all rows
-        widths = self.feeding.columns.get(name)
-        if widths is None:
-            return self._slot({name: value}, _same)
-        if value.ndim < 2 or sum(widths.values()) != value.shape[-1]:
-            raise InputError(
-                f"In `inputs`, the widths within {name!r} add up to {sum(widths.values())}, but a row of it has shape "
-                f"{tuple(value.shape[1:])}."
-            )
-        return self._slot(dict(zip(widths, value.split(list(widths.values()), -1), strict=True)), _side_by_side)
-
-    def _sequences(self, name: str, padded: Tensor, lengths: Tensor, make: Callable[..., Any]) -> _Slot:
-        self.lengths_of[f"{name}.lengths"] = name
-        return self._slot({name: padded, f"{name}.lengths": lengths}, make)
-
-    def _slot(self, tensors: dict[str, Tensor], make: Callable[..., Any]) -> _Slot:
-        if repeated := tensors.keys() & self.tensors.keys():
-            raise InputError(f"Two of the model's inputs are named {min(repeated)!r}.")
-        self.tensors |= tensors
-        return _Slot(tuple(tensors), make)
-
-
-def count_rows(call: Call) -> int:
-    """The number of labels; without them, the commonest length of the tensors."""
-    if isinstance(call.y, tuple | list) or getattr(call.y, "ndim", 0) > 0:
-        return len(call.y)
-    lengths: Counter[int] = Counter()
-
-    def count(part: Any) -> None:
-        if isinstance(part, PackedSequence):
-            lengths[int(part.batch_sizes[0])] += 1
-        elif isinstance(part, Tensor) and part.ndim:
-            lengths[len(part)] += 1
-
-    _rebuilt((call.args, call.kwargs), count)
-    return max(lengths, key=lengths.__getitem__, default=0)
-
-
-def _are_sequences(items: Sequence[Any]) -> bool:
-    """Whether a list with as many items as there are rows holds a sequence for each row, and not several arguments."""
-    if not all(isinstance(item, Tensor) and item.ndim for item in items):
-        return False
-    return len({item.shape[1:] for item in items}) == 1 and any(len(item) != len(items) for item in items)
-
-
-def _rebuilt(value: Any, change: Callable[[Any], Any]) -> Any:
-    """`value` with `change` applied to whatever its dictionaries, tuples and lists hold."""
-    if isinstance(value, Mapping):
-        return _like(value, [_rebuilt(item, change) for item in value.values()])
-    if isinstance(value, tuple | list) and not isinstance(value, PackedSequence):
-        return _like(value, [_rebuilt(item, change) for item in value])
-    return change(value)
-
-
-def _like(container: Any, items: list[Any]) -> Any:
-    """A container of the same kind, with other items."""
-    if isinstance(container, Mapping):
-        entries = dict(zip(container, items, strict=True))
-        return type(container)(entries) if isinstance(container, UserDict) else entries  # a tokenizer's output
-    if hasattr(container, "_make"):  # a named tuple
-        return container._make(items)
-    return items if isinstance(container, list) else tuple(items)
-
-
-def _same(tensor: Tensor) -> Tensor:
-    return tensor
-
-
-def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.cpu().numpy()
-
-
-def _rows_second(tensor: Tensor) -> Tensor:
-    return tensor.transpose(0, 1).contiguous()
-
-
-def _side_by_side(*tensors: Tensor) -> Tensor:
-    return torch.cat(tensors, -1)
-
-
-def _packed(padded: Tensor, lengths: Tensor) -> PackedSequence:
-    return pack_padded_sequence(padded, lengths.cpu(), batch_first=True, enforce_sorted=False)
-
-
-def _unpadded(padded: Tensor, lengths: Tensor) -> list[Tensor]:
-    return [sequence[:length] for sequence, length in zip(padded, lengths.tolist(), strict=True)]

@@ -54,15 +54,22 @@ def fit_encoder(
     if widths and at is None and len(feeding.inputs(list(first.tensors))) == 1:
         at = model  # the widths can only be those of its one argument
     unread: Iterable[Call] | None = chain(peeked, batches)
+    latest = peeked[0]
+
+    def noted(call: Call) -> Call:
+        nonlocal latest
+        latest = call
+        return call
+
     if not whole:
         try:
             encoder = Encoder(model, at, first, **options)
             _check(encoder, first, widths, is_named)
             unread = None
-            return encoder, encoder.encode(chain(peeked, batches))
+            return encoder, encoder.encode(map(noted, chain(peeked, batches)))
         except CutError as error:
             if is_named:
-                raise CutError(f"{error} {_advice(model, first, options)}") from error.__cause__
+                raise CutError(f"{error} {_advice(model, first, latest, options)}") from error.__cause__
             log.info("The model is run whole, as no cut was found. %s", error)
     encoder = Encoder(model, at, first, whole=True, **options)
     _check(encoder, first, widths, is_named)
@@ -108,24 +115,22 @@ def _check_branches(encoder: Encoder, batch: Arguments) -> None:
                 raise CutError(f"The model reads {name!r} in Python, and that changes the branch of {other!r}.")
 
 
-def _advice(model: nn.Module, batch: Arguments, options: dict[str, Any]) -> str:
-    """A sentence on the cuts that work. Each is tried, as a survey sees only where the inputs go."""
-    otherwise = "name no cut: one is then found, or else the model is run whole."
-    uncut = Encoder(model, None, batch, whole=True, **options)  # refuses a model for which nothing works
+def _advice(model: nn.Module, first: Arguments, latest: Call, options: dict[str, Any]) -> str:
+    """A sentence on the cuts that work. A survey sees only where the inputs go, so each is tried on two batches."""
+    uncut = Encoder(model, None, first, whole=True, **options)  # refuses a model for which nothing works
     places: list[At] = []
-    if uncut.can_be_watched(batch):
-        places = Survey.of(model, batch.examples(), uncut.feeding, uncut.read).places
-    working = [repr(place) for place in places if _works(model, place, batch, options)]
-    return (
-        f"These cuts work on the first batch: {', '.join(working)}. Or {otherwise}"
-        if working
-        else f"Instead, {otherwise}"
-    )
+    if uncut.can_be_watched(first):
+        places = Survey.of(model, first.examples(), uncut.feeding, uncut.read).places
 
+    def works(at: At) -> bool:
+        try:
+            encoder = Encoder(model, at, first, **options)
+            _check(encoder, first, None, is_named=True)
+            encoder(latest)
+        except CutError:
+            return False
+        return True
 
-def _works(model: nn.Module, at: At, batch: Arguments, options: dict[str, Any]) -> bool:
-    try:
-        _check(Encoder(model, at, batch, **options), batch, None, is_named=True)
-    except CutError:
-        return False
-    return True
+    otherwise = "name no cut: one is then found, or else the model is run whole."
+    working = ", ".join(repr(place) for place in places if works(place))
+    return f"These cuts would work: {working}. Or {otherwise}" if working else f"Instead, {otherwise}"

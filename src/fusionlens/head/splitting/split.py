@@ -1,35 +1,36 @@
 """`split_model`: a user's model as a head and fusion features."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.utils.data import RandomSampler
 
 from fusionlens.errors import InputError
 from fusionlens.head.feature_file import FeatureFile
 from fusionlens.head.layout import Layout
-from fusionlens.head.outputs import Output, Select, check_labels, labels_for, prediction_in, settled_output
-from fusionlens.head.predictor import Threshold
+from fusionlens.head.outputs import (
+    Output,
+    Select,
+    check_labels,
+    check_output,
+    labels_for,
+    settled_output,
+)
+from fusionlens.head.predictor import Threshold, check_threshold
 from fusionlens.head.rows import Sample
-from fusionlens.head.splitting.arguments import Arguments, Feeding, count_rows, first_calls
-from fusionlens.head.splitting.batches import Call, forward_parameters
-from fusionlens.head.splitting.companions import settle_feeding
+from fusionlens.head.splitting.arguments import first_calls
+from fusionlens.head.splitting.batches import Call
 from fusionlens.head.splitting.cut import At, CutError
 from fusionlens.head.splitting.encoder import Encoder
-from fusionlens.head.splitting.endings import Ending
+from fusionlens.head.splitting.first_batches import Inputs, blaming_the_batch, read_first_batches
 from fusionlens.head.splitting.fitting import fit_encoder
-from fusionlens.head.splitting.mismatch import is_argument_mismatch
-from fusionlens.head.splitting.reproduction import check_passengers
 from fusionlens.progress import progress
 
-Inputs = Mapping[str, int] | Mapping[str, Mapping[str, int] | Sequence[str]]
 Unpack = Callable[[Any], Any] | None
 
 _WIDEST_ONE_HOT = 1024
@@ -159,12 +160,14 @@ def split_model(
     """
     if not isinstance(model, nn.Module):
         raise InputError("`split_model` takes a PyTorch or Lightning module. Pass any other model to `FusionHead`.")
+    check_output(output or "logits")
+    check_threshold(threshold)
     if whole and at is not None:
         raise InputError("A model that is run `whole` has no cut. Leave `at` out.")
     with torch.random.fork_rng([]):  # starting a data loader draws from the global generator
         calls = _calls(model, loader, unpack)
         peeked = first_calls(calls)
-        widths, feeding, ending = _read_first_batches(model, peeked, inputs, select, target)
+        widths, feeding, ending = read_first_batches(model, peeked, inputs, select, target, output)
         unread = [chain(peeked, calls)]
 
         def training_calls() -> Iterable[Call]:
@@ -190,52 +193,6 @@ def split_model(
 def _calls(model: nn.Module, loader: Iterable[Any], unpack: Unpack) -> Iterator[Call]:
     for batch in progress(loader, "Encoding rows"):
         yield Call.of(model, unpack(batch) if unpack else batch)
-
-
-def _read_first_batches(
-    model: nn.Module, calls: list[Call], inputs: Inputs | None, select: Select, target: int | None
-) -> tuple[dict[str, Any] | None, Feeding, Ending]:
-    """The widths at the cut, if `inputs` gives any; how tensors make up the inputs; and how the model ends."""
-    if not isinstance(inputs, Mapping | None):
-        raise InputError("`inputs` must map each input's name to its width, such as {'xray': 10, 'age': 1}.")
-    entries: dict[str, Any] = dict(inputs or {})
-    columns = {name: entry for name, entry in entries.items() if isinstance(entry, Mapping)}
-    groups = {name: list(entry) for name, entry in entries.items() if isinstance(entry, tuple | list)}
-    groups |= {name: [entry] for name, entry in entries.items() if isinstance(entry, str)}
-    widths = {name: entry for name, entry in entries.items() if name not in columns | groups}
-    if widths and len(widths) < len(entries):
-        raise InputError("`inputs` gives either every input's width at the cut, or divides and joins arguments.")
-    for within in columns.values():
-        Layout.of(within, wide=True)
-    feeding = Feeding(columns, one_by_one=all(count_rows(call) == 1 for call in calls))
-    batch = Arguments.first_of(model, calls, feeding)
-    if unknown := [name for name, within in columns.items() if not within.keys() <= batch.tensors.keys()]:
-        raise InputError(f"`inputs` divides {unknown[0]!r}, but a batch has only: {', '.join(batch.tensors)}.")
-    refusal = f"The model cannot be run on the loader's first batch, read as {', '.join(batch.tensors)} ({{cause}})."
-    with _blaming_the_batch(f"{refusal} Say how to read a batch with `unpack=`."):
-        ending = Ending.of(model, batch, select, target)
-
-    def predict(rows: Arguments) -> Tensor:
-        return rows.predict(model, partial(prediction_in, select=ending.select, target=target))
-
-    check_passengers(predict, batch, ending.precision)
-    feeding = settle_feeding(batch, feeding, groups, predict)
-    declared = {*forward_parameters(model)[0], *(name for within in columns.values() for name in within)}
-    shown = () if widths else tuple(feeding.input_of[name] for name in batch.tensors if name in declared)
-    return widths or None, replace(feeding, shown=shown), ending
-
-
-@contextmanager
-def _blaming_the_batch(message: str) -> Iterator[None]:
-    """Refuse arguments that do not suit the model with `message`, in which the model's error replaces "{cause}"."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # the user's code may raise anything
-        if not is_argument_mismatch(error):
-            raise
-        raise InputError(message.replace("{cause}", f"{type(error).__name__}: {error}")) from error
 
 
 def _categories(encoder: Encoder, z: Any) -> list[str]:
@@ -265,7 +222,7 @@ def _absent_features(encoder: Encoder, call: Call, absent: Mapping[str, Any], tr
         own = row.tensors[name]
         given = torch.as_tensor(value, dtype=own.dtype, device=own.device)
         tensors[name] = given.expand_as(own) if given.ndim < own.ndim - 1 or not given.ndim else given[None]
-    with _blaming_the_batch("The model cannot be run on the row that `absent` gives ({cause})."):
+    with blaming_the_batch("The model cannot be run on the row that `absent` gives ({cause})."):
         z, widths, _ = encoder.run(row.with_tensors(tensors))
     given_blocks = dict(zip(layout.names, np.split(z[0], np.cumsum(widths)[:-1]), strict=True))
     typical = dict(zip(layout.names, encoder.typical(train, layout), strict=True))
