@@ -1,6 +1,7 @@
 """The metric with one player's values moved between rows (Breiman; Fisher, Rudin and Dominici)."""
 
 from collections.abc import Iterator
+from itertools import tee
 
 import numpy as np
 from scipy.special import ndtri
@@ -23,7 +24,7 @@ def metric_falls(
     """
     if len(rows) < 2:
         raise InputError("Shuffling needs at least two rows. To explain a single row, use `shapley`.")
-    shuffles = _shuffles(len(rows), repeats, seed)
+    shuffles, same_shuffles = tee(_shuffles(len(rows), repeats, seed))
     if by == "input":
         shuffled_logits = predictor.logits_swapped(rows.z, shuffles)
     else:
@@ -31,10 +32,10 @@ def metric_falls(
     intact_logits = predictor.logits(rows.z)
     cut = predictor.cut_for(intact_logits, rows.labels)
     intact = RowTerms(metric, rows.labels, predictor.classes, cut, variants=1)
-    intact.add(intact_logits[None])
     shuffled = RowTerms(metric, rows.labels, predictor.classes, cut, variants=len(player_names(predictor, by)))
-    for logits in shuffled_logits:
-        shuffled.add(logits)
+    for logits, donors in zip(shuffled_logits, same_shuffles, strict=True):
+        intact.add(intact_logits[None], donors)  # so that a donor is credited with the fall alone
+        shuffled.add(logits, donors)
     falls = intact.resampled(weights) - shuffled.resampled(weights)
     return np.where(np.abs(falls) > _ROUNDING, falls, 0)
 

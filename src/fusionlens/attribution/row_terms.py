@@ -1,6 +1,7 @@
 """Metrics as a sum of one term for each row, so that hundreds of shuffles share one bootstrap.
 
 `estimate + weights @ terms` is the metric of a resample to first order. For AUROC the terms are DeLong's placements.
+A shuffled row rests on two patients, its own and the donor of the shuffled values, so its term is counted for both.
 """
 
 import numpy as np
@@ -30,10 +31,18 @@ class RowTerms:
         self.classes = [1] if one_class_is_enough else np.unique(y).tolist()
         self.means = np.zeros((len(self.classes), variants))
         self.sums = np.zeros((variants, len(y)), np.float32)
+        self.row_shares = np.zeros((len(self.classes), len(y)), np.float32)  # of each class's mean, in `sums`
 
-    def add(self, logits: np.ndarray) -> None:
-        """Count one repeat: (variants, rows, outputs)."""
+    def add(self, logits: np.ndarray, donors: np.ndarray | None = None) -> None:
+        """Count one repeat: (variants, rows, outputs). `donors` is the permutation of the rows behind it, if any."""
         self.repeats += 1
+        recipients = None if donors is None else np.argsort(donors)
+
+        def for_both_patients(terms: np.ndarray) -> np.ndarray:
+            return terms if recipients is None else terms + terms.take(recipients, axis=-1)
+
+        for k, shares in zip(self.classes, self.row_shares, strict=True):
+            shares += for_both_patients(np.sum([group / group.sum() for group in self._groups(k)], 0))
         step = max(1, _CELLS // len(self.y))
         ranks_several_classes = self.metric == "auroc" and logits.shape[-1] > 1
         for start in range(0, len(logits), step):
@@ -42,14 +51,13 @@ class RowTerms:
             for k, means in zip(self.classes, self.means, strict=True):
                 counts, out_of = self._counts(outputs, k)
                 means[part] += counts.sum(1, dtype=np.float64) / out_of / len(self._groups(k))
-                self.sums[part] += counts * np.float32(1 / out_of)
+                self.sums[part] += for_both_patients(counts * np.float32(1 / out_of))
 
     def resampled(self, weights: np.ndarray) -> np.ndarray:
         """The metric under each weighting of the rows: (weightings, variants). The first is the estimate."""
         terms = self.sums / self.repeats
         means = self.means / self.repeats
-        for k, mean in zip(self.classes, means.astype(np.float32), strict=True):
-            terms -= np.outer(mean, np.sum([group / group.sum() for group in self._groups(k)], 0, dtype=np.float32))
+        terms -= means.astype(np.float32).T @ (self.row_shares / self.repeats)
         shifts = weights @ terms.T
         return (means.sum(0) + (shifts - shifts[0])) / len(means)
 
