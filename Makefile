@@ -42,5 +42,6 @@ $(BIN)/python:
 
 .venv/installed-dev: pyproject.toml requirements.txt | $(BIN)/python
 	$(INSTALL) --quiet --constraint requirements.txt --editable ".[dev]"
+	$(INSTALL) --quiet --constraint requirements.txt --no-deps fusilli  # only its networks are tested; it asks for NumPy 1
 	$(BIN)/python -W ignore -m fusionlens.reliability.embedding  # compiles UMAP once, not during the first run
 	touch $@ .venv/installed
