@@ -105,3 +105,9 @@ def test_other_people_with_the_same_numbering_raise_few_false_alarms(names):
 def test_where_most_rows_are_old_ones_those_with_few_values_go_too():
     assert overlap(renamed(OLD), OLD, LABS).seen[FITTED].all()
     assert overlap(OLD, OLD, LABS).seen.tolist() == FITTED.tolist()
+
+
+def test_one_lasting_value_among_changing_ones_shows_later_visits():
+    rng = np.random.default_rng(1)
+    old = OLD.assign(weight=rng.normal(75, 12, len(OLD)).round(2))
+    assert overlap(renamed(people(rng).assign(weight=old["weight"])), old, (*LABS, "film")).unplaced

@@ -15,17 +15,6 @@ _COPY_RATIOS = (1e-4, 0.03, 0.25)  # of the distances to the nearest point and t
 _RARE = 0.02  # the chance of such a ratio, past which it shows nothing
 
 
-def standardised(new: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Both sets with each column on one scale and wild values clipped; on their first principal axes, if wide."""
-    spread = old.std(0)
-    both = np.clip((np.vstack([new, old]) - old.mean(0)) / np.where(spread > 0, spread, np.inf), -10, 10)
-    if both.shape[1] > _MOST_COLUMNS and len(both) > _MOST_COLUMNS:
-        from sklearn.decomposition import PCA
-
-        both = PCA(_MOST_COLUMNS, random_state=0).fit_transform(both)
-    return both[: len(new)].astype(float), both[len(new) :].astype(float)
-
-
 def copies(new: np.ndarray, old: np.ndarray, others: np.ndarray, *, level: float) -> np.ndarray:
     """For each new point, the old one that it is a copy of, exact or slightly changed; else -1.
 
@@ -36,7 +25,7 @@ def copies(new: np.ndarray, old: np.ndarray, others: np.ndarray, *, level: float
     _, distinct = np.unique(old, axis=0, return_index=True)
     if min(len(distinct), len(others)) < _FEWEST_POINTS or not len(new):
         return twins
-    queries, known = standardised(np.vstack([new, others]), old[distinct])
+    queries, known = _standardised(np.vstack([new, others]), old[distinct])
     distances, nearest = _neighbours(known, queries, 2)
     ratios = np.divide(distances[:, 0], distances[:, 1], out=np.ones(len(queries)), where=distances[:, 1] > _NOISE)
     new_ratios, chance_ratios = ratios[: len(new)], ratios[len(new) :]
@@ -54,7 +43,7 @@ def copies(new: np.ndarray, old: np.ndarray, others: np.ndarray, *, level: float
 def chance_of_pairing(new: np.ndarray, old: np.ndarray) -> float:
     """The chance that unrelated rows would agree so well, in any one column or in all, with the row in their place."""
     step = -(-len(new) // _MOST_PAIRS)
-    new, old = new[::step], old[::step]
+    new, old = _standardised(new[::step], old[::step])
     ranks = [pd.DataFrame(points).rank().to_numpy() for points in (new, old)]
     varies = (ranks[0].std(0) > 0) & (ranks[1].std(0) > 0)
     if not varies.any():
@@ -73,7 +62,7 @@ def chance_of_mingling(new: np.ndarray, old: np.ndarray) -> float:
     This is the two-sample test of Schilling (1986) and Henze (1988), read in its other tail. Samples of two
     populations mingle less than samples of one, so only shared members can make them mingle more.
     """
-    points = np.vstack([new, old])
+    points = np.vstack(_standardised(new, old))
     is_new = np.arange(len(points)) < len(new)
     if len(points) > _MOST_POINTS:  # a slice of the space keeps neighbours together, as a random sample would not
         along = points @ np.random.default_rng(0).normal(size=points.shape[1])
@@ -98,6 +87,17 @@ def chance_of_mingling(new: np.ndarray, old: np.ndarray) -> float:
     by_chance = np.array([mingling(rng.permutation(is_new)) for _ in range(_SHUFFLES)])
     excess = mingling(is_new) - by_chance.mean()
     return float(norm.sf(excess / by_chance.std())) if by_chance.std() > 0 else 1.0
+
+
+def _standardised(new: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both sets with each column on one scale and wild values clipped; on their first principal axes, if wide."""
+    spread = old.std(0)
+    both = np.clip((np.vstack([new, old]) - old.mean(0)) / np.where(spread > 0, spread, np.inf), -10, 10)
+    if both.shape[1] > _MOST_COLUMNS and len(both) > _MOST_COLUMNS:
+        from sklearn.decomposition import PCA
+
+        both = PCA(_MOST_COLUMNS, random_state=0).fit_transform(both)
+    return both[: len(new)].astype(float), both[len(new) :].astype(float)
 
 
 def _neighbours(known: np.ndarray, queries: np.ndarray | None, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -18,6 +18,7 @@ from fusionlens.spelling import fold, patient_key
 _LEVEL = 0.001  # the chance that one check finds an overlap where there is none
 _DISTINCTIVE = 0.01  # the chance of a twin, under which a row stands for one patient
 _FEWEST_PAIRS = 20  # of patients with one id, from which their content can show that they are different people
+_MOST_INPUTS = 20  # that are compared one by one
 _DENSE = 0.01  # the share of a range of numbers that ids fill if they are running numbers
 
 
@@ -35,7 +36,6 @@ def find_overlap(model: Model, cohort: EncodedCohort, reference: EncodedCohort) 
     is_test = (reference.table["split"] == "test").to_numpy()
     fitted, tested = reference.take(np.flatnonzero(~is_test)), reference.take(np.flatnonzero(is_test))
     new_patients, old_patients = _keys(cohort), _keys(fitted)
-    new_points, old_points = likeness.standardised(_with_label(cohort), _with_label(fitted))
 
     twins = _same_values(model, cohort, fitted, tested)
     for name in file_inputs(model.inputs):
@@ -43,15 +43,15 @@ def find_overlap(model: Model, cohort: EncodedCohort, reference: EncodedCohort) 
     seen_new = set(new_patients[twins >= 0])
     seen_old = set(old_patients[twins[twins >= 0]])
 
-    new_means = pd.DataFrame(new_points).groupby(new_patients).mean()
-    old_means = pd.DataFrame(old_points).groupby(old_patients).mean()
+    new_means = pd.DataFrame(_with_label(cohort)).groupby(new_patients).mean()
+    old_means = pd.DataFrame(_with_label(fitted)).groupby(old_patients).mean()
     namesakes = new_means.index.intersection(old_means.index).difference(list(seen_new))
     if _are_same_people(new_means.loc[namesakes], old_means.loc[namesakes], old_means.index):
         seen_new.update(namesakes)
         seen_old.update(namesakes)
 
     other_new, other_old = new_means.drop(list(seen_new)), old_means.drop(list(seen_old))
-    unplaced = likeness.chance_of_mingling(other_new.to_numpy(), other_old.to_numpy()) < _LEVEL
+    unplaced = _mingle(model, other_new.to_numpy(), other_old.to_numpy())
     seen = pd.Index(new_patients).isin(seen_new)
     return Overlap(seen, int((pd.Index(new_patients).isin(namesakes) & ~seen).sum()), unplaced)
 
@@ -136,6 +136,22 @@ def _same_file(model: Model, name: str, new: EncodedCohort, old: EncodedCohort, 
     copies = likeness.copies(*features, level=_LEVEL)
     twins[present[0][copies >= 0]] = present[1][copies[copies >= 0]]
     return twins
+
+
+def _mingle(model: Model, new: np.ndarray, old: np.ndarray) -> bool:
+    """Whether two sets of patients lie too near each other: in all features, in all cells, or in one input.
+
+    What stays with a patient, such as their height, would be drowned by what changes between visits.
+    """
+    if not len(new) or not len(old):
+        return False
+    columns = np.arange(new.shape[1])
+    by_input = {name: columns[model.layout.slices[name]] for name in model.inputs}
+    finest = sorted(by_input.values(), key=lambda part: -len(np.unique(old[:, part[0]])))[:_MOST_INPUTS]
+    in_files = [column for name in file_inputs(model.inputs) for column in by_input[name]]
+    parts = [*finest, np.setdiff1d(columns, in_files)] if in_files else finest
+    levels = [(columns, _LEVEL / 2), *((part, _LEVEL / 2 / len(parts)) for part in parts)]
+    return any(likeness.chance_of_mingling(new[:, part], old[:, part]) < level for part, level in levels)
 
 
 def _are_same_people(new: pd.DataFrame, old: pd.DataFrame, old_ids: pd.Index) -> bool:
