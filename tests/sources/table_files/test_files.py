@@ -125,9 +125,11 @@ def test_a_patient_s_row_is_not_quoted_as_the_header(tmp_path):
 def test_valid_utf_8_is_utf_8(tmp_path, text):
     (file := tmp_path / "t.csv").write_text(f"id,age\n1,{text}\n2,young\n", encoding="utf-8")
     assert read_table(file, ["id", "age"]).text("age").tolist() == [text, "young"]
+    with pytest.raises(InputError, match="is in UTF-8, but"):
+        read_table(file, ["id", "age"], encoding="cp1252")
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "mac-roman", "gb18030"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "mac-roman", "gb18030"])
 def test_another_encoding_must_be_named(tmp_path, encoding):
     (file := tmp_path / "t.csv").write_text(CLEAN, encoding=encoding)
     assert parsed(file, encoding=encoding) == EXPECTED

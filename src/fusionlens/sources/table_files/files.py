@@ -1,5 +1,6 @@
 """Read the named columns of a CSV, Parquet or Excel file, as people save them, or of a data frame."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -28,7 +29,7 @@ MAX_TEXT_BYTES = 1_000_000_000
 FRAME = "the data frame"
 _SEPARATORS = ",;\t|"
 _FOOTER_ROWS = 10
-_UNDECODED = re.compile("[\udc80-\udcff]")  # what stands for a byte that the encoding does not have
+_UNDECODED = re.compile("[\0\udc80-\udcff]")  # what is left of bytes that the encoding has no letter for
 
 
 def _known_encoding(name: str) -> str:
@@ -146,10 +147,17 @@ def _text(path: Path, encoding: str) -> str:
         raise InputError(f"{path} cannot be read: {error}.") from error
     if len(raw) > MAX_TEXT_BYTES:
         raise InputError(f"{path} holds more than {MAX_TEXT_BYTES / 1e9:g} GB of text. Save it as Parquet.")
+    # A model keeps its study's encoding, and a one-byte encoding would garble a later file in UTF-8 without a fault.
+    if not codecs.lookup(encoding).name.startswith("utf-8") and not raw.isascii() and _is_utf_8(raw):
+        raise InputError(f"{path} is in UTF-8, but `data.encoding` is {encoding}. Set that to utf-8 for this file.")
     try:
         return raw.decode(encoding, "surrogateescape").removeprefix("\ufeff")
     except UnicodeError:
         raise _wrong_encoding(path, encoding) from None
+
+
+def _is_utf_8(raw: bytes) -> bool:
+    return raw.decode(errors="ignore").encode() == raw
 
 
 def _wrong_encoding(path: Path, encoding: str) -> InputError:
