@@ -227,9 +227,9 @@ def test_what_training_settled_reads_frames_and_requests(audited, tmp_path):
     frame = pd.DataFrame({"age": ["<5", "inf", "-999"], "lab": 5})
     for outputs in (fl.score(stored, frame).table["model_output"], answer(Scorer(stored), frame)["model_output"]):
         assert outputs.tolist() == pytest.approx(meant.tolist())
-    frame = pd.DataFrame({"age": ["1,250", "1.250", 1.25], "lab": 5})
+    frame = pd.DataFrame({"lab": ["5,250", "5.250", 5.25], "age": 60})
     answers = answer(Scorer(stored), frame)
-    assert "data.decimal" in answers["problem"][0]  # nobody was near 1,250 years old
+    assert "data.decimal" in answers["problem"][0]  # no result was in the thousands
     assert answers["model_output"][1] == answers["model_output"][2]
 
 

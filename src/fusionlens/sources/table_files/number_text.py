@@ -105,17 +105,13 @@ def mark_after_training(
 
 
 def out_of_place(readings: Readings, mark: DecimalMark, usual: NumberFormat) -> pd.Series:
-    """The unclear cells that `mark` would make far larger or smaller than the column's `usual` values.
-
-    The two readings differ a thousandfold, so such a cell was more likely written with the other mark.
-    """
+    """The unclear cells that `mark` would put far from the column's `usual` values, and the other mark would not."""
     if usual.low is None or usual.high is None:
         return pd.Series(False, readings.written.index)
-    sizes = readings.values[mark].abs()
-    thousands = has_thousands(readings, mark)
-    too_large = thousands & (sizes > _FAR * max(abs(usual.low), abs(usual.high))) & (not usual.grouped)
-    too_small = readings.unclear & ~thousands & (sizes < usual.low / _FAR)
-    return too_large | too_small
+    least, most = usual.low / _FAR, _FAR * max(abs(usual.low), abs(usual.high))
+    fits = {each: readings.values[each].abs().between(least, most) for each in MARKS}
+    had_precedent = has_thousands(readings, mark) & usual.grouped
+    return readings.unclear & ~fits[mark] & fits[other_mark(mark)] & ~had_precedent
 
 
 def has_thousands(readings: Readings, mark: DecimalMark) -> pd.Series:
