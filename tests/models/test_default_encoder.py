@@ -1,14 +1,14 @@
 import pytest
 
 from fusionlens.inputs import ImageInput
-from fusionlens.study.training import NetworkSettings, TrainingSettings, with_default_encoders
+from fusionlens.study import Study
 
 BACKBONE = ("resnet18.a1_in1k", True)
 
 
 def chosen(image, training=None):
-    inputs = {"scan": ImageInput(kind="image", **image)}
-    return with_default_encoders(inputs, NetworkSettings(), TrainingSettings(**training or {}))["scan"]
+    inputs = {"scan": {"kind": "image", **image}}
+    return Study(name="ward", data={"kind": "table"}, inputs=inputs, training=training or {}).inputs["scan"]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from fusionlens.inputs import Input
 from fusionlens.section import Location, Section
 from fusionlens.stats.pooling import MAX_FOLDS
 from fusionlens.study.own_model import OwnModel
-from fusionlens.study.training import NetworkSettings, TrainingSettings
+from fusionlens.study.training import NetworkSettings, TrainingSettings, with_default_encoders
 
 RESERVED_COLUMNS = ("id", "patient", "label", "split", "problem")
 MAX_INPUTS = 256
@@ -96,7 +96,9 @@ class Study(Section):
         return self
 
     @model_validator(mode="after")
-    def _take_own_model_defaults(self) -> Self:
+    def _take_defaults_for_the_model(self) -> Self:
         if self.model:
             self.inputs.update({name: spec.for_own_model() for name, spec in self.inputs.items()})
+        else:
+            self.inputs.update(with_default_encoders(self.inputs, self.network, self.training))
         return self
