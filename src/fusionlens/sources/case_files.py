@@ -23,7 +23,7 @@ class Saving(Section):
     table: str | None = None  # the file in the source folder, or a pattern for several; its only table by default
     sheet: str | None = None
     decimal: DecimalMark | None = None  # only for text that can be read both ways, such as 1,234
-    encoding: Encoding | None = None  # of text files; UTF-8 by default
+    encoding: Encoding | None = None  # of text files that are not Unicode
 
 
 class Join(Saving):

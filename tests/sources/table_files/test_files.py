@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from fusionlens.errors import InputError
-from fusionlens.sources.table_files import files, find_table, find_tables, read_table
+from fusionlens.sources.table_files import find_table, find_tables, read_table
 
 CLEAN = "id,body weight,site\n007,70.5,Zürich\n012,1234.25,Genève\n013,,Zürich\n"
 COLUMNS = ["id", "body weight", "site"]
@@ -93,9 +93,9 @@ def test_a_refusal_names_the_cause_and_no_patient(tmp_path, name, content, cause
     assert "007" not in str(error.value).replace(str(tmp_path), "")
 
 
-@pytest.mark.parametrize("limit", ["MAX_ROWS", "MAX_TEXT_BYTES"])
+@pytest.mark.parametrize("limit", ["files.MAX_ROWS", "text.MAX_TEXT_BYTES"])
 def test_limits(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(files, limit, 2)
+    monkeypatch.setattr(f"fusionlens.sources.table_files.{limit}", 2)
     (file := tmp_path / "t.csv").write_text(CLEAN, encoding="utf-8")
     with pytest.raises(InputError, match="more than"):
         parsed(file)
@@ -125,21 +125,28 @@ def test_a_patient_s_row_is_not_quoted_as_the_header(tmp_path):
 def test_valid_utf_8_is_utf_8(tmp_path, text):
     (file := tmp_path / "t.csv").write_text(f"id,age\n1,{text}\n2,young\n", encoding="utf-8")
     assert read_table(file, ["id", "age"]).text("age").tolist() == [text, "young"]
-    with pytest.raises(InputError, match="is in UTF-8, but"):
-        read_table(file, ["id", "age"], encoding="cp1252")
+    assert read_table(file, ["id", "age"], encoding="cp1251").text("age").tolist() == [text, "young"]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "mac-roman", "gb18030"])
-def test_another_encoding_must_be_named(tmp_path, encoding):
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_what_excel_saves_needs_no_setting(tmp_path, encoding):
+    (file := tmp_path / "t.csv").write_text(CLEAN, encoding=encoding)
+    assert parsed(file) == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "mac-roman", "gb18030"])
+def test_another_encoding_can_be_named(tmp_path, encoding):
     (file := tmp_path / "t.csv").write_text(CLEAN, encoding=encoding)
     assert parsed(file, encoding=encoding) == EXPECTED
-    for strict in (True, False):
+
+
+def test_another_script_is_refused_or_noted_where_it_matters(tmp_path):
+    (file := tmp_path / "t.csv").write_text("id,пол,name\n1,м,Иванов\n", encoding="cp1251")
+    assert read_table(file, ["id"]).notes == []
+    assert "data.encoding" in read_table(file, ["name"]).notes[0]
+    with pytest.raises(InputError, match=r"no column 'пол'.*data\.encoding"):
+        read_table(file, ["id", "пол"])
+    for encoding in ("shift_jis", "utf-16-le"):
+        file.write_text("id,name\n1,男、女\n", encoding=encoding)
         with pytest.raises(InputError, match=r"set `data\.encoding`"):
-            parsed(file, strict=strict)
-
-
-def test_another_encoding_matters_only_in_what_is_read(tmp_path):
-    (file := tmp_path / "t.csv").write_text("id,Größe,name\n1,170,Müller\n", encoding="cp1252")
-    assert read_table(file, ["id"]).ids("id").tolist() == ["1"]
-    with pytest.raises(InputError, match=r"data\.encoding"):
-        read_table(file, [], optional=["id", "Größe"], strict=False)
+            read_table(file, ["id", "name"])

@@ -84,10 +84,10 @@ class ImageColumns:
     def of(cls, term: Term, width: int, present: np.ndarray, patients: np.ndarray) -> "ImageColumns":
         """`present` is the mask of the training rows that have the image. Each column gets unit spread among them."""
         outputs = term.weights.shape[1]
-        rows = max(1, np.count_nonzero(present))
+        rows = max(1, int(present.sum()))
         logits = (term.scores @ term.weights.astype(np.float32)).astype(np.float64)
         _, lengths, directions = np.linalg.svd(logits, full_matrices=False)
-        count = min(width, max(outputs - 1, 1), np.count_nonzero(lengths > 1e-9 + 1e-5 * lengths[0]))
+        count = min(width, max(outputs - 1, 1), int(np.count_nonzero(lengths > 1e-9 + 1e-5 * lengths[0])))
         spreads = lengths[:count] / np.sqrt(rows)
         from_logits = directions[:count].T / spreads
         mixture = np.zeros((len(term.weights), width))

@@ -1,20 +1,16 @@
 """Read the named columns of a CSV, Parquet or Excel file, as people save them, or of a data frame."""
 
-import codecs
 import csv
-import gzip
 import io
 import re
-import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import pandas as pd
-from pydantic import AfterValidator
 
 from fusionlens.cohort.assembly import MAX_ROWS
 from fusionlens.errors import InputError
@@ -22,25 +18,13 @@ from fusionlens.inputs.number_format import DecimalMark
 from fusionlens.sources.table_files.cells import CellTable
 from fusionlens.sources.table_files.finding import PARQUET, WORKBOOKS
 from fusionlens.sources.table_files.header import HEADER_ROWS, TOP_ROWS, Aliases, Header, Wanted
+from fusionlens.sources.table_files.text import READ_AS_WINDOWS, WINDOWS, read_text
 from fusionlens.sources.table_files.words import TOTAL
 from fusionlens.spelling import fold
 
-MAX_TEXT_BYTES = 1_000_000_000
 FRAME = "the data frame"
 _SEPARATORS = ",;\t|"
 _FOOTER_ROWS = 10
-_UNDECODED = re.compile("[\0\udc80-\udcff]")  # what is left of bytes that the encoding has no letter for
-
-
-def _known_encoding(name: str) -> str:
-    try:
-        b"\0\0\0\0".decode(name)
-    except (LookupError, UnicodeError):
-        raise ValueError(f"{name!r} is no encoding that Python knows, such as cp1252, utf-16 or gb18030") from None
-    return name
-
-
-Encoding = Annotated[str, AfterValidator(_known_encoding)]
 
 
 @dataclass(frozen=True)
@@ -53,6 +37,7 @@ class _Body:
     overlong: list[int] = field(default_factory=list)
     totals: list[int] = field(default_factory=list)
     footnotes: int = 0
+    notes: list[str] = field(default_factory=list)
 
 
 def read_table(
@@ -70,7 +55,7 @@ def read_table(
     """The `columns` of a table, and those of `optional` that it has, under the names asked for.
 
     The header is the row that names the most of them, in any letter case, which also settles the separator or the
-    sheet. `aliases` gives other names that a column may go by. Text is UTF-8, unless `encoding` names another.
+    sheet. `aliases` gives other names that a column may go by. `encoding` is as for `read_text`.
     Unless `strict`, a bad cell is noted in `CellTable.problems` and does not raise. Messages call a data frame
     `frame_name`.
     """
@@ -85,13 +70,13 @@ def read_table(
     elif table.name.lower().endswith(WORKBOOKS):
         body = _workbook(table, wanted, sheet)
     else:
-        body = _delimited(table, wanted, encoding or "utf-8")
+        body = _delimited(table, wanted, encoding)
 
     # A frame has no blank lines, and its caller expects a result for each row.
     cells = CellTable(body.cells, wanted.path, decimal, strict, body.separator, keep_empty_rows=is_frame and not strict)
     rows = cells.cells.index.to_series()
     cells.found_as, cells.totals = body.header.found_as, rows.isin(body.totals)
-    cells.notes += body.header.notes
+    cells.notes += [*body.notes, *body.header.notes]
     if body.footnotes:
         cells.notes.append("Lines of remarks under the table were passed over.")
     cells.reject(
@@ -110,8 +95,8 @@ def has_sheet(file: Path, sheet: str) -> bool:
         return fold(sheet) in map(fold, book.sheet_names)
 
 
-def _delimited(path: Path, wanted: Wanted, encoding: str) -> _Body:
-    content = _text(path, encoding)
+def _delimited(path: Path, wanted: Wanted, encoding: str | None) -> _Body:
+    content, used = read_text(path, encoding)
     text = io.StringIO(content, newline="")
     top = list(islice(text, HEADER_ROWS))
     text.seek(0)
@@ -121,50 +106,16 @@ def _delimited(path: Path, wanted: Wanted, encoding: str) -> _Body:
         # Without `strict`, a quote that is never closed would swallow the rest of the file in silence.
         reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
         first_rows = list(islice(reader, TOP_ROWS))
-        header = wanted.header(first_rows)
-    except (csv.Error, InputError) as error:
-        if _UNDECODED.search(content, 0, text.tell()):
-            raise _wrong_encoding(path, encoding) from None
-        if isinstance(error, InputError):
-            raise
-        raise _invalid_csv(path, text) from error
-    # A name with an accent could be that of a column which was not found.
-    if _UNDECODED.search("".join(header.rows[0])) and not all(map(str.isascii, chain(*wanted.names().values()))):
-        raise _wrong_encoding(path, encoding)
-    try:
-        return _body(chain(first_rows, reader), header, path, separator)
+        body = _body(chain(first_rows, reader), wanted.header(first_rows), path, separator)
     except csv.Error as error:
         raise _invalid_csv(path, text) from error
-    except UnicodeEncodeError:  # bytes of another encoding do harm only in a column that is read
-        raise _wrong_encoding(path, encoding) from None
-
-
-def _text(path: Path, encoding: str) -> str:
-    try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            raw = file.read(MAX_TEXT_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} cannot be read: {error}.") from error
-    if len(raw) > MAX_TEXT_BYTES:
-        raise InputError(f"{path} holds more than {MAX_TEXT_BYTES / 1e9:g} GB of text. Save it as Parquet.")
-    # A model keeps its study's encoding, and a one-byte encoding would garble a later file in UTF-8 without a fault.
-    if not codecs.lookup(encoding).name.startswith("utf-8") and not raw.isascii() and _is_utf_8(raw):
-        raise InputError(f"{path} is in UTF-8, but `data.encoding` is {encoding}. Set that to utf-8 for this file.")
-    try:
-        return raw.decode(encoding, "surrogateescape").removeprefix("\ufeff")
-    except UnicodeError:
-        raise _wrong_encoding(path, encoding) from None
-
-
-def _is_utf_8(raw: bytes) -> bool:
-    return raw.decode(errors="ignore").encode() == raw
-
-
-def _wrong_encoding(path: Path, encoding: str) -> InputError:
-    return InputError(
-        f"{path} is not text in the encoding {encoding.upper()}. Save it as UTF-8, or set `data.encoding`: to cp1252 "
-        'for Excel\'s plain "CSV" in western Europe and the Americas, or to utf-16 for its "Unicode Text".'
-    )
+    except InputError as error:
+        if used == WINDOWS and not encoding:
+            raise InputError(f"{error} {READ_AS_WINDOWS}") from None
+        raise
+    if used == WINDOWS and not encoding and not all(map(str.isascii, body.cells.to_numpy().flat)):
+        return replace(body, notes=[READ_AS_WINDOWS])
+    return body
 
 
 def _invalid_csv(path: Path, text: io.StringIO) -> InputError:
