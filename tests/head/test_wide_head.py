@@ -1,9 +1,12 @@
+import gc
+
 import numpy as np
 import pytest
 import torch
 
 import fusionlens as fl
 from fusionlens.head import FeatureFile, WideHead
+from fusionlens.head.splitting.recording import Node
 from fusionlens.missing.patterns import subsets
 from fusionlens.storage import records
 from tests.head.splitting.architectures import ARCHITECTURES
@@ -98,3 +101,18 @@ def test_a_feature_file_is_picked_from_summarised_and_stored(tmp_path):
     matrix, widths = features.pooled(2)
     assert widths == (2, 1, 2)
     np.testing.assert_allclose(matrix[:, :2], np.column_stack([wanted[:, 0], wanted[:, 1:3].mean(1)]), atol=1e-6)
+
+
+def test_encoding_leaves_no_batch_s_features_to_the_garbage_collector():
+    case = ARCHITECTURES["film"]()
+    loader = case.loader(torch.arange(41) % 2)
+    split = fl.split_model(case.model, loader=loader)
+    gc.collect()
+    earlier = {thing for thing in gc.get_objects() if type(thing) is Node}
+    gc.disable()
+    try:
+        split.encode(loader)
+        nodes = [thing for thing in gc.get_objects() if type(thing) is Node and thing not in earlier]
+    finally:
+        gc.enable()
+    assert nodes and all(node.value is None for node in nodes)

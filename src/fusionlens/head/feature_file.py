@@ -50,7 +50,7 @@ class FeatureFile:
         Raises:
             InputError: if the temporary folder is full.
         """
-        bounds = []
+        runs = []
         count = 0
         dtype = None
         with TemporaryFile() as file:
@@ -64,10 +64,10 @@ class FeatureFile:
                         f"The features, of {z[0].nbytes / 1e3:,.0f} kB a row, cannot be written to {gettempdir()} "
                         f"({error.strerror}). Set TMPDIR to a folder on a disk with more room."
                     ) from error
-                bounds.append(_bounds(count, len(z), widths))
+                runs.append((count, len(z), widths))
                 count += z.size
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return cls(np.ndarray((count,), dtype, mapped), np.concatenate(bounds))
+        return cls(np.ndarray((count,), dtype, mapped), np.concatenate([_bounds(*run) for run in runs]))
 
     def __len__(self) -> int:
         return len(self.bounds)

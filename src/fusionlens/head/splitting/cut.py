@@ -54,10 +54,16 @@ class Cut:
     def widths(self) -> dict[str, int]:
         return {name: sum(node.width for node in branch) for name, branch in self.branches.items()}
 
-    @property
-    def features(self) -> Tensor:
-        """The tensors at the cut, flattened and side by side: (rows, columns)."""
-        return side_by_side(node.value.movedim(node.axis, 0) for node in self.nodes if node.value is not None)
+    def take_features(self) -> Tensor:
+        """The tensors at the cut, flattened and side by side: (rows, columns). The pass then holds no more values.
+
+        They are patients' rows. And nodes and steps refer to each other, so the values of hundreds of batches would
+        otherwise wait for the garbage collector.
+        """
+        features = side_by_side(node.value.movedim(node.axis, 0) for node in self.nodes if node.value is not None)
+        for node in [*self.recording.meetings, *self.recording.companions, *self.nodes]:
+            node.value = None
+        return features
 
 
 def side_by_side(tensors: Iterable[Tensor]) -> Tensor:

@@ -118,7 +118,7 @@ class Encoder:
             rest: nn.Module = self.rest.for_widths(widths)
         else:
             cut = self._cut_of(batch)
-            features, output, rest = cut.features, cut.output, self.rest
+            features, output, rest = cut.take_features(), cut.output, self.rest
         if not self.whole or not self.has_own_widths:
             widths = tuple(self.widths.values())
         if not output.isfinite().all():
@@ -132,32 +132,34 @@ class Encoder:
         """The features of a batch that may be made up, without any check."""
         if isinstance(self.rest, WholeModel):
             return self.rest.flattened(batch)[0].cpu().numpy()
-        return self._cut_of(batch).features.cpu().numpy()
+        return self._cut_of(batch).take_features().cpu().numpy()
 
     def encode(self, calls: Iterable[Call]) -> Encoded:
         """All these batches. A wide encoder writes their features to disk as they come."""
-        outputs: list[np.ndarray] = []
-        y, patients = [], []
+        # As Python numbers: small arrays that outlive their batch would keep the heap around them from being reused.
+        outputs: list[list[float]] = []
+        y: list[Any] = []
+        patients: list[Any] = []
 
         def batches() -> Iterator[tuple[np.ndarray, tuple[int, ...]]]:
             for call in calls:
                 z, widths, output = self.run(self.arguments(call))
-                if outputs and output.shape[1] != outputs[0].shape[1]:
+                if outputs and output.shape[1] != len(outputs[0]):
                     raise InputError(
                         "The number of the model's outputs differs between batches. Say with `select` which is the "
                         "prediction, such as `lambda out: out[:, -1]` for the last step of a sequence."
                     )
-                outputs.append(output)
+                outputs.extend(output.tolist())
                 if call.y is not None:
-                    y.append(np.atleast_1d(as_array(call.y)))
+                    y.extend(np.atleast_1d(as_array(call.y)).tolist())
                 if call.patients is not None:
-                    patients.append(np.atleast_1d(as_array(call.patients)))
+                    patients.extend(np.atleast_1d(as_array(call.patients)).tolist())
                 yield z, widths
             if not outputs:
                 raise InputError("`loader` gave no batch.")
 
         z = FeatureFile.written(batches()) if self.wide else np.concatenate([z for z, _ in batches()])
-        return Encoded(z, np.concatenate(outputs), _concatenated(y), _concatenated(patients))
+        return Encoded(z, np.array(outputs), np.array(y) if y else None, np.array(patients) if patients else None)
 
     def name_columns(self, widths: Mapping[str, int]) -> None:
         """Divide the columns among other inputs than the model's arguments."""
@@ -227,8 +229,8 @@ class Encoder:
         self.inspected = {name for node in cut.recording.inspected if not node.is_companion for name in node.sources}
         shared_rows = np.searchsorted(batch.example_rows(more=2), batch.example_rows())
         self.may_mix_rows = not torch.allclose(twin.output[shared_rows], cut.output, rtol=1e-5, atol=1e-6)
-        features = cut.features
-        self.rest = Replay(cut, twin)
+        features = cut.take_features()
+        self.rest = Replay(cut, twin, features.dtype)
         if features.isfinite().all() and cut.output.isfinite().all():  # else `run` says what is wrong
             check_reproduction(self.rest, features, cut.output, self._precision, strictly=True)
         is_code = [node.is_companion or not node.dtype.is_floating_point for node in cut.nodes]
@@ -265,7 +267,3 @@ class Encoder:
         if not has_rows or [node.row_shape for node in cut.nodes] != self._shapes:
             raise CutError("The shape at the cut differs between batches, as that of a padded sequence does.")
         return cut
-
-
-def _concatenated(batches: list[np.ndarray]) -> np.ndarray | None:
-    return np.concatenate(batches) if batches else None

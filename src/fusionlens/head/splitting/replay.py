@@ -24,7 +24,7 @@ class Replay(nn.Module):
 
     order: Tensor
 
-    def __init__(self, cut: Cut, twin: Cut) -> None:
+    def __init__(self, cut: Cut, twin: Cut, dtype: torch.dtype) -> None:
         super().__init__()
         self.nodes = cut.nodes
         self.output_node = cut.output_node
@@ -49,13 +49,11 @@ class Replay(nn.Module):
         columns = torch.arange(sum(widths)).split(widths)
         order = torch.cat([columns[self.nodes.index(node)] for node in nodes_in_order])
         self.register_buffer("order", order.to(cut.output.device))
-        self.register_buffer("placement", cut.features[:0].clone())  # shows callers the device and type
+        self.register_buffer("placement", cut.output.new_empty(0, dtype=dtype))  # shows callers the device and type
 
         last_uses = {parent: step for step in steps for parent in step.parents if parent is not self.output_node}
         self.spent = {step: [node for node in set(step.parents) if last_uses.get(node) is step] for step in steps}
 
-        for node in [*cut.recording.meetings, *cut.recording.companions, *cut.nodes]:
-            node.value = None  # patients' rows
         for node in cut.nodes:
             node.step = None  # the encoders
 
