@@ -48,6 +48,7 @@ def refuse_copies(table: pd.DataFrame, name: str, spec: FileKind, contents: pd.S
         raise InputError(
             f"{len(rows):,} rows share their {name!r} {spec.noun} with another patient, as one file or as a copy of "
             "it, which would leak between splits. If they are one person, give them one id. Else set "
-            f"`inputs.{name}.copies` to drop, which keeps the first patient's rows.",
+            f"`inputs.{name}.copies` to drop, which keeps the first patient's rows; or to keep, if they are alike by "
+            "design, as simulated ones may be.",
             rows.sort_values("group", kind="stable"),
         )

@@ -66,6 +66,23 @@ def test_blank_pictures_and_like_drawings_are_no_copies():
     discs += [(200 * np.exp(-((distance / width) ** 2))).astype(np.uint8) for width in (80, 81, 82, 83)]
     blanks = [np.full((200, 200), shade, np.uint8) for shade in (0, 0, 90, 90)]
     assert firsts([*discs, *blanks, discs[1]]).tolist() == [*range(12), 1]
+    padded = np.pad(np.full((2, 1, 24, 32), 255), ((0, 0), (0, 0), (4, 4), (0, 0)))
+    assert originals(padded, pytest.fail).tolist() == [0, 1]
+
+
+def test_pictures_on_one_grid_are_no_copies_but_their_copies_are():
+    rng = np.random.default_rng(0)
+
+    def ecg():
+        paper = np.where((np.indices((400, 500)) % 12 == 0).any(axis=0), 150, 255).astype(np.uint8)
+        beats = ndimage.gaussian_filter1d((rng.random(500) < 0.02) * 150.0, 3)
+        for lead in (100, 200, 300):
+            paper[(lead - beats).astype(int), np.arange(500)] = 0
+        return paper
+
+    pictures = [ecg() for _ in range(40)]
+    copies = [saved_again(pictures[3], quality=90), saved_again(pictures[9], "WEBP", quality=95)]
+    assert firsts([*pictures, *copies]).tolist() == [*range(40), 3, 9]
 
 
 def test_thousands_of_copies_of_one_picture_need_no_closer_look():

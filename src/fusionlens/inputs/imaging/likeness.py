@@ -1,7 +1,8 @@
 """Find the same picture among many, also where it was saved again in another format, size, depth or contrast.
 
 A short fingerprint of each picture names a few candidates. Their fine detail then decides: the grain of two pictures
-agrees only if they have one origin, however alike their outlines are.
+agrees only if they have one origin, however alike their outlines are. Where many pictures share their detail, as ECGs
+share a grid, two must also be far more like each other than like the rest (the ratio test of Lowe 2004).
 """
 
 from collections.abc import Callable
@@ -36,6 +37,12 @@ _SAME_DETAIL = 0.99
 _OTHER_GRAIN = 1.1
 _MOST_WITH_OTHER_GRAIN = 0.15  # of the tiles
 
+_MOST_VERSIONS = 12  # of one picture; more that are alike have a template in common
+_RIVALS = 48  # of those, with which a pair is compared
+_LIKE_OUTLINE = 0.9  # the least cosine of a rival
+_CROWD = 2048  # pictures, among which they are looked for
+_NEARER = 0.33  # a copy's distance, as a share of theirs
+
 
 def originals(pixels: np.ndarray, in_detail: Callable[[int], np.ndarray]) -> np.ndarray:
     """For each of `pixels`, the position of the first picture that is the same. A blank picture is like no other.
@@ -57,8 +64,11 @@ def originals(pixels: np.ndarray, in_detail: Callable[[int], np.ndarray]) -> np.
         if np.array_equal(pixels[first], pixels[position]):
             groups.merge(first, position)
     distinct = np.array(list(first_by_print.values()), int)
-    for first, second in distinct[alike_pairs(prints[distinct])].tolist():
-        if not groups.connected(first, second) and same_picture(in_detail(first), in_detail(second)):
+    pairs = distinct[alike_pairs(prints[distinct])]
+    crowd = _Crowd(prints, distinct, in_detail)
+    for first, second in pairs.tolist():
+        is_new = not groups.connected(first, second)
+        if is_new and same_picture(in_detail(first), in_detail(second)) and crowd.sets_apart(first, second):
             groups.merge(first, second)
     firsts = np.arange(len(pixels))
     for members in groups.subsets():
@@ -86,9 +96,9 @@ def fingerprints(pixels: np.ndarray) -> np.ndarray:
     weights[:, 0] /= 8
     prints = np.zeros((len(pixels), _FREQUENCIES**2 - 1), np.float32)
     for row, picture in enumerate(pixels):
-        grey = Image.fromarray(picture.mean(axis=0, dtype=np.float32))
-        thumbnail = np.asarray(grey.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.BOX))
-        if np.ptp(thumbnail) > 1e-4 * thumbnail.max():
+        grey = picture.mean(axis=0, dtype=np.float32)
+        if not _is_blank(grey):
+            thumbnail = np.asarray(Image.fromarray(grey).resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.BOX))
             spectrum = (fft.dctn(thumbnail, norm="ortho")[:_FREQUENCIES, :_FREQUENCIES] * weights).ravel()[1:]
             prints[row] = spectrum / (np.linalg.norm(spectrum) or 1)
     return prints
@@ -141,7 +151,7 @@ def same_picture(first: np.ndarray, second: np.ndarray) -> bool:
     has_grain = details[0].std(axis=1) * first.std() > _ROUNDING * first.max()
     is_lit = _tiles(first).mean(axis=1) > _BACKGROUND * first.max()
     if has_grain.sum() < max(_FEWEST_TILES, is_lit.sum() / 3):  # a drawing, which has no grain to go by
-        return bool(np.abs(first - second).max() <= 1 / 255)
+        return _are_equal(first, second)
     details, variances = details[:, has_detail], variances[:, has_detail]
     has_other_grain = np.var(details[0] - details[1], axis=1) > _OTHER_GRAIN * variances.max(axis=0)
     if has_other_grain.mean() > _MOST_WITH_OTHER_GRAIN:
@@ -150,6 +160,42 @@ def same_picture(first: np.ndarray, second: np.ndarray) -> bool:
     correlation = np.median(covariances / np.sqrt(variances.prod(axis=0) + 1e-24))
     outline = np.dot(*fingerprints(np.array([[first], [second]])))
     return bool(correlation >= (_LIKE_DETAIL if outline >= _SAME_OUTLINE else _SAME_DETAIL))
+
+
+def _is_blank(grey: np.ndarray) -> bool:
+    """Whether a picture has one shade, apart from black margins on two opposite sides."""
+    is_lit = grey > 0
+    rows, columns = is_lit.any(axis=1), is_lit.any(axis=0)
+    inside = grey[rows] if columns.all() else grey[:, columns]
+    return not inside.size or bool(np.ptp(inside) <= 1e-4 * inside.max())
+
+
+def _are_equal(first: np.ndarray, second: np.ndarray) -> bool:
+    return bool(np.abs(first - second).max() <= _ROUNDING)
+
+
+class _Crowd:
+    """A sample of the pictures, which shows whether many have a template in common."""
+
+    def __init__(self, prints: np.ndarray, members: np.ndarray, in_detail: Callable[[int], np.ndarray]) -> None:
+        self._prints, self._in_detail = prints, in_detail
+        self._sample = np.random.default_rng(0).permutation(members)[:_CROWD]
+        self._sample_prints = prints[self._sample]
+        self._detail = lru_cache(_CROWD)(lambda position: _detail(in_detail(position)).astype(np.float32))
+
+    def sets_apart(self, first: int, second: int) -> bool:
+        """Whether two pictures are far nearer to each other than to the others like them, if those are many.
+
+        A distance is that of the tile which differs most. The nearest others are passed over: they may be copies too.
+        """
+        cosines = self._sample_prints @ self._prints[first]
+        nearest = np.argsort(-cosines)[:_RIVALS]
+        rivals = self._sample[nearest[cosines[nearest] >= _LIKE_OUTLINE]].tolist()
+        if len(rivals) <= _MOST_VERSIONS or _are_equal(self._in_detail(first), self._in_detail(second)):
+            return True
+        details = np.array([self._detail(position) for position in (second, *rivals)])
+        own, *others = np.linalg.norm(details - self._detail(first), axis=2).max(axis=1)
+        return bool(own < _NEARER * sorted(others)[_MOST_VERSIONS // 2 + 1])
 
 
 def _keep_closest(
