@@ -42,7 +42,9 @@ def white_of(spec, file, peak):
     [
         ({4000: 4095, 3900: 4095, 3700: 4095}, {700: 4095, 1000: 1023, 250: 255, 15000: 16383}),
         ({4000: 4095, 3000: 4095, 2400: 4095}, {700: 1023, 400: 4095}),  # dim films are usual here
-        ({4000: 4095, 3900: 4095, 800: 4095}, {1000: 4095, 60000: 65535}),  # one dark film
+        ({4000: 4095, 3900: 4095, 800: 4095}, {1000: 4095, 60000: 65535, 250: 255}),  # one dark film
+        (dict.fromkeys((32767, 30000, 15000), 32767), {9000: 32767, 4000: 4095}),  # only one shows the odd depth
+        ({30000: 65535, 25000: 65535}, {32767: 65535}),  # and if none does, a later one is not twice as bright
         (dict.fromkeys((3000, 3500, 3900, 4500, 6000), 16383), {3800: 16383}),  # a detector that is never filled
         ({700: 1023, 2800: 4095, 11200: 16383, 44800: 65535}, {600: 1023}),  # one dim picture in four exports
         ({1020: 1023, 3000: 4095, 3100: 4095}, {}),  # a second site
@@ -56,6 +58,17 @@ def test_training_settles_the_depth_of_files_that_state_none(tmp_path, training,
         (file,) = films(tmp_path, [peak])
         assert spec.settled("scan", pd.DataFrame({"scan": [str(file)]})) == spec
         assert white_of(spec, file, peak) == pytest.approx(white, rel=1e-3), peak
+
+
+def test_a_rerun_surveys_the_files_only_if_one_has_changed(tmp_path, monkeypatch):
+    files = films(tmp_path, [4000, 3900])
+    study = study_of(tmp_path, files)
+    first = read_index(study, tmp_path / "work").inputs
+    with monkeypatch.context() as patch:
+        patch.setattr("fusionlens.inputs.imaging.survey.decode", pytest.fail)
+        assert read_index(study, tmp_path / "work").inputs == first
+    shutil.copy(*films(tmp_path, [800]), files[1])
+    assert read_index(study, tmp_path / "work").inputs["scan"].bits == 12
 
 
 def test_a_stated_depth_is_obeyed(tmp_path):

@@ -63,14 +63,14 @@ class ImageInput(FileKind):
         """Most models from elsewhere were trained on central squares."""
         return self if "fit" in self.model_fields_set else self.model_copy(update={"fit": "crop"})
 
-    def settled(self, name: str, rows: pd.DataFrame) -> ImageInput:
+    def settled(self, name: str, rows: pd.DataFrame, work: Path | None = None) -> ImageInput:
         """The input with the depth that its files show, and the architecture of an encoder from a hub or folder."""
         changes: dict[str, Any] = {}
         if self.architecture is None and is_described_elsewhere(self.encoder):
             changes["architecture"] = Architecture.of(self.encoder)
         if self.dimmest is None:
             files = [cell for cell in rows[name].unique() if isinstance(cell, str)]
-            depth = survey_depth(name, files, self.window)
+            depth = survey_depth(name, files, self.window, work)
             changes |= {"bits": self.bits or depth.least, "dimmest": 0 if self.bits else depth.dimmest}
         return self.model_copy(update=changes)
 

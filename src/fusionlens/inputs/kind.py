@@ -77,10 +77,11 @@ class InputKind(Section):
     def check(self, name: str, rows: pd.DataFrame) -> None:
         """Raise an `InputError` if a source gave values that no model can take."""
 
-    def settled(self, name: str, rows: pd.DataFrame) -> Self:
+    def settled(self, name: str, rows: pd.DataFrame, work: Path | None = None) -> Self:
         """The input with what its settings leave open decided, from a source's labelled `rows`.
 
         The result is stored with the model, and reads all later patients. Settling it again must change nothing.
+        Findings that are costly to make again may be kept in the folder `work`.
         """
         return self
 

@@ -85,7 +85,7 @@ def read_index(
         return rows
     if study.data.kind == "table" and study.model is None:
         _require_every_input(rows)
-    return replace(rows, inputs={name: _settled(name, spec, rows) for name, spec in rows.inputs.items()})
+    return replace(rows, inputs={name: _settled(name, spec, rows, work) for name, spec in rows.inputs.items()})
 
 
 def build_cohort(study: Study, work: Path, *, labelled: bool = True) -> Cohort:
@@ -123,9 +123,9 @@ def _require_every_input(rows: SourceRows) -> None:
             )
 
 
-def _settled(name: str, spec: Input, rows: SourceRows) -> Input:
+def _settled(name: str, spec: Input, rows: SourceRows, work: Path) -> Input:
     """The input as it will read all later patients."""
     if isinstance(spec, CellKind) and rows.reading:
         formats = {field: rows.reading.formats[field] for field in spec.fields(name) if field in rows.reading.formats}
         spec = spec.model_copy(update={"formats": formats})
-    return spec.settled(name, rows.table)
+    return spec.settled(name, rows.table, work)

@@ -121,6 +121,10 @@ WRITERS = {
     "8.gif": lambda path, p: pillow(p, path),
     "16.pgm": lambda path, p: pillow(deep(p, 16), path),
     "8.webp": lambda path, p: pillow(p, path, lossless=True),
+    "12-in-16.jpg": lambda path, p: path.write_bytes(
+        imagecodecs.jpeg8_encode(deep(p, 12), lossless=True, bitspersample=16)
+    ),
+    "8-with-old-window.dcm": lambda path, p: dicom(path, p, 8, WindowCenter=2048, WindowWidth=4096),
     "8.jp2": lambda path, p: pillow(p, path),
     "12.j2k": lambda path, p: path.write_bytes(imagecodecs.jpeg2k_encode(deep(p, 12), bitspersample=12)),
     "8.tif": lambda path, p: pillow(p, path, compression="tiff_lzw"),

@@ -1,6 +1,7 @@
 import errno
 import gzip
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -113,6 +114,7 @@ NOT_PICTURES = {
     "a.mha": (lambda path: path.write_text("ObjectType = Image"), "MetaImage volume"),
     "a.npz": (lambda path: np.savez(path, PICTURE), "ZIP archive"),
     "a.pdf": (lambda path: pillow(PICTURE, path), "PDF"),
+    "ls.jpg": (lambda path: path.write_bytes(imagecodecs.jpegls_encode(PICTURE)), "JPEG-LS"),
     "heic.jpg": (lambda path: path.write_bytes(b"\0\0\0\x18ftypheic"), "HEIC"),
     "a.mp4": (lambda path: path.write_bytes(b"\0\0\0\x18ftypisom"), "video"),
     "a.tga": (lambda path: pillow(PICTURE, path), "in no format"),

@@ -19,8 +19,8 @@ _MOST_BURNT_IN = 0.02  # of the pixels
 class Depth:
     """What is known of a study's pictures, beyond each one's own values."""
 
-    least: int | None = None  # no picture has fewer bits
-    dimmest: float = 0  # the least peak among training pictures that all had one depth
+    least: int | None = None  # no picture has fewer bits, unless `dimmest` is known and it fits far fewer
+    dimmest: float = 0  # the least peak among training pictures that all had one depth; 0 if `least` was stated
 
     def white(self, peak: float) -> int:
         """The value that stands for white, in a picture whose `peak_of` is `peak`.
@@ -34,8 +34,12 @@ class Depth:
         (4095, 1023)
         """
         bits = own_depth(peak)
-        if self.least and peak <= _OVERSHOOT * 2**self.least:
-            bits = self.least
+        if self.least:
+            is_another_export = self.dimmest > 0 and bits < min(self.least - 2, own_depth(self.dimmest))
+            if peak <= _OVERSHOOT * 2**self.least and not is_another_export:
+                bits = self.least
+        elif peak >= self.dimmest:  # even if it happens to end at an odd depth's white
+            bits = max(bits, own_depth(self.dimmest))
         elif own_depth(self.dimmest) == bits + 2 and fill(peak) < _ABOUT_AS_BRIGHT * fill(self.dimmest):
             bits += 2
         return 2**bits - 1
@@ -52,15 +56,20 @@ class Depth:
         fills: dict[int, list[float]] = {}
         for peak in sorted(peaks):
             fills.setdefault(own_depth(peak), []).append(fill(peak))
+        if not fills:
+            return cls()
+        step = 2 ** min(fills) / 16  # coarse, as it is stored with the model
+        dimmest = max(min(min(peaks) // step, 15), 5) * step
+        if (deepest := own_depth(max(peaks))) % 2:  # shown by the few that saturate, and true of the others too
+            return cls(deepest, 2.0 ** (deepest - 2))
         if len(fills) == 1:
-            step = 2 ** own_depth(peaks[0]) / 16  # coarse, as it is stored with the model
-            return cls(dimmest=max(min(min(peaks) // step, 15), 5) * step)
+            return cls(dimmest=dimmest)
         least = None
         for lesser, greater in pairwise(fills):
             if not _are_one_export(fills[lesser], fills[greater], greater - lesser):
                 break
             least = greater
-        return cls(least)
+        return cls(least, dimmest if least else 0)
 
 
 def own_depth(peak: float) -> int:

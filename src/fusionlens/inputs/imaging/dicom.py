@@ -27,6 +27,7 @@ _FUNCTIONAL_GROUPS = (
 )
 _SPACINGS = ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing", "PixelAspectRatio")
 _MOST_UNEVEN_PIXEL = 20  # times as high as wide, or as wide as high; beyond that, the spacing is a placeholder
+_FAINT = 0.3  # of the contrast that the values have without a window
 _PADDING = {
     "PixelPaddingValue": "PixelPaddingRangeLimit",
     "FloatPixelPaddingValue": "FloatPixelPaddingRangeLimit",
@@ -122,7 +123,8 @@ def _grey(stored: np.ndarray, dataset: Dataset, window: WindowSetting) -> Decode
     takes_own_window = window == "file" or (window != "range" and not takes_one_window)
     if takes_own_window and (own_window := _own_window(dataset)):
         shades = _by_table(stored, lambda values: own_window(rescaled(values)))
-        if shades.min() != shades.max():  # else the window was left over from other pixels
+        # A window that shows nothing, or next to nothing of 8-bit values, was left over from other pixels.
+        if np.ptp(shades) > (0 if is_deep else _FAINT * np.ptp(stored.astype(np.int16)) / 255):
             return replace(picture, values=shades, limits=(0, 1))
     if takes_one_window:
         return replace(picture, values=_by_table(stored, rescaled), unit="hounsfield" if is_ct else None)

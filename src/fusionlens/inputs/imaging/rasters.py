@@ -69,7 +69,7 @@ def read_jpeg(path: Path, *, at_least: int | None = None, grey: bool = False) ->
     check_size(int.from_bytes(frame[1:3]) * int.from_bytes(frame[3:5]))
     with parsing():
         values = _by_codec(imagecodecs.jpeg8_decode, content)
-    return _of_planes(values, frame[0])
+    return _of_planes(values, frame[0] if frame[0] < 16 else None)
 
 
 def read_png(path: Path, head: bytes) -> DecodedImage:

@@ -4,9 +4,10 @@ import re
 
 HEAD_BYTES = 352  # as far as NIfTI's mark
 
+_JPEG_LS = rb"\xff\xd8\xff(\xf7|\xe8.{32}\xff\xe8.{6}\xff\xd8\xff\xf7)"  # bare, or after a SPIFF header
 _READ = {
     "DICOM": rb".{128}DICM",  # first, as its preamble may be another format's header
-    "JPEG": rb"\xff\xd8\xff",
+    "JPEG": rb"(?!" + _JPEG_LS + rb")\xff\xd8\xff",
     "PNG": rb"\x89PNG",
     "TIFF": rb"II[*+]\0|MM\0[*+]",
     "NPY": rb"\x93NUMPY",
@@ -31,6 +32,7 @@ _NOT_READ = {
     "a PDF or PostScript document": rb"%PDF|%!PS",
     "a HEIC photo": rb".{4}ftyp(hei[cxms]|hev[cx]|m[is]f1)",
     "a video": rb".{4}(ftyp|moov)|RIFF.{4}AVI |\x1aE\xdf\xa3",
+    "a JPEG-LS picture": _JPEG_LS,
     "a JPEG XL picture": rb"\xff\x0a|\0\0\0\x0cJXL ",
     "a Photoshop picture": rb"8BPS",
     "an SVG drawing": rb"\s*<.*\bsvg\b",
