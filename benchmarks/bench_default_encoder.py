@@ -4,6 +4,7 @@ import os
 import tempfile
 import time
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,11 @@ from fusionlens.study.loading import load_study
 from fusionlens.workflows.ingest import build_cohort
 
 ENCODERS = {"small_cnn": {"frozen": False}, "resnet18.a1_in1k": {"frozen": True}}
+TASKS = {
+    "Cardiomegaly, 1,860 X-rays": ("chestxray14", "nih_cxr14", "xray", {"positive": "Cardiomegaly"}),
+    "Effusion, 1,860 X-rays": ("chestxray14", "nih_cxr14", "xray", {"positive": "Effusion"}),
+    "Skin cancer, 686 photos": ("skin", "pad_ufes_20", "photo", {}),
+}
 
 
 def main():
@@ -27,9 +33,11 @@ def main():
         return
     with tempfile.TemporaryDirectory() as work:
         yield _compared("OrganAMNIST, 1,500 crops of 28 px", _organs(Path(folder)), Path(work))
-        for size in (64, 224):
-            study = load_study("skin", {"source": Path(folder, "pad_ufes_20"), "inputs": {"photo": {"size": size}}})
-            yield _compared(f"Skin cancer, 686 photos of {size} px", build_cohort(study, Path(work)), Path(work))
+        for size, folds in ((64, 5), (224, 1)):
+            for what, (name, source, image, label) in TASKS.items():
+                changes = {"source": Path(folder, source), "inputs": {image: {"size": size}}, "data": {"label": label}}
+                cohort = build_cohort(load_study(name, changes), Path(work))
+                yield _compared(f"{what} of {size} px, {folds} of 5 folds", cohort, Path(work), folds)
 
 
 def _organs(data: Path) -> Cohort:
@@ -41,16 +49,17 @@ def _organs(data: Path) -> Cohort:
     return Cohort(table, {"ct": ImageInput(kind="image", size=28)}, classes, {"ct": pixels})
 
 
-def _compared(what: str, cohort: Cohort, work: Path) -> Result:
-    """On the first of the five folds."""
+def _compared(what: str, cohort: Cohort, work: Path, folds: int = 1) -> Result:
+    """The means over the first `folds` of the five."""
     (name,) = cohort.pixels
     texts = []
     for encoder, settings in ENCODERS.items():
         spec = cohort.inputs[name].model_dump() | settings | {"encoder": encoder}
         study = Study(name="images", data={"kind": "table"}, inputs={name: spec})
-        fold = next(folds_of(replace(cohort, inputs=study.inputs)))
+        chosen = list(islice(folds_of(replace(cohort, inputs=study.inputs)), folds))
         start = time.process_time()
-        frozen = encode_frozen(fold.pixels, fold.inputs, cache=work / "features")
-        auroc, loss = held_out_scores(train(fold, study, frozen=frozen), fold, frozen)
+        frozen = encode_frozen(cohort.pixels, study.inputs, cache=work / "features")
+        scores = [held_out_scores(train(fold, study, frozen=frozen), fold, frozen) for fold in chosen]
+        auroc, loss = np.mean(scores, axis=0)
         texts.append(f"{encoder}: AUROC {auroc:.3f}, log-loss {loss:.3f}, {time.process_time() - start:.0f} s")
     return Result(what, "; ".join(texts))

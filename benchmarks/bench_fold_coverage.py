@@ -51,12 +51,12 @@ class Drawn:
     risk: np.ndarray  # the true one
 
 
-def draw(patients: int, seed: int) -> Drawn:
-    """Patients with a row each. The lab value partly repeats the scan."""
+def draw(patients: int, seed: int, strength: float = 1) -> Drawn:
+    """Patients with a row each. The lab value partly repeats the scan. `strength` scales all the effects."""
     rng = np.random.default_rng([patients, seed])
     causes = pd.DataFrame(rng.normal(size=(patients, len(EFFECTS))), columns=list(EFFECTS))
     causes["lab"] = 0.3 * causes["scan"] + np.sqrt(1 - 0.3**2) * causes["lab"]
-    risk = expit(INTERCEPT + causes.to_numpy() @ list(EFFECTS.values()))
+    risk = expit(INTERCEPT + strength * causes.to_numpy() @ list(EFFECTS.values()))
     features = rng.standard_normal((patients, SCAN_FEATURES), np.float32)
     features[:, :8] += causes[["scan"]].to_numpy()
     names = causes.index.astype(str)
@@ -109,7 +109,7 @@ def auroc_intervals(folds: Folds) -> dict[tuple[str, str], list[float]]:
 
 def importance_intervals(folds: Folds, seed: int) -> dict[tuple[str, str], list[float]]:
     """The low and high ends for each input's share, and for the fall behind it."""
-    estimator = PooledEstimator(folds.by_model, "auroc", tolerance=0.1, seed=seed)
+    estimator = PooledEstimator(folds.by_model, "auroc", tolerance=0.1, seed=seed, widening=folds.widening)
     shares = estimator.importance().table
     _, fall_low, fall_high = interval(estimator.falls("input"))
     ends = {}
@@ -156,7 +156,19 @@ def results(patients: int, repeats: list[pd.DataFrame]) -> Iterator[Result]:
             )
 
 
+def without_signal(patients: int) -> Result:
+    """The refits then learn only chance, and each one's true AUROC is 0.5."""
+    holds = []
+    for seed in range(REPEATS):
+        folds, _ = fit_folds(draw(patients, seed, strength=0))
+        auroc = folds.auroc(folds.logits())
+        holds.append(auroc.low <= 0.5 <= auroc.high)
+    what = f"Coverage of AUROC, {patients:,} patients, labels that are noise"
+    return Result(what, f"{np.mean(holds):.1%}", "90 to 98%", 0.9 <= np.mean(holds) <= 0.98)
+
+
 def main() -> Iterator[Result]:
+    yield without_signal(SIZES[0])
     fresh = draw(FRESH, 0)
     for patients in SIZES:
         yield from results(patients, [repeat(patients, seed, fresh) for seed in range(REPEATS)])

@@ -30,7 +30,7 @@ def test_an_image_that_adds_nothing_is_found_and_is_rarely_cleared():
     found = verdicts(0, 0.15, 600)
     assert found.count("as good") + found.count("better") >= 90 and found.count("worse") <= 5
     (finding,) = baselines_chapter(study(0, 0.15, 600, 0)[-1]).findings
-    assert finding.warning and finding.text.startswith("A simpler model, table alone, is")
+    assert finding.warning and finding.text.startswith("A simpler model, the table alone, is")
 
 
 def test_an_image_that_helps_raises_no_false_alarm():
@@ -41,7 +41,7 @@ def test_an_image_that_helps_raises_no_false_alarm():
     assert summary["auroc"] == pytest.approx(roc_auc_score(y, table))
     assert summary["gain"] == pytest.approx(roc_auc_score(y, fused) - roc_auc_score(y, table))
     assert 0 < summary["gain_low"] < summary["gain"] < summary["gain_high"]
-    assert not chapter.findings[0].warning and "beats table alone" in chapter.findings[0].text
+    assert not chapter.findings[0].warning and "beats the table alone" in chapter.findings[0].text
 
 
 def test_few_patients_neither_clear_nor_condemn_a_helpful_image():

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from fusionlens.head import Fold, Folds, PredictionColumn
 from fusionlens.head.folds import deal
 from fusionlens.missing import assess_missing
 from fusionlens.performance.discrimination import measure_performance
+from fusionlens.stats.estimates import area_under_roc
 from tests.heads import normal
 
 Z = normal(600, 3)
@@ -114,3 +117,22 @@ def test_each_refit_is_scored_on_its_own_rows(method):
 def test_rows_that_make_no_folds_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         fl.audit(HEAD, **arguments)
+
+
+def test_intervals_widen_as_far_as_refits_disagree():
+    def folds_with(chance):
+        fifths = np.split(np.arange(600), 5)
+        weights = np.array([1.5, 0, 0]) + chance * normal(5, 3, 1)
+        members = []
+        for k, test in enumerate(fifths):
+            head = fl.FusionHead(lambda z, own=weights[k]: z @ own, INPUTS, Z, output="logits")
+            validation = fifths[(k + 1) % 5]
+            fold = Fold.of(head, fl.Sample(Z[validation], Y[validation]), fl.Sample(Z[test], Y[test]))
+            members.append(replace(fold, validation_ids=validation, test_ids=test))
+        return Folds(tuple(members), members[0])
+
+    alike, unlike = folds_with(0), folds_with(3)
+    assert (alike.widening, unlike.widening) == pytest.approx((1, 1.2), abs=1e-4)
+    plain = area_under_roc(unlike.comparable(unlike.logits()), Y, np.arange(600))
+    _, low, high = measure_performance(unlike).metrics["auroc"]
+    assert high - low == pytest.approx(1.2 * (plain.high - plain.low))

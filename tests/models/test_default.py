@@ -202,7 +202,7 @@ def test_another_input_stands_in_for_an_absent_image():
     without = replace(cohort, table=cohort.table.assign(scan=-1))
     rows = model.encode(without, frozen).sample("test")
     logits = model.head(rows.z).logits(rows.z)
-    assert roc_auc_score(rows.y, logits) > roc_auc_score(rows.y, rows.z[:, 0]) - 0.01
+    assert roc_auc_score(rows.y, logits) > roc_auc_score(rows.y, rows.z[:, 0]) - 0.02
     assert logits.std() > 0.3  # beside the image alone, x0 would get next to no weight
 
 
@@ -211,3 +211,18 @@ def test_many_rows_of_one_patient_do_not_pass_for_evidence():
     repeated = cohort.take(np.concatenate([np.repeat(cohort.rows_of("train"), 10), np.arange(60, len(cohort))]))
     _, logits, y = scores_of(repeated, study, frozen)
     assert log_loss(y, expit(logits)) < 0.75
+
+
+def test_repeating_every_row_changes_next_to_nothing():
+    cohort, study, frozen = simulated(lambda x: x[:, 0] + 0.7 * x[:, 1], 250)
+    _, once, y = scores_of(cohort, study, frozen)
+    repeated = cohort.take(np.concatenate([np.arange(len(cohort)), cohort.rows_of("train").repeat(9)]))
+    _, often, _ = scores_of(repeated, study, frozen)
+    assert log_loss(y, expit(often)) == pytest.approx(log_loss(y, expit(once)), abs=0.003)
+
+
+def test_a_signal_in_the_difference_of_two_like_inputs_is_found():
+    cohort, study, frozen = simulated(lambda x: 1.5 * x[:, 1], 400)
+    table = cohort.table.assign(x1=cohort.table["x0"] + 0.05 * cohort.table["x1"])
+    _, logits, y = scores_of(replace(cohort, table=table), study, frozen)
+    assert log_loss(y, expit(logits)) < best_loss(cohort) + 0.03

@@ -18,19 +18,21 @@ def test_a_small_study_is_judged_on_every_patient_and_its_stored_model_on_its_ow
     write_clinic(tmp_path, 400, images=False, network={}, training={}, audit={"compare": []})
     run = kedro("retrain", study="clinic")
     summary = run.summary
-    assert (summary["model"]["folds"], summary["model"]["patients"], summary["model"]["test_rows"]) == (5, 200, 400)
+    pooled = summary["model_over_folds"]
+    assert (pooled["folds"], pooled["patients"], pooled["test_rows"]) == (5, 200, 400)
     assert "stability between refits" in run.html and "SECRET" not in run.html
     assert sum(group["rows"] for group in summary["subgroups"]) == 400
     by_fold = pd.DataFrame(summary["stability"]["folds"])
-    assert summary["model"]["auroc"] == pytest.approx(by_fold["auroc"].mean(), abs=0.01)
+    assert pooled["auroc"] == pytest.approx(by_fold["auroc"].mean(), abs=0.01)
     for baseline in summary["baselines"].values():  # age is all there is to learn
-        assert baseline["auroc"] + baseline["gain"] == pytest.approx(summary["model"]["auroc"])
+        assert baseline["auroc"] + baseline["gain"] == pytest.approx(pooled["auroc"])
     assert summary["baselines"]["logistic regression"]["gain"] == pytest.approx(0, abs=0.02)
 
     audit = stored_audit(run.data)
     test = audit.reference.sample("test")
     own_auroc = roc_auc_score(test.y, audit.model.head.logits(test.z)[:, 0])
     assert by_fold.loc[by_fold["stored"], "auroc"].tolist() == pytest.approx([own_auroc])
+    assert summary["model"]["auroc"] == pytest.approx(own_auroc)
     assert f"On 40 test patients its AUROC is {by_fold.at[0, 'auroc']:.2f}" in " ".join(summary["findings"])
     assert f"On its test patients, its AUROC is {by_fold.at[0, 'auroc']:.2f}" in run.html
     again = fl.evaluate("clinic", tmp_path / "clinic")
@@ -39,7 +41,7 @@ def test_a_small_study_is_judged_on_every_patient_and_its_stored_model_on_its_ow
 
     other_metric = kedro("training", study="clinic", audit={"metric": "accuracy"})
     assert "Making refits" not in other_metric.output and "Making refits" in run.output
-    assert other_metric.summary["model"] == summary["model"] and "training is cheap" in other_metric.html
+    assert other_metric.summary["model"] == pooled and "training is cheap" in other_metric.html
 
     single = kedro("training", study="clinic", audit={"folds": 0}).summary["model"]
     assert (single["folds"], single["patients"], single["auroc"]) == (0, 40, pytest.approx(own_auroc))

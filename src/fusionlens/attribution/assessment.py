@@ -87,7 +87,7 @@ def assess_importance(
     """
     predictor = require_inputs(folds.predictor, "Importance")
     rows = folds.rows
-    on_all_rows = PooledEstimator(folds.by_model, metric, tolerance=_TOLERANCE, seed=seed)
+    on_all_rows = PooledEstimator(folds.by_model, metric, tolerance=_TOLERANCE, seed=seed, widening=folds.widening)
     reported = on_all_rows.importance(method)
 
     one_fold = len(rows) // len(folds.members)
@@ -139,7 +139,9 @@ def assess_importance(
 def reported_shares(folds: Folds, *, method: str | None = None, metric: str = "auroc", seed: int = 0) -> Importance:
     """The `default` of `assess_importance`, without the comparison of methods."""
     require_inputs(folds.predictor, "Importance")
-    return PooledEstimator(folds.by_model, metric, tolerance=_TOLERANCE, seed=seed).importance(method)
+    return PooledEstimator(folds.by_model, metric, tolerance=_TOLERANCE, seed=seed, widening=folds.widening).importance(
+        method
+    )
 
 
 def agreement(shares: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -17,13 +17,21 @@ class PooledEstimator(ShareEstimator):
 
     Args:
         by_model: each model, with rows of its own patients. All have the same inputs.
+        widening: the factor on the error of a fall, from `Folds.widening`.
     """
 
     def __init__(
-        self, by_model: Sequence[tuple[InputPredictor, CheckedSample]], metric: str, *, tolerance: float, seed: int
+        self,
+        by_model: Sequence[tuple[InputPredictor, CheckedSample]],
+        metric: str,
+        *,
+        tolerance: float,
+        seed: int,
+        widening: float = 1.0,
     ) -> None:
         rows = pool([rows for _, rows in by_model])
         super().__init__(by_model[0][0], rows, metric, tolerance=tolerance, seed=seed)
+        self.widening = widening
         self.parts = []
         start = 0
         for predictor, own_rows in by_model:
@@ -34,7 +42,8 @@ class PooledEstimator(ShareEstimator):
 
     def falls(self, by: By) -> np.ndarray:
         """The mean fall in the metric when each input is shuffled. Refits may differ in their columns."""
-        return self._mean([part.falls(by) for part in self.parts])
+        falls = self._mean([part.falls(by) for part in self.parts])
+        return falls[0] + self.widening * (falls - falls[0])
 
     def row_scores(self, method: str, by: By) -> np.ndarray:
         return np.concatenate([part.row_scores(method, by) for part in self.parts])

@@ -118,8 +118,8 @@ def _subgroup_finding(groups: pd.DataFrame, usual_gap: float) -> Finding:
         )
     if sentences:
         return Finding("Subgroups", " ".join(sentences), warning=True)
-    text = f"No subgroup by {listed(groups['column'].unique())} does clearly worse"
+    text = f"No subgroup by {listed(groups['column'].unique())} has a clearly lower AUROC"
     largest_gap = groups["behind_high"].max()
     if largest_gap > 0.1:
-        text += f", but there are too few patients to rule out a gap of {largest_gap:.2f} in AUROC"
-    return Finding("Subgroups", text + ".")
+        text += f", but there are too few patients to rule out a gap of {largest_gap:.2f}"
+    return Finding("Subgroups", text + ". Their error rates may still differ: see the table.")

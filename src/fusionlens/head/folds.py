@@ -12,7 +12,8 @@ import pandas as pd
 from fusionlens.errors import InputError
 from fusionlens.head.predictor import Predictor
 from fusionlens.head.rows import CheckedSample, Sample
-from fusionlens.stats.pooling import DEFAULT_FOLDS, comparable_logits
+from fusionlens.stats.estimates import Estimate, area_under_roc
+from fusionlens.stats.pooling import DEFAULT_FOLDS, comparable_logits, widening
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,6 +141,38 @@ class Folds:
     def comparable(self, logits: np.ndarray) -> np.ndarray:
         """Pooled logits (rows, outputs) for AUROC and the ROC curve, which rank the rows of different folds."""
         return comparable_logits(logits, self.rows.labels, self.slices) if self.refitted else logits
+
+    @cached_property
+    def widening(self) -> float:
+        """The factor on the error of a pooled AUROC, as refits are trained on one another's test patients."""
+        if not self.refitted or any(fold.test_ids is None for fold in self.members):
+            return 1.0
+        pairs = [_likeness(fold, self.members, len(self.rows)) for fold in self.members]
+        agreement, overlap = np.mean(pairs, axis=0).tolist()
+        return widening(agreement, overlap)
+
+    def auroc(self, logits: np.ndarray) -> Estimate:
+        """The AUROC of pooled logits (rows, outputs), with its interval."""
+        return area_under_roc(self.comparable(logits), self.rows.labels, self.rows.patients).widened(self.widening)
+
+
+def _likeness(fold: Fold, members: Sequence[Fold], rows: int) -> tuple[float, float]:
+    """How a refit compares with the one that tests most of its validation rows.
+
+    Returns:
+        The correlation of their outputs in those rows, and the share of its training rows that both had.
+    """
+    validation_ids = np.asarray(fold.validation_ids)
+    other = max(members, key=lambda member: np.isin(validation_ids, np.asarray(member.test_ids)).sum())
+    _, own_rows, other_rows = np.intersect1d(validation_ids, np.asarray(other.test_ids), return_indices=True)
+    own_logits = fold.predictor.logits(fold.validation.z[own_rows])
+    other_logits = other.predictor.logits(other.test.z[other_rows])
+    first, second = ((logits - logits.mean(0)).ravel() for logits in (own_logits, other_logits))
+    lengths = np.linalg.norm(first) * np.linalg.norm(second)
+    unseen = [np.asarray(ids) for one in (fold, other) for ids in (one.validation_ids, one.test_ids)]
+    trained_both = rows - len(np.unique(np.concatenate(unseen)))
+    trained = rows - len(fold.validation) - len(fold.test)
+    return float(first @ second / lengths) if lengths else 0.0, trained_both / max(trained, 1)
 
 
 def shared_folds(predictor: Predictor, sample: Sample, fold_of_row: np.ndarray) -> tuple[Fold, ...]:

@@ -55,7 +55,7 @@ def measure_folds(folds: Folds, patterns: np.ndarray, own_cuts: np.ndarray) -> p
     rows = folds.rows
     layout = folds.predictor.layout
     full_logits = folds.logits()
-    full_auroc = area_under_roc(folds.comparable(full_logits), rows.labels, rows.patients)
+    full_auroc = folds.auroc(full_logits)
 
     def measure_part(part: slice) -> list[dict[str, Any]]:
         logits = folds.logits(lambda model, z: model.logits_without(z, patterns[part]))
@@ -65,7 +65,8 @@ def measure_folds(folds: Folds, patterns: np.ndarray, own_cuts: np.ndarray) -> p
             predictions[0] = pooled_predictions(folds, full_logits)
         lines = []
         for pattern, cut, outputs, predicted in zip(patterns[part], own_cuts[part], logits, predictions, strict=True):
-            metrics = measure(folds.comparable(outputs), rows.labels, rows.patients, predicted)
+            rates = measure_predictions(predicted, rows.labels, rows.patients, binary=outputs.shape[-1] == 1)
+            metrics = {"auroc": folds.auroc(outputs), **rates}
             one_class = all(np.ptp(predicted[fold]) == 0 for fold in folds.slices)
             lines.append({"missing": layout.named(pattern), **_cells(metrics, full_auroc, one_class, cut)})
         return lines

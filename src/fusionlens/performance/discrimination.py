@@ -9,7 +9,7 @@ from scipy.special import expit
 from fusionlens.errors import InputError
 from fusionlens.head import Folds
 from fusionlens.missing.validation_rows import ValidationRows, pooled_predictions
-from fusionlens.stats.estimates import measure, rate
+from fusionlens.stats.estimates import measure_predictions, rate
 from fusionlens.stats.metrics import class_log_odds, confusion_counts
 from fusionlens.stats.roc import roc_band
 from fusionlens.stats.threads import one_blas_thread
@@ -30,6 +30,7 @@ class Performance:
         folds: how many were pooled; 0 for a single split.
         account: which patients were judged, and why.
         own: with folds, the performance of the model that is kept, on its own test rows.
+        refitted: whether each fold had a model of its own, trained on these very labels.
     """
 
     metrics: dict[str, tuple[float, float, float]]
@@ -43,6 +44,7 @@ class Performance:
     folds: int = 0
     account: str = ""
     own: "Performance | None" = None
+    refitted: bool = False
 
     @property
     def of_kept_model(self) -> "Performance":
@@ -92,7 +94,7 @@ def _measure(folds: Folds, seed: int) -> Performance:
     predictions = pooled_predictions(folds, outputs)
     logits = folds.comparable(outputs)
 
-    metrics = measure(logits, y, patients, predictions)
+    metrics = {"auroc": folds.auroc(outputs), **measure_predictions(predictions, y, patients, binary=classes == 2)}
     if classes == 2:
         metrics["ppv"] = rate(y == 1, patients, predictions == 1)
         metrics["npv"] = rate(y == 0, patients, predictions == 0)
@@ -109,4 +111,5 @@ def _measure(folds: Folds, seed: int) -> Performance:
         held_out=(len(validation_rows), validation_rows.patient_count),
         folds=folds.count,
         account=folds.account,
+        refitted=folds.refitted,
     )

@@ -81,11 +81,14 @@ def change_report(
     shown = {"model", "cohort"}
     if own := challenger.model.results.performance.own:  # the gates' patients, and not those of all folds
         chapter = performance_chapter(own, cohort.classes)
-        chapters.append(replace(chapter, title="Challenger: performance on its own test patients", summary={}))
+        chapters.append(replace(chapter, title="Challenger: performance on its own test patients"))
         shown.remove("model")
     for chapter in audit.chapters:
         kept = chapter.findings if chapter.summary.keys() & shown else []
-        chapters.append(replace(chapter, title=f"Challenger: {chapter.title.lower()}", findings=kept))
+        values = (
+            {"model_over_folds": chapter.summary["model"]} if own and "model" in chapter.summary else chapter.summary
+        )
+        chapters.append(replace(chapter, title=f"Challenger: {chapter.title.lower()}", findings=kept, summary=values))
     return replace(audit, title=f"Retraining: {audit.title}", chapters=chapters)
 
 
@@ -164,9 +167,18 @@ def _importance_chapter(champion: StoredAudit, challenger: StoredAudit) -> Chapt
         after = replace(after, note=f"The model in use was audited by another method, {before.method}. {after.note}")
     before = replace(before, table=before.table.reindex(inputs, fill_value=0))
     after = replace(after, table=after.table.reindex(inputs, fill_value=0))
-    return replace(
-        importance_shift_chapter(before, after, old="Model in use", new="Challenger"), title="Shift in importance"
-    )
+    chapter = importance_shift_chapter(before, after, old="Model in use", new="Challenger")
+    if any(audit.model.results.performance.refitted for audit in (champion, challenger)):
+        # The first screen is about the two models themselves, on the patients whom the gates judge.
+        pooled = Text("The shares of an audit over folds are pooled over all its patients and refits.")
+        said = [Text(finding.text) for finding in chapter.findings]
+        warnings = [
+            replace(finding, text=f"{finding.text} That is over all patients and refits.")
+            for finding in chapter.findings
+            if finding.warning
+        ]
+        chapter = replace(chapter, blocks=[pooled, *said, *chapter.blocks], findings=warnings)
+    return replace(chapter, title="Shift in importance")
 
 
 def _drift_chapter(drift: pd.DataFrame, arrived: int) -> Chapter:

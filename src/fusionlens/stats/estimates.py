@@ -35,6 +35,14 @@ class Estimate:
     def triple(self) -> tuple[float, float, float]:
         return self.value, self.low, self.high
 
+    def widened(self, factor: float) -> "Estimate":
+        """An estimate between 0 and 1, with an error that is `factor` times as large."""
+        if factor == 1 or isnan(self.value):
+            return self
+        low = max(self.value - factor * (self.value - self.low), 0)
+        high = min(self.value + factor * (self.high - self.value), 1)
+        return replace(self, low=low, high=high, influence=factor * self.influence)
+
     def columns(self, name: str) -> dict[str, float]:
         """As cells of a table's row: `name`, `name_low` and `name_high`."""
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}

@@ -1,4 +1,4 @@
-"""Put the outputs of models that were fitted on different folds on one scale."""
+"""Pool the outputs of models that were fitted on different folds: their common scale, and their shared error."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,26 @@ import numpy as np
 
 DEFAULT_FOLDS = 5
 MAX_FOLDS = 20
+_MUTUAL_SHARE = 2 / 3  # of the patients who train one's model, those whose own model one trains in turn
+_MOST_WIDENING = 1.2
+
+
+def widening(agreement: float, overlap: float) -> float:
+    """How many times the error of a pooled AUROC exceeds what independent patients would give.
+
+    A patient of one fold trains another fold's model, and the other way round. So whatever the models learn by chance
+    counts twice (Bengio and Grandvalet 2004). Its share of their output shows in how far two of them disagree.
+
+    Args:
+        agreement: the correlation between two refits' outputs, in patients whom neither was trained on.
+        overlap: the share of their training rows that they have in common.
+
+    Example:
+        >>> widening(agreement=1.0, overlap=0.67), round(widening(agreement=0.9, overlap=0.67), 2)
+        (1.0, 1.1)
+    """
+    chance_share = max(1 - agreement, 0) / max(1 - overlap, 0.01)
+    return min((1 + _MUTUAL_SHARE * chance_share) ** 0.5, _MOST_WIDENING)
 
 
 def comparable_logits(logits: np.ndarray, y: np.ndarray, folds: Sequence[slice]) -> np.ndarray:

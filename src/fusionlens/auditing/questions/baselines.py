@@ -12,7 +12,7 @@ from fusionlens.auditing.question import BASELINES, Inquiry, Question
 from fusionlens.plotting import BLUE, GREY, figure
 from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Table, Text
 from fusionlens.report.wording import cells, estimate, listed, triple
-from fusionlens.stats.estimates import area_under_roc, difference
+from fusionlens.stats.estimates import difference
 
 TITLE = "Does fusion earn its keep?"
 WORTH_HAVING = 0.02  # the least gain in AUROC that would matter
@@ -94,22 +94,30 @@ def _finding(topic: str, rivals: pd.DataFrame) -> Finding:
     rivals = rivals.sort_values("gain", kind="stable")
     beaten = rivals[rivals["verdict"] == WORSE]
     if len(beaten) == len(rivals):
-        gains = [f"{name} by {_gain(line)}" for name, line in beaten.iterrows()]
+        gains = [f"{_named(name)} by {_gain(line)}" for name, line in beaten.iterrows()]
         return Finding(topic, f"In AUROC, the model beats {listed(gains)}.")
 
     as_good = rivals[rivals["verdict"].isin([BETTER, AS_GOOD])]
     closest = (as_good if len(as_good) else rivals[rivals["verdict"] == UNKNOWN]).iloc[0]
     gain = f"the model's gain in AUROC over it is {_gain(closest)}"
+    rival = _named(closest.name)
     looks_level = bool(closest["gain"] <= LEVEL)
     if len(as_good):
-        text = f"A simpler model, {closest.name}, is {closest['verdict']}: {gain}."
+        how = closest["verdict"]
+        if how == AS_GOOD and closest["gain_low"] < -WORTH_HAVING:
+            how = "as good or better"
+        text = f"A simpler model, {rival}, is {how}: {gain}."
     elif looks_level:
-        text = f"A simpler model, {closest.name}, does as well here, though on too few patients to be sure: {gain}."
+        text = f"A simpler model, {rival}, does as well here, though on too few patients to be sure: {gain}."
     else:
-        text = f"There are too few patients to tell whether the model beats {closest.name}: {gain}."
+        text = f"There are too few patients to tell whether the model beats {rival}: {gain}."
     if len(beaten):
-        text += f" The model beats {listed(beaten.index)}."
+        text += f" The model beats {listed([_named(name) for name in beaten.index])}."
     return Finding(topic, text, warning=bool(len(as_good)) or looks_level)
+
+
+def _named(name: object) -> str:
+    return f"the {name}" if str(name).endswith(" alone") else str(name)
 
 
 def _gain(line: Any) -> str:
@@ -118,11 +126,10 @@ def _gain(line: Any) -> str:
 
 def _answer(inquiry: Inquiry) -> BaselineGains:
     folds = inquiry.folds
-    rows = folds.rows
-    auroc = area_under_roc(folds.comparable(folds.logits()), rows.labels, rows.patients)
+    auroc = folds.auroc(folds.logits())
     lines = {}
     for name, baseline in inquiry.baselines.models.items():
-        rival = area_under_roc(folds.comparable(baseline.logits), rows.labels, rows.patients)
+        rival = folds.auroc(baseline.logits)
         gain = difference(auroc, rival)
         judgement = {"fewer_inputs": baseline.fewer_inputs, "verdict": verdict(gain.low, gain.high)}
         lines[name] = rival.columns("auroc") | gain.columns("gain") | judgement

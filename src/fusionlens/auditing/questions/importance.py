@@ -46,7 +46,7 @@ def importance_chapter(assessment: ImportanceAssessment, truth: dict[str, float]
         listing["True share"] = [f"{truth.get(name, 0):.0%}" for name in table.index]
     how = (
         "Each input in turn is swapped for another patient's. The more the model suffers, the larger its share. A "
-        "loss that is within its own noise counts as none."
+        "loss counts for less the nearer it is to its own noise, and under one standard error for nothing."
         if reported.method == DEFAULT
         else f"The shares are those of the {METHOD_NAMES[reported.method]} method, as the study asks."
     )

@@ -139,7 +139,7 @@ def _is_needed(line: Any) -> bool:
 
 def _one_of(lines: list[Any]) -> str:
     names = [_name(line) for line in lines]
-    if len(names) > _NAMED + 1:
+    if len(names) > 2 * _NAMED:
         return f"one of {len(names)} other inputs"
     return listed(names, joint="or")
 

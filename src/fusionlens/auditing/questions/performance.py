@@ -123,6 +123,8 @@ def _findings(performance: Performance, classes: tuple[str, ...]) -> list[Findin
         findings.insert(0, Finding("Too little data", few, warning=True))
     elif metrics["auroc"][1] <= 0.5 and not reversal:
         chance = "The model cannot be told from chance on these patients, so nothing below shows that it is useful."
+        if metrics["auroc"][2] < 0.5:
+            chance = "The model does worse than chance on these patients: what it learned in training does not hold."
         findings.append(Finding("No better than chance", chance, warning=True))
     if reversal:
         findings.insert(0, Finding("Worse than chance", reversal, warning=True))
@@ -131,6 +133,8 @@ def _findings(performance: Performance, classes: tuple[str, ...]) -> list[Findin
 
 def _reversal(performance: Performance, classes: tuple[str, ...]) -> str:
     """What an AUROC clearly below 0.5 suggests; empty for any other."""
+    if performance.refitted:  # a model that learned these labels cannot have them the wrong way round
+        return ""
     auroc, _, high = performance.metrics["auroc"]
     suspicion = "is clearly below 0.5, which suggests swapped labels or the wrong output."
     if len(classes) == 2:

@@ -8,11 +8,14 @@ import numpy as np
 from fusionlens.models.default import logistic
 from fusionlens.models.default.bends import Bend, find_bends
 from fusionlens.models.default.components import Components, Reader
+from fusionlens.models.default.folds import repetition
 from fusionlens.models.default.logistic import Fit, Group, Problem
+from fusionlens.stats.estimates import Estimate, area_under_roc, difference
 from fusionlens.stats.metrics import log_losses
 
-ABSENT_SHARE = 0.5  # of the loss, at most, in which an input is absent
+ABSENT_SHARES = (0.5, 0.25, 0.1)  # of the loss, in which an input is absent; the first that costs little is taken
 _ABSENT_INPUTS = 3
+_MOST_ABSENCE_COST = 0.01  # in the cross-validated AUROC of whole rows; it must also exceed its standard error
 # What is expected of the logarithm of the factor by which cross-validation corrects the evidence's variances.
 _CORRECTION_MEAN = 0.4
 _CORRECTION_SPREAD = 0.7
@@ -82,10 +85,15 @@ def fit_additive(
     widths = [block.shape[1] for block in blocks]
     del blocks, design
     groups = _groups(widths, families)
+    wanted = logistic.targets(labels, outputs)
+    row_weight = 1.0
+    if set(families) == {"table"}:  # each of a patient's images says something new, so those count in full
+        row_weight = 1 / repetition(table, wanted - wanted.mean(0), patients)
+    problem = replace(problem, row_weights=problem.row_weights * row_weight)
     fit = logistic.fit_by_evidence(problem, groups)
 
     risks = logistic.probabilities(problem.logits(fit.weights))
-    bends_and_variances = find_bends(table, patients, risks, logistic.targets(labels, outputs))
+    bends_and_variances = find_bends(table, patients, risks, wanted)
     bends = [bend for bend, _ in bends_and_variances]
     ramps = [bend.ramps(table).astype(np.float32) for bend in bends]
     ramp_means = [block.mean(0) for block in ramps]
@@ -93,7 +101,7 @@ def fit_additive(
         centred = [block - mean for block, mean in zip(ramps, ramp_means, strict=True)]
         problem = replace(problem, design=np.hstack([problem.design, *centred]))
         widths += [block.shape[1] for block in ramps]
-        variances = np.repeat([variance for _, variance in bends_and_variances], widths[len(inputs) :])
+        variances = np.repeat([variance / row_weight for _, variance in bends_and_variances], widths[len(inputs) :])
         fit = replace(fit, weights=np.pad(fit.weights, [(0, len(variances)), (0, 0)]))
         fit = logistic.refit(problem, logistic.with_variances(problem, fit, np.append(fit.variances, variances)))
 
@@ -103,8 +111,7 @@ def fit_additive(
             columns[group.columns] = group.family == family
         fit = _cross_checked(problem, fit, columns, folds)
     owners = np.repeat([-1, *range(len(inputs)), *(table_owners[bend.column] for bend in bends)], [1, *widths])
-    problem, fit = _with_absences(problem, fit, groups, owners)
-    fold_weights = _fold_weights(problem, fit, folds)
+    fit, fold_weights = _hardened(problem, fit, groups, owners, folds)
 
     def held_out(columns: slice) -> np.ndarray:
         logits = np.empty((len(labels), outputs))
@@ -126,7 +133,37 @@ def fit_additive(
     return Additive(intercept, terms, list(zip(bends, ramp_weights, strict=True)), fold_logits)
 
 
-def _with_absences(problem: Problem, fit: Fit, groups: list[Group], owners: np.ndarray) -> tuple[Problem, Fit]:
+def _hardened(
+    problem: Problem, fit: Fit, groups: list[Group], owners: np.ndarray, folds: np.ndarray
+) -> tuple[Fit, list[np.ndarray]]:
+    """The fit that copes with absent inputs as far as whole rows can afford, and its folds' weights.
+
+    They can afford nothing where the signal is the difference of two like inputs, either of which is harmful alone.
+    """
+
+    def held_out_auroc(fold_weights: list[np.ndarray]) -> Estimate:
+        return area_under_roc(_held_out(problem, fold_weights, folds), problem.labels, np.arange(len(folds)))
+
+    plain_weights = _fold_weights(problem, fit, folds)
+    plain_auroc = held_out_auroc(plain_weights)
+    for share in ABSENT_SHARES:
+        with_absences, hardened = _with_absences(problem, fit, groups, owners, share)
+        hardened_weights = _fold_weights(with_absences, hardened, folds)
+        cost = difference(plain_auroc, held_out_auroc(hardened_weights))
+        if not cost.value > max(_MOST_ABSENCE_COST, float(np.linalg.norm(cost.influence))):
+            return hardened, hardened_weights
+    return fit, plain_weights
+
+
+def _held_out(problem: Problem, fold_weights: list[np.ndarray], folds: np.ndarray) -> np.ndarray:
+    """Each row's logits, by the weights that were fitted without its fold."""
+    by_fold = np.array([problem.logits(weights) for weights in fold_weights])
+    return by_fold[folds, np.arange(len(folds))]
+
+
+def _with_absences(
+    problem: Problem, fit: Fit, groups: list[Group], owners: np.ndarray, share: float
+) -> tuple[Problem, Fit]:
     """The problem and its fit when the leading inputs are absent for a share of the loss.
 
     The more an input moves the logits, the more there is to make up for, and the larger its share.
@@ -138,7 +175,7 @@ def _with_absences(problem: Problem, fit: Fit, groups: list[Group], owners: np.n
     if len(inputs) < 2:
         return problem, fit
     variances = np.array([problem.logits(fit.weights * (owners == owner)[:, None]).var(0).sum() for owner in inputs])
-    shares = ABSENT_SHARE * variances / max(variances.sum(), 1e-12)
+    shares = share * variances / max(variances.sum(), 1e-12)
     # An input that repeats the leading one was penalised as needless, which it is not when that one is absent.
     without_leading = _variances_without(problem, groups, owners == inputs[shares.argmax()], fit.variances)
     prior = fit.variances + shares.max() * np.maximum(without_leading - fit.variances, 0)
@@ -178,9 +215,8 @@ def _cross_checked(problem: Problem, fit: Fit, columns: np.ndarray, folds: np.nd
         return logistic.refit(problem, logistic.with_variances(problem, fit, variances))
 
     def cost(log_factor: int) -> float:
-        loss = 0.0
-        for fold, weights in enumerate(_fold_weights(problem, scaled(log_factor), folds)):
-            loss += log_losses(problem.logits(weights), problem.labels)[folds == fold].sum()
+        logits = _held_out(problem, _fold_weights(problem, scaled(log_factor), folds), folds)
+        loss = problem.row_weights @ log_losses(logits, problem.labels)
         return loss + ((log_factor - _CORRECTION_MEAN) / _CORRECTION_SPREAD) ** 2 / 2
 
     costs = {step: cost(step) for step in (0, 1)}

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import softmax
 
 from fusionlens import privacy
+from fusionlens.models.default.folds import repetition
 
 MOST_BENDS = 24
 _KNOTS = 6
@@ -49,7 +50,10 @@ def find_bends(
     bends = [bend for bend in bends if len(bend.knots) > 2]
     if not bends:
         return []
-    evidence = [_evidence(bend, columns, risks, wanted) for bend in bends]
+    repetitions = np.array([repetition(bend.ramps(columns), wanted - risks, patients) for bend in bends])
+    evidence = [
+        _evidence(bend, columns, risks, wanted, 1 / times) for bend, times in zip(bends, repetitions, strict=True)
+    ]
     log_likelihoods = np.array([log_likelihood for log_likelihood, _ in evidence])
     information = np.array([largest for _, largest in evidence])
     prior = _PSEUDO_COUNTS
@@ -59,6 +63,7 @@ def find_bends(
     signal = np.outer(information, _VARIANCES)
     freedom = (posterior * signal / (1 + signal)).sum(1)
     variances = freedom / (1 - freedom) / information  # the one variance that shrinks as the posterior does
+    variances /= repetitions  # the fit itself counts every row in full
     gains = (posterior * log_likelihoods).sum(1)
     strongest = np.sort(np.argsort(-gains, kind="stable")[:MOST_BENDS])
     return [(bends[place], variances[place]) for place in strongest if gains[place] > LEAST_GAIN]
@@ -78,14 +83,16 @@ def _knots(values: np.ndarray) -> np.ndarray:
     return np.unique(np.round(np.quantile(inner, np.linspace(0, 1, _KNOTS)) / step) * step)
 
 
-def _evidence(bend: Bend, columns: np.ndarray, risks: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, float]:
+def _evidence(
+    bend: Bend, columns: np.ndarray, risks: np.ndarray, wanted: np.ndarray, row_weight: float
+) -> tuple[np.ndarray, float]:
     """The log-likelihood of each of `_VARIANCES` against a straight line, and the most information on any one shape."""
     terms = np.column_stack([np.ones(len(columns)), columns[:, bend.column], bend.ramps(columns)])
     log_likelihood = np.zeros(len(_VARIANCES))
     largest = 1e-6
     for risk, target in zip(risks.T, wanted.T, strict=True):
-        information = (terms.T * (risk * (1 - risk))) @ terms + 1e-6 * np.eye(terms.shape[1])
-        score = terms.T @ (target - risk)
+        information = (terms.T * (row_weight * risk * (1 - risk))) @ terms + 1e-6 * np.eye(terms.shape[1])
+        score = row_weight * terms.T @ (target - risk)
         straight = np.linalg.solve(information[:2, :2], information[:2, 2:])  # what a line explains of each ramp
         sizes, shapes = np.linalg.eigh(information[2:, 2:] - information[2:, :2] @ straight)
         scores = (score[2:] - score[:2] @ straight) @ shapes

@@ -1,7 +1,8 @@
-"""Folds by patient within the training rows, on which the model's choices are tried."""
+"""Patients with several training rows: the folds on which choices are tried, and how much such rows count."""
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 
 def patient_folds(labels: np.ndarray, patients: np.ndarray, count: int, seed: int) -> np.ndarray:
@@ -12,3 +13,26 @@ def patient_folds(labels: np.ndarray, patients: np.ndarray, count: int, seed: in
     shuffled = np.random.default_rng(seed).permutation(len(highest_label))
     dealt = shuffled[np.argsort(highest_label[shuffled], kind="stable")]
     return (np.argsort(dealt) % count)[codes]
+
+
+def repetition(columns: np.ndarray, errors: np.ndarray, patients: np.ndarray) -> float:
+    """How many rows say as much about these columns' weights as one independent row would: Kish's design effect.
+
+    Args:
+        errors: the labels less their predicted probabilities, (rows, outputs).
+        patients: a code from 0 for each row.
+
+    Example:
+        >>> twice = np.array([[1.0], [1.0], [-1.0], [-1.0]])
+        >>> repetition(twice, twice, patients=np.array([0, 0, 1, 1])), repetition(twice, twice, np.arange(4))
+        (2.0, 1.0)
+    """
+    if patients.max() + 1 == len(patients):
+        return 1.0
+    centred = columns - columns.mean(0)
+    by_row = np.einsum("rc,rc->r", centred, centred) @ np.square(errors).sum(1)
+    by_patient = 0.0
+    for error in errors.T:
+        owners = sparse.csr_array((error.astype(columns.dtype), (patients, np.arange(len(patients)))))
+        by_patient += np.square(owners @ centred).sum()
+    return max(float(by_patient / by_row), 1.0) if by_row else 1.0

@@ -17,9 +17,13 @@ from fusionlens.stats.metrics import log_losses
 ROUNDS = 10
 POOLING = 8.0  # how many well-measured weights a group needs before its own variance counts as much as its family's
 FAMILY_POOLING = 4.0  # the same for a family, against the firmest of the families
+# The updates find the nearest peak. A signal in the small difference of two columns has its own, at a loose prior, so
+# families of up to `_NARROW` columns start from the likeliest of these multiples of a firm one.
+_STARTS = (1, 30, 1000)
+_NARROW = 200
 _CURVATURE_ROWS = 20_000
 _INTERCEPT_VARIANCE = 100.0
-_LOGIT_VARIANCES = (1e-4, 400.0)  # the least and the most that a group's prior may add to the variance of a logit
+_LOGIT_VARIANCES = (1e-4, 1e4)  # the least and the most that a group's prior may add to the variance of a logit
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,15 @@ def fit_by_evidence(problem: Problem, groups: Sequence[Group]) -> Fit:
     sizes = np.array([max(squares[group.columns].sum(), 1e-6) for group in groups])
     families = np.unique([group.family for group in groups], return_inverse=True)[1]
     group_variances = 1 / np.bincount(families, sizes)[families]
+    is_narrow = np.bincount(families, [group.columns.stop - group.columns.start for group in groups]) <= _NARROW
+    starts = [np.where(is_narrow[families], factor, 1) * group_variances for factor in _STARTS]
     fit = _at_prevalence(problem)
+    tried = []
+    for start in starts:
+        fit = refit(problem, with_variances(problem, fit, _by_column(start, groups, width)))
+        fit = with_variances(problem, fit, fit.variances)
+        tried.append((_log_evidence(problem, fit), fit, start))
+    _, fit, group_variances = max(tried, key=lambda trial: trial[0])
     for _ in range(ROUNDS):
         fit = refit(problem, with_variances(problem, fit, _by_column(group_variances, groups, width)), steps=6)
         freedom_by_column = fit.freedom
@@ -147,6 +159,14 @@ def refit(problem: Problem, fit: Fit, steps: int = 30) -> Fit:
     options = {"maxiter": steps, "gtol": 5e-3, "ftol": 1e-8}
     best = minimize(loss_and_gradient, np.zeros(fit.weights.size), jac=True, method="L-BFGS-B", options=options)
     return replace(fit, weights=weights_at(best.x))
+
+
+def _log_evidence(problem: Problem, fit: Fit) -> float:
+    """The Laplace approximation to the log-probability of the labels under the prior of `fit`."""
+    loss = problem.row_weights @ log_losses(problem.logits(fit.weights), problem.labels)
+    penalty = (fit.weights**2 / fit.variances[:, None]).sum() / 2
+    narrowing = np.log(np.abs(np.diagonal(fit.roots, axis1=1, axis2=2)) / np.sqrt(fit.variances)).sum()
+    return float(narrowing - loss - penalty)
 
 
 def _drawn_down(lengths: np.ndarray, freedom: np.ndarray) -> np.ndarray:
