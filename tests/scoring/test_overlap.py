@@ -111,3 +111,17 @@ def test_one_lasting_value_among_changing_ones_shows_later_visits():
     rng = np.random.default_rng(1)
     old = OLD.assign(weight=rng.normal(75, 12, len(OLD)).round(2))
     assert overlap(renamed(people(rng).assign(weight=old["weight"])), old, (*LABS, "film")).unplaced
+
+
+def test_patients_with_the_same_many_diagnoses_are_not_taken_for_one():
+    names = tuple(f"diagnosis {number}" for number in range(12))
+
+    def diagnosed(seed):
+        rng = np.random.default_rng(seed)
+        flags = rng.logistic(size=(1000, len(names))) < rng.normal(-2, 2, (1000, 1))
+        return people(rng, 1000).assign(**dict(zip(names, flags.T.astype(float), strict=True)))
+
+    for seed in range(3):
+        old = diagnosed(seed)
+        assert not overlap(renamed(diagnosed(seed + 10)), old, names).seen.any()
+    assert overlap(renamed(old), old, names).seen[old["split"] == "train"].all()

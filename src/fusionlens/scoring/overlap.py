@@ -17,6 +17,7 @@ from fusionlens.spelling import fold, patient_key
 
 _LEVEL = 0.001  # the chance that one check finds an overlap where there is none
 _DISTINCTIVE = 0.01  # the chance of a twin, under which a row stands for one patient
+_COMMON = 0.005  # the share of rows with a value, from which it is as coarse as an age in years
 _FEWEST_PAIRS = 20  # of patients with one id, from which their content can show that they are different people
 _MOST_INPUTS = 20  # that are compared one by one
 _DENSE = 0.01  # the share of a range of numbers that ids fill if they are running numbers
@@ -91,14 +92,24 @@ def _same_values(model: Model, new: EncodedCohort, old: EncodedCohort, others: E
     # How many old rows would equal each row by chance, if the columns were independent. Gaps come together, and
     # count for nothing.
     if_independent = np.full(len(table), float(len(old_content)))
+    coarse = np.ones(len(table), bool)
     for column, column_codes in zip(columns, codes.T, strict=True):
-        if_independent *= np.where(column.isna(), 1, np.bincount(column_codes)[column_codes] / len(table))
-    new_expected, old_expected, _ = np.split(if_independent, ends)
-    expected = new_expected * _dependence(old_expected, old_content, _keys(old))
+        shares = np.where(column.isna(), 1, np.bincount(column_codes)[column_codes] / len(table))
+        if_independent *= shares
+        coarse &= shares >= _COMMON
+    patients = pd.factorize(_keys(old))[0]
+    holders = _holders(content, ends, patients)
+    # A row's own patient and one twin are no sign that its like is common.
+    own = np.minimum(holders, np.repeat([1, 2, 1], [len(new_content), len(old_content), len(other_content)]))
+    by_chance = np.maximum(if_independent, _by_near_twins(codes, ends, patients, own))
+    new_expected, old_expected, _ = np.split(by_chance, ends)
+    expected = new_expected * _dependence(old_expected, holders[ends[0] : ends[1]] > 1)
 
     distinctive = expected < _DISTINCTIVE
     matches = len(np.unique(new_content[distinctive & (twins >= 0)]))
-    if poisson.sf(matches - 1, expected[distinctive].sum()) >= _LEVEL:
+    # Of a row of common values, the old rows cannot show that a twin is rarer than one in as many as they are.
+    least = coarse[: ends[0]] / max((old_expected < _DISTINCTIVE).sum(), 1)
+    if poisson.sf(matches - 1, np.maximum(expected, least)[distinctive].sum()) >= _LEVEL:
         return none
     # With so large a share of the rows being old ones, is a twin likelier the same patient than a coincidence?
     share = (twins >= 0)[distinctive].mean()
@@ -118,9 +129,29 @@ def _cells(name: str, spec: Input, table: pd.DataFrame) -> list[pd.Series]:
     return [*(numbers[field] for field in numbers), *spellings]
 
 
-def _dependence(expected: np.ndarray, content: np.ndarray, patients: np.ndarray) -> float:
-    """How many times more of the distinctive old rows have a twin among other patients than was `expected`."""
-    shared = pd.Series(patients).groupby(content).transform("nunique").to_numpy() > 1
+def _holders(groups: np.ndarray, ends: np.ndarray, patients: np.ndarray) -> np.ndarray:
+    """For each row, how many old `patients` have a row in its group. The old rows lie between the two `ends`."""
+    pairs = pd.unique(groups[ends[0] : ends[1]] * len(patients) + patients)
+    return np.bincount(pairs // len(patients), minlength=groups.max() + 1)[groups]
+
+
+def _by_near_twins(codes: np.ndarray, ends: np.ndarray, patients: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """How many twins each row would have by chance, given the old patients who equal it in all columns but one.
+
+    Where columns go together, as diagnoses do, a row of rare values can be common. `own` patients are not counted.
+    """
+    weights = np.random.default_rng(0).integers(2**63, size=codes.shape[1], dtype=np.uint64)
+    terms = codes.astype(np.uint64) * weights
+    whole = terms.sum(1)
+    expected = np.zeros(len(codes))
+    for column, term in zip(codes.T, terms.T, strict=True):
+        near = _holders(pd.factorize(whole - term)[0], ends, patients) - own
+        expected = np.maximum(expected, near * np.bincount(column)[column] / len(codes))
+    return expected
+
+
+def _dependence(expected: np.ndarray, shared: np.ndarray) -> float:
+    """How many times more of the distinctive old rows are `shared` with another patient than was `expected`."""
     distinctive = expected < _DISTINCTIVE
     if not shared[distinctive].any():
         return 1.0
