@@ -12,6 +12,8 @@ _PLAIN_MARKS = {
     ";": "\u061b\u1364",
     ".": "\u3002\u06d4",
     "|": "\u2502\u2223\u00a6",
+    ">=": "\u2265\u2267\u2a7e",
+    "<=": "\u2264\u2266\u2a7d",
 }
 _TO_PLAIN = {ord(mark): ascii_mark for ascii_mark, marks in _PLAIN_MARKS.items() for mark in marks}
 _GROUPED_DIGITS = re.compile(r"\d{1,3}([ ,']\d{3})+|\d{3}[ -]\d{3}[ -]\d{4}")

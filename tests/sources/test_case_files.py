@@ -121,3 +121,13 @@ def test_new_patients_are_joined_to_their_own_tables_or_come_as_one(tmp_path):
     alone = new("alone", {"today.csv": "MRN,age\n1,30\n"})
     assert alone.table["crp"].isna().all()
     assert "no labs.csv" in alone.notes[0]
+
+
+def test_a_join_by_date_and_the_labels_that_it_lacks(tmp_path):
+    files = {
+        "cases.csv": "MRN,day,age,crp\n1,2020-01-02,6,1\n1,2020-01-03 10:30:00,6,1\n1,2020-01-04,6,1\n",
+        "truth.csv": "MRN,day,label\n1,2020-01-02 00:00:00.000,1\n1,2020-01-03T10:30:00,0\n",
+    }
+    rows = read(tmp_path, files, join={"table": "truth.csv", "using": ["MRN", "day"]})
+    assert rows.table["label"].tolist() == [1, 0]
+    assert "without a label have no row in the joined truth.csv" in rows.notes[0]

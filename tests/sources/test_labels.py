@@ -24,6 +24,15 @@ def read(cells, patients=None, **settings):
         (["1", "0", "-1"], {"exclude": -1}, [1, 0, -1]),
         (["042", "42", "428.20", "428.2"], {"positive": ["042", "428.20"], "negative": [42, 428.2]}, [1, 0, 1, 0]),
         (["042;7", "42", "428.2", "428.20"], {"positive": ["042", "428.20"], "separator": ";"}, [1, 0, 0, 1]),
+        (["HER2 +", "her2-", "HER2+"], {"positive": "HER2+"}, [1, 0, 1]),
+        (
+            ["PleuralThickening", "1 2"],
+            {"positive": ["pleural thickening", 12], "separator": "|", "allow_unused": True},
+            [1, 0],
+        ),
+        (["True", "False", "UNK", "Not done"], {}, [1, 0, -1, -1]),
+        (["a", "b", "unknown"], {"positive": "a", "negative": ["b", "unknown"]}, [1, 0, 0]),
+        (["attended", "cancelled"], {"positive": "attended"}, [1, 0]),
         (["c", "A", "b"], {"classes": ["a", "b", "c"]}, [2, 0, 1]),
         (["Mass| edema", "Pulmonary edema", "Edema", ""], {"positive": "Edema", "separator": "|"}, [1, 0, 1, -1]),
     ],
@@ -158,4 +167,5 @@ def test_a_slip_in_some_lists_is_noted():
 
     assert "'Efusion'" in notes(["Effusion", "Mass|Efusion"] * 11)[0]
     assert "Efusion" not in notes(["Effusion", "Mass|Efusion"])[0]
+    assert "'Effusion (left)'" in notes(["Effusion", "Mass|Effusion (left)"] * 11)[0]
     assert not notes(["Effusion", "Emphysema|Infiltration"] * 11)

@@ -106,7 +106,7 @@ class Label(Section):
 
         if self.separator:
             classes = self._classes_of_lists(items, table)
-            table.notes += self._near_misses(present, common)
+            table.notes += self._near_misses(spelt.unique(), common)
         else:
             classes = self._classes_of_values(values, table, common, len(present - {_BLANK}))
         self._refuse_unused(present, table, common)
@@ -116,7 +116,7 @@ class Label(Section):
         """The column as it is written, with NaN for what means "no label"."""
         cells = table.written(self.column)
         listed = _keys(self._listed)
-        no_label = {*ABSENT, *(NOT_KNOWN if self.separator else ()), *_keys(absent)} - listed
+        no_label = {*ABSENT, *(_keys(NOT_KNOWN) if self.separator else ()), *_keys(absent)} - listed
         unlisted = [value for value in cells.dropna().unique() if _key(value) in no_label]
         # R writes an empty cell as NA, and people write NA for what they could not find out.
         words = [value for value in unlisted if _key(value) in ABSENT and _key(value) not in _keys(absent)]
@@ -154,6 +154,11 @@ class Label(Section):
 
     def _classes_of_values(self, values: list[str], table: CellTable, common: list[str], count: int) -> dict[str, int]:
         values = [value for value in values if _key(value) not in _keys(self.exclude)]
+        not_known = _keys(NOT_KNOWN) - _keys(self._listed)
+        answers = [value for value in values if _key(value) not in not_known]
+        if len(answers) < len(values) and len(_keys(answers)) > 1:  # as one of two values, such a word is a class
+            table.notes.append(f'In {self.column!r}, words such as "unknown" or "not done" count as no label.')
+            values = answers
         classes = self._classes_by_key(values)
         if unknown := [value for value in values if _key(value) not in classes]:
             raise InputError(
@@ -200,14 +205,18 @@ class Label(Section):
                     pd.DataFrame({self.column: [unlisted[_number(_key(code))]]}),
                 )
 
-    def _near_misses(self, present: set[str], common: list[str]) -> list[str]:
-        """A note for each positive word that the lists also have with a slip, or with a mark such as ? added."""
-        others = [key for key in present - _keys(self._listed) if not re.search(r"\d", key)]
+    def _near_misses(self, items: Iterable[str], common: list[str]) -> list[str]:
+        """A note for each positive value that the lists also have with a slip, or as a part of a longer item."""
+        listed = _keys(self._listed)
+        others = {_words(item): key for item in items if (key := _key(item)) not in listed}
+        without_digits = {key for key in others.values() if not re.search(r"\d", key)}
         spellings = {_key(value): value for value in common}
         notes = []
         for value in self.positive:
-            if alike := get_close_matches(_key(value), others, cutoff=0.88):
-                named = [repr(spellings[key]) for key in alike if key in spellings]
+            part = re.compile(rf"(?<!\w){re.escape(_words(value))}(?!\w)")
+            alike = {key for words, key in others.items() if value and part.search(words)}
+            if alike := alike.union(get_close_matches(_key(value), without_digits, cutoff=0.88)):
+                named = [repr(spelling) for key, spelling in spellings.items() if key in alike][:_MOST_NAMED]
                 what = ", ".join(named) or "a rare value"
                 notes.append(f"{self.column!r} also has {what}, spelt nearly as {value!r} is. That counts as negative.")
         return notes
@@ -233,10 +242,14 @@ def _keys(values: Iterable[str]) -> set[str]:
 
 def _key(value: str) -> str:
     """What two spellings of one value share. Zeros count, except in a whole number's decimals, as in 1.0."""
-    key = fold(re.sub(r"(?<=[^\W\d])-(?=[^\W\d])|_", " ", plain(value)))
+    key = re.sub(r"(?<!\d) | (?!\d)", "", _words(value))
     if re.fullmatch(r"-?\d\.\d*e[+-]\d+", key):  # as NumPy writes numbers
         return fold(str(float(key)))
     return _SYNONYMS.get(key, key)
+
+
+def _words(value: str) -> str:
+    return fold(re.sub(r"(?<=[^\W\d])-(?=[^\W\d])|_", " ", plain(value)))
 
 
 def _number(key: str) -> Decimal | None:

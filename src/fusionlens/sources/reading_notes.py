@@ -35,6 +35,8 @@ def join_notes(matches: Mapping[str, pd.Series], rows: pd.DataFrame) -> Iterator
         if lacking.any():
             count = privacy.rows_text(lacking, rows["patient"])
             yield f"For {count}, the joined {title} has no row, so its columns are absent."
+        elif not matched.all():  # a count would give away that of the others without a label
+            yield f"Some of the rows without a label have no row in the joined {title}. Check how it spells their keys."
 
 
 def spelling_notes(spellings: pd.Series, rows: pd.DataFrame) -> Iterator[str]:

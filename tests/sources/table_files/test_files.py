@@ -1,4 +1,5 @@
 import gzip
+import zipfile
 
 import pandas as pd
 import pytest
@@ -38,6 +39,7 @@ EXPECTED = (["007", "012", "013"], [70.5, 1234.25, -1], ["Zürich", "Genève", "
         .encode(),
         CLEAN.replace("\n", ",\n").encode(),
         CLEAN.replace("013", "id,body weight,site\n013").encode(),
+        CLEAN.replace("013", "\ufeffid,body weight,site\n013").encode("utf-8-sig"),
     ],
 )
 def test_tables_as_people_save_them(tmp_path, saved):
@@ -150,3 +152,54 @@ def test_another_script_is_refused_or_noted_where_it_matters(tmp_path):
         file.write_text("id,name\n1,男、女\n", encoding=encoding)
         with pytest.raises(InputError, match=r"set `data\.encoding`"):
             read_table(file, ["id", "name"])
+
+
+def test_a_text_file_is_the_table_where_there_is_no_other(tmp_path):
+    (tmp_path / "export.txt").write_text(CLEAN.replace(",", "\t"), "utf-16")
+    assert parsed(find_table(tmp_path)) == EXPECTED
+    (tmp_path / "t.csv").touch()
+    assert find_table(tmp_path).name == "t.csv"
+
+
+@pytest.mark.parametrize("note", ["seen\nagain", "seen\n\ntwice\nagain"])
+def test_a_line_break_without_quotes_is_refused(tmp_path, note):
+    others = "3,7,,0\n" * 9
+    (file := tmp_path / "t.csv").write_text(f"id,x,note,y\n1,5,,1\n\n2,6,{note},1\n{others}\n(11 rows affected)\n")
+    with pytest.raises(InputError, match=r"row 4, have only a part of a line"):
+        read_table(file, ["id", "x", "y"])
+
+
+@pytest.mark.parametrize("rows", ["1,5,a\n2,6\n3,7,,0\n4,8\n", "1,5,a\n2,6\n3,7,a\n4,8\n"])
+def test_rows_may_lack_their_last_empty_cells(tmp_path, rows):
+    (file := tmp_path / "t.csv").write_text(f"id,x,note,y\n{rows}")
+    assert read_table(file, ["id", "x", "y"]).numbers("x").tolist() == [5, 6, 7, 8]
+
+
+def test_a_cell_that_is_merged_down_holds_for_all_its_rows(tmp_path):
+    visits = pd.DataFrame({"id": [1, 1, 2, 2], "age": [60, 60, 70, 70], "visit": [1, 2, 1, 2], "x": [5, None, 7, 8]})
+    visits.set_index(["id", "age", "visit"]).to_excel(tmp_path / "t.xlsx", merge_cells=True, startrow=2, startcol=1)
+    table = read_table(tmp_path / "t.xlsx", ["age", "x"])
+    assert table.numbers("age").tolist() == [60, 60, 70, 70] and table.numbers("x").isna().sum() == 1
+
+
+def test_what_laboratories_write_for_a_result(tmp_path):
+    (file := tmp_path / "t.csv").write_text(
+        "x\n2\n9\n<LOD\nBLQ\n> ULOQ\n\u22655\nSee comment\n[Not Available]\n", "utf-8"
+    )
+    assert read_table(file, ["x"]).measurements("x").fillna(-1).tolist() == [2, 9, 2, 2, 9, 5, -1, -1]
+
+
+def test_a_sign_and_its_two_keys_are_one_category(tmp_path):
+    (file := tmp_path / "t.csv").write_text("x\n\u226565\n>=65\n\u226565\n>65\n", "utf-8")
+    assert read_table(file, ["x"]).categories("x").tolist() == [*["\u226565"] * 3, ">65"]
+
+
+def test_an_opendocument_workbook(tmp_path):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = ("".join(map(cell.format, line.split(","))) for line in CLEAN.splitlines())
+    content = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    with zipfile.ZipFile(tmp_path / "t.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="Cases">{content}</table:table>')
+    assert parsed(tmp_path / "t.ods") == EXPECTED

@@ -111,7 +111,7 @@ def _row_keys(left: CellTable, right: CellTable, keys: Mapping[str, str]) -> tup
     """One text for each row of either table; NaN where a key is empty."""
     left_keys, right_keys = pd.Series("", left.cells.index), pd.Series("", right.cells.index)
     for left_name, right_name in keys.items():
-        ours, theirs = left.ids(left_name), right.ids(right_name)
+        ours, theirs = _plain_times(left.ids(left_name)), _plain_times(right.ids(right_name))
         spellings = pd.concat([ours, theirs]).dropna().unique()
         loose = pd.Series([patient_key(spelling) for spelling in spellings], spellings, dtype="str")
         # Where `right` tells 007 from 7, and `left` spells them as it does, they are two.
@@ -123,6 +123,12 @@ def _row_keys(left: CellTable, right: CellTable, keys: Mapping[str, str]) -> tup
         left_keys = left_keys + "\t" + ours.map(loose).astype("str")
         right_keys = right_keys + "\t" + theirs.map(loose).astype("str")
     return left_keys, right_keys
+
+
+def _plain_times(keys: pd.Series) -> pd.Series:
+    """ISO dates without what a database adds to them: a T, midnight, or zeros after the seconds."""
+    keys = keys.str.replace(r"^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:\.0+)?$", r"\1 \2", regex=True)
+    return keys.str.removesuffix(" 00:00:00")
 
 
 def _differ(ours: pd.Series, theirs: pd.Series) -> pd.Series:

@@ -35,6 +35,7 @@ class _Body:
     header: Header
     separator: str | None = None
     overlong: list[int] = field(default_factory=list)
+    broken: list[int] = field(default_factory=list)
     totals: list[int] = field(default_factory=list)
     footnotes: int = 0
     notes: list[str] = field(default_factory=list)
@@ -79,9 +80,9 @@ def read_table(
     cells.notes += [*body.notes, *body.header.notes]
     if body.footnotes:
         cells.notes.append("Lines of remarks under the table were passed over.")
-    cells.reject(
-        rows.isin(body.overlong), f"more cells than the header; a cell that holds {body.separator!r} needs quotes"
-    )
+    advice = f"a cell that holds {body.separator!r} needs quotes, and each column a name"
+    cells.reject(rows.isin(body.overlong), f"more cells than the header; {advice}")
+    cells.reject(rows.isin(body.broken), "only a part of a line; a cell that holds a line break needs quotes")
     return cells
 
 
@@ -97,7 +98,7 @@ def has_sheet(file: Path, sheet: str) -> bool:
 
 def _delimited(path: Path, wanted: Wanted, encoding: str | None) -> _Body:
     content, used = read_text(path, encoding)
-    text = io.StringIO(content, newline="")
+    text = io.StringIO(content.replace("\ufeff", ""), newline="")  # each of several pasted files brings its mark
     top = list(islice(text, HEADER_ROWS))
     text.seek(0)
     try:
@@ -126,15 +127,15 @@ def _invalid_csv(path: Path, text: io.StringIO) -> InputError:
 def _workbook(path: Path, wanted: Wanted, sheet: str | None) -> _Body:
     from python_calamine import CalamineError, CalamineWorkbook
 
+    has_merges = path.suffix.lower() in (".xlsx", ".xlsm")  # the library cannot tell them in every format
     try:
         with CalamineWorkbook.from_path(path) as book:
             names = [name for name in book.sheet_names if sheet is None or fold(name) == fold(sheet)]
-            sheets = {
-                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
-                for name in names
-            }
+            opened = {name: book.get_sheet_by_name(name, load_merged_cells=has_merges) for name in names}
+            sheets = {name: found.to_python(skip_empty_area=False) for name, found in opened.items()}
     except (CalamineError, OSError) as error:
-        raise InputError(f"{path} cannot be read as a workbook: {error}.") from error
+        advice = "If a spreadsheet program opens it, save it from there as .xlsx, without a password."
+        raise InputError(f"{path} cannot be read as a workbook: {error}. {advice}") from error
     if not sheets:
         raise InputError(f"{path} has no sheet {sheet!r}.")
     counts = {name: wanted.best_row(rows)[0] for name, rows in sheets.items()}
@@ -142,7 +143,13 @@ def _workbook(path: Path, wanted: Wanted, sheet: str | None) -> _Body:
     if counts[best[0]] and len(best) > 1:
         raise InputError(f"Sheets {best[0]!r} and {best[1]!r} of {path} both have the columns. Set `data.sheet`.")
     rows = sheets[best[0]]
-    return _body(iter(rows), wanted.header(rows[:TOP_ROWS]), path)
+    header = wanted.header(rows[:TOP_ROWS])
+    for (top, column), (bottom, _) in (opened[best[0]].merged_cell_ranges or ()) if has_merges else ():
+        if header.end <= top < len(rows) and column < len(rows[top]):  # a cell merged down holds for all its rows
+            for row in rows[top + 1 : bottom + 1]:
+                if any(cell != "" for cell in row):
+                    row[column] = rows[top][column]
+    return _body(iter(rows), header, path)
 
 
 def _body(rows: Iterator[list[Any]], header: Header, path: Path, separator: str | None = None) -> _Body:
@@ -151,6 +158,7 @@ def _body(rows: Iterator[list[Any]], header: Header, path: Path, separator: str 
     width = max(map(len, header.rows))
     kept = {}
     overlong = []
+    short = {}
     last_rows: deque[tuple[int, list[Any]]] = deque(maxlen=_FOOTER_ROWS)
     for number, row in islice(enumerate(rows, 1), header.end, None):
         if row in header.rows:  # files that were pasted together repeat them
@@ -158,6 +166,8 @@ def _body(rows: Iterator[list[Any]], header: Header, path: Path, separator: str 
         if len(row) != width:
             if "".join(map(str, row[width:])).strip():
                 overlong.append(number)
+            if len(row) < width:
+                short[number] = len(row)
             row += [""] * (width - len(row))
         cells = [row[at] for at in places]
         if any(cell != "" for cell in cells):
@@ -171,7 +181,26 @@ def _body(rows: Iterator[list[Any]], header: Header, path: Path, separator: str 
         footnotes += 1
     totals = [number for number, row in last_rows if _is_total(row, places)]
     frame = pd.DataFrame(list(kept.values()), list(kept), list(header.places), dtype="str" if separator else object)
-    return _Body(frame, header, separator, overlong, totals, footnotes)
+    return _Body(frame, header, separator, overlong, _broken_lines(short, width, len(kept)), totals, footnotes)
+
+
+def _broken_lines(short: dict[int, int], width: int, lines: int) -> list[int]:
+    """The `short` ones of a file's `lines`, given with their lengths, if they are rows cut by a line break in a cell.
+
+    Some programs leave out a row's last empty cells. Then most lines are short, or they do not add up to whole rows.
+    """
+    broken = []
+    separators = 0  # of a row's pieces so far
+    for number, length in short.items():
+        if length <= 1 and not separators:
+            continue
+        separators += max(length - 1, 0)
+        broken.append(number)
+        if separators == width - 1:
+            separators = 0
+        elif separators >= width or number + 1 not in short:
+            return []
+    return broken if len(broken) <= lines / 2 else []
 
 
 def _is_footnote(row: Sequence[Any]) -> bool:

@@ -12,7 +12,7 @@ MAX_FILES = 1000
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 _TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *WORKBOOKS, *PARQUET)
-_TEXT = (".txt", ".tab", ".psv", ".dat")  # tables only when they are asked for
+_TEXT = (".txt", ".tab", ".psv", ".dat")  # tables only when they are asked for, or there is no other
 
 
 def find_tables(source: Path, name: str | None = None, besides: Collection[Path] = ()) -> list[Path]:
@@ -29,9 +29,11 @@ def find_tables(source: Path, name: str | None = None, besides: Collection[Path]
     named = matching_tables(source, name) if name else []
     if named:
         return [file for file in named if file not in besides] or named
-    tables = [file for file in source.iterdir() if _is_table(Path(file.name), _TABLES) and file not in besides]
+    files = [file for file in source.iterdir() if file not in besides]
+    tables = [file for file in files if _is_table(Path(file.name), _TABLES)]
+    tables = tables or [file for file in files if _is_table(Path(file.name), _TEXT)]
     if not tables:
-        raise InputError(f"{source} holds no table{f' {name!r}' if name else ''}: no CSV, Parquet or Excel file.")
+        raise InputError(f"{source} holds no table{f' {name!r}' if name else ''}: no CSV, text, Parquet or Excel file.")
     if len(tables) > 1:
         raise InputError(
             f"{source} holds {len(tables)} tables{f', none of them {name!r}' if name else ''}. "

@@ -154,7 +154,8 @@ class _Block:
         count = self.last - self.anchor
         if not count:
             return ()
-        notes = [f"{'The row' if count == 1 else f'The {count} rows'} under the column names count as header."]
+        rows = "row under the column names counts" if count == 1 else f"{count} rows under the column names count"
+        notes = [f"The {rows} as header."]
         below = self.levels[self.anchor + 1]
         for column, at in places.items():
             spans = at + 1 < len(below) and not self.names[at + 1] and below[at] and below[at + 1]

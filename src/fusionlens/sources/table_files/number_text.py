@@ -12,9 +12,12 @@ from fusionlens.sources.table_files.words import NO_NUMBER
 from fusionlens.spelling import plain
 
 MARKS: tuple[DecimalMark, DecimalMark] = (".", ",")
-LIMIT = "^(?:[<>]=?|=[<>]|[≤≥≦≧⩽⩾]) ?|[+]$"  # <5, ≥100 or 90+
+LIMIT = "^(?:[<>]=?|=[<>]) ?|[+]$"  # <5, ≥100 or 90+
+_UNNAMED_LIMITS = ("lod", "loq", "lloq", "uloq")  # of detection, and of quantification
 INFINITIES = {
-    sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity", "\N{INFINITY}")
+    **{sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity", "\N{INFINITY}")},
+    **{sign + word: -np.inf if "<" in sign else np.inf for sign in ("<", "< ", ">", "> ") for word in _UNNAMED_LIMITS},
+    **dict.fromkeys(("blq", "bloq", "bql", "bdl"), -np.inf),
 }
 _BOOLEANS = {"true": "1", "false": "0"}  # as a workbook's true numbers 1 and 0 are saved in CSV
 _FAR = 10  # times

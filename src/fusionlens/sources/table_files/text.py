@@ -12,9 +12,7 @@ from fusionlens.errors import InputError
 
 MAX_TEXT_BYTES = 1_000_000_000
 WINDOWS = "cp1252"  # Excel's plain "CSV" in western Europe and the Americas
-READ_AS_WINDOWS = (
-    "The file is not UTF-8, and was read as Windows-1252. For another script, set `data.encoding`."
-)
+READ_AS_WINDOWS = "The file is not UTF-8, and was read as Windows-1252. For another script, set `data.encoding`."
 
 
 def _known_encoding(name: str) -> str:
@@ -55,7 +53,8 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
     is_allowed = used in (*allowed, decoded.detector.sniffed_encoding) and not decoded.contains_replacement_characters
     if not is_allowed or "\0" in text[:1000]:
         raise InputError(
-            f"{path} is not text in UTF-8 or {encoding or 'Windows-1252'}. "
-            "Save it as UTF-8, or set `data.encoding`, such as cp1251, shift_jis, gb18030 or utf-16-le."
+            f"{path} is not text in {' or '.join(dict.fromkeys(['utf-8', other]))}. "
+            "If it is text, set `data.encoding`, such as cp1251, shift_jis, gb18030 or utf-16-le. "
+            "Unpack an archive, and export another program's file as CSV."
         )
     return text, used

@@ -11,11 +11,13 @@ NOT_KNOWN = (
     *("refused", "declined", "pending", "cancelled", "canceled", "hemolyzed", "haemolysed", "qns", "tnp"),
     *(f"not {word}" for word in ("known", "done", "measured", "recorded", "reported", "tested", "collected")),
     *("not available", "not applicable", "not assessed", "not asked", "no data", "unavailable", "don't know"),
+    *(f"[{word}]" for word in ("not available", "not applicable", "not evaluated", "unknown")),  # TCGA
     *("unbekannt", "k.a.", "inconnu", "desconocido", "\u4e0d\u660e", "\u672a\u77e5", "?", "??"),
 )
 NO_NUMBER = (
     *NOT_KNOWN,
     *("none", "nc", "np", "nd", "n.d.", "n/d", "nk", "n/k", "nr", "ni", "inv", "n.a", "-", "--", "---", "."),
+    *("'--", "___", "see comment", "see note"),
     *(f".{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"),  # SAS and Stata
 )
 
