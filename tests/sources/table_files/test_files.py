@@ -27,6 +27,8 @@ EXPECTED = (["007", "012", "013"], [70.5, 1234.25, -1], ["Zürich", "Genève", "
         CLEAN.replace(",", "\t").encode(),
         CLEAN.replace("site\n", "site\n,kg,\n").encode(),
         f"```csv\n{CLEAN}(3 rows affected)\n```\n".encode(),
+        f"{CLEAN}(3 rows)\n".encode(),
+        f"{CLEAN}\x1a".encode(),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
         CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234").encode(),

@@ -19,7 +19,7 @@ from fusionlens.sources.table_files.words import ABSENT
 from fusionlens.spelling import fold, tidy
 
 _FEWEST_CERTAIN = 5  # numbers, to tell a column's usual size by
-_STRAY = " \t\r\n\x00\u00a0\u2009\u202f\u3000\u200b\u200e\u200f\ufeff"  # at either end of a cell
+_STRAY = " \t\r\n\x00\x1a\u00a0\u2009\u202f\u3000\u200b\u200e\u200f\ufeff"  # at either end of a cell
 
 
 @dataclass(frozen=True, eq=False)

@@ -204,9 +204,9 @@ def _broken_lines(short: dict[int, int], width: int, lines: int) -> list[int]:
 
 
 def _is_footnote(row: Sequence[Any]) -> bool:
-    """A sentence or a rule by itself in the first cell, such as "(160 rows affected)"."""
+    """A sentence, a bracket or a rule by itself in the first cell, such as "(160 rows affected)"."""
     first, *others = (str(cell).strip() for cell in row)
-    is_remark = bool(re.fullmatch(r"[^\w\s]{3,}|[^/\\]+ [^/\\]+ .+", first))
+    is_remark = bool(re.fullmatch(r"[^\w\s]{3,}|\(.+\)|[^/\\]+ [^/\\]+ .+", first))
     return is_remark and len(others) > 1 and not any(others)
 
 
