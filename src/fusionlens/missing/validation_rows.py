@@ -1,11 +1,14 @@
 """The validation rows that stand for each pattern of absence, and the threshold that they choose for it."""
 
+from functools import cached_property
+
 import numpy as np
 
 from fusionlens import privacy
 from fusionlens.head import CheckedSample, Folds, Predictor
 from fusionlens.head.predictor import require_inputs
 from fusionlens.missing.patterns import by_pattern
+from fusionlens.stats.estimates import difference, measure_predictions, rate
 from fusionlens.stats.metrics import predictions_at
 
 FEWEST_ROWS = 50  # that may stand for a pattern
@@ -31,17 +34,46 @@ class ValidationRows:
 
     Args:
         usual: the usual gaps (inputs,), if they were settled before. See `usual_gaps`.
+        telling: the telling gaps (inputs,), if they were settled before.
 
     Attributes:
         missing: what each row lacks besides the usual gaps, (rows, inputs).
     """
 
-    def __init__(self, predictor: Predictor, rows: CheckedSample, usual: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        predictor: Predictor,
+        rows: CheckedSample,
+        usual: np.ndarray | None = None,
+        telling: np.ndarray | None = None,
+    ) -> None:
         self.predictor = predictor
         self.rows = rows
         self.y = rows.labels
         self.usual = usual_gaps(rows.missing, rows.patients) if usual is None else usual
         self.missing = rows.missing & ~self.usual
+        if telling is not None:
+            self.telling = telling
+
+    @cached_property
+    def telling(self) -> np.ndarray:
+        """The inputs (inputs,) whose absence tells of the label, so that rows with and without them share a threshold.
+
+        A threshold for each pattern would call about as many positive in each, and so discard what the gaps tell.
+        They are shared only where that clearly does better on these rows.
+        """
+        none = np.zeros_like(self.usual)
+        if self.predictor.threshold != "balanced" or self.predictor.classes != 2:
+            return none
+        suspects = np.array([self._goes_with_label(lacking) for lacking in self.missing.T], bool)
+        if not suspects.any():
+            return none
+        logits = self.predictor.logits(self.rows.z)
+        shared, apart = (
+            measure_predictions(rows.predictions(logits, self.missing), self.y, self.rows.patients, binary=True)
+            for rows in (ValidationRows(self.predictor, self.rows, self.usual, gaps) for gaps in (suspects, none))
+        )
+        return suspects if difference(shared["balanced_accuracy"], apart["balanced_accuracy"]).low > 0 else none
 
     def positions_for(self, pattern: np.ndarray) -> np.ndarray:
         """The rows that have every input which `pattern` has; where those are few, also the nearest to that."""
@@ -73,16 +105,24 @@ class ValidationRows:
 
     def cut(self, pattern: np.ndarray) -> float:
         """The threshold for rows with this pattern, as log-odds."""
-        positions = self.positions_for(pattern)
+        positions = self.positions_for(pattern | self.telling)
+        pattern = pattern & ~self.telling
         logits = self.logits(pattern, self.masked(pattern, positions))
         return self.predictor.cut_for(logits, self.y[positions])
 
     def predictions(self, logits: np.ndarray, missing: np.ndarray) -> np.ndarray:
         """The predictions for rows with these logits and gaps. As in scoring, each pattern has its own threshold."""
         predictions = np.empty(len(logits), np.int64)
-        for pattern, positions in by_pattern(missing & ~self.usual):
+        for pattern, positions in by_pattern(missing & ~self.usual & ~self.telling):
             predictions[positions] = predictions_at(logits[positions], self.cut(pattern))
         return predictions
+
+    def _goes_with_label(self, lacking: np.ndarray) -> bool:
+        """Whether the rows in this mask are clearly more of one class than of the other."""
+        if not lacking.any() or self.is_small_group(lacking):
+            return False
+        gap = difference(*(rate(lacking, self.rows.patients, self.y == label) for label in (0, 1)))
+        return gap.low > 0 or gap.high < 0
 
 
 def pooled_predictions(folds: Folds, logits: np.ndarray) -> np.ndarray:

@@ -139,6 +139,7 @@ class Reliability:
             patterns=(complete,),
             seed=self.seed,
             usual_gaps=self.head.layout.named(validation.usual),
+            telling_gaps=self.head.layout.named(validation.telling),
         )
         self._complete_score = self._fit_score(complete)
         self.notes = (*too_little(rows, self.head.classes, "held-out"), *self._fitter.notes(self.score))
@@ -224,7 +225,8 @@ class Reliability:
         restored = cls(head, DEFAULT if reference is None else curves.score, absence=absence, seed=curves.seed)
         restored._curves = curves
         if reference is not None:
-            validation = ValidationRows(head, head.rows_of(reference), head.layout.mask(curves.usual_gaps))
+            usual, telling = head.layout.mask(curves.usual_gaps), head.layout.mask(curves.telling_gaps)
+            validation = ValidationRows(head, head.rows_of(reference), usual, telling)
             restored._fitter = restored._fitter_for(validation)
             restored._complete_score = restored._fit_score(curves.patterns[0])
         return restored

@@ -67,6 +67,7 @@ class Curves:
         patterns: the curves of each stored pattern of absence. The first lacks nothing.
         seed: of the resamples.
         usual_gaps: the inputs that are absent so often that their absence makes no pattern.
+        telling_gaps: the inputs whose absence tells of the label, and leaves the threshold as it is.
     """
 
     inputs: tuple[str, ...]
@@ -76,6 +77,7 @@ class Curves:
     patterns: tuple[PatternCurves, ...]
     seed: int = 0
     usual_gaps: tuple[str, ...] = ()
+    telling_gaps: tuple[str, ...] = ()
 
 
 def curve_position(logits: np.ndarray) -> np.ndarray:

@@ -80,6 +80,11 @@ def _curves_chapter(assessment: ReliabilityAssessment, classes: tuple[str, ...])
     if usual := assessment.curves.usual_gaps:
         text = f"Gaps in {len(usual)} inputs are usual in this cohort, so one curve serves rows with or without those."
         blocks.append(Text(text))
+    if telling := assessment.curves.telling_gaps:
+        text = (
+            f"Gaps in {len(telling)} of the inputs tell of the label, so rows with and without those share a threshold."
+        )
+        blocks.append(Text(text))
     blocks += [
         *map(Note, (*assessment.notes, *test.notes)),
         Picture.of(
