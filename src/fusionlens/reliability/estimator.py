@@ -21,7 +21,7 @@ from fusionlens.missing.validation_rows import ValidationRows
 from fusionlens.progress import progress
 from fusionlens.reliability.curve_fitting import BIN_COUNTS
 from fusionlens.reliability.evaluation import ReliabilityEvaluation, evaluate, too_little
-from fusionlens.reliability.novelty import Whitener
+from fusionlens.reliability.novelty import whitener_for
 from fusionlens.reliability.pattern_fitting import PatternFitter
 from fusionlens.reliability.scores import DEFAULT, ModelOutputs, ScoreCurves, ScoreFitter, check_score
 from fusionlens.reliability.state import Curves, PatternCurves, class_risks, curve_position, of_prediction
@@ -432,7 +432,7 @@ class Reliability:
     def _out_of_range(self, pattern: np.ndarray, z: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
         if not isinstance(self.head, FeaturePredictor):
             return np.zeros(len(z), bool)
-        distances = Whitener(self.head.moments, ~pattern[self.head.layout.owner]).distances(z)
+        distances = whitener_for(self.head, pattern).distances(z)
         return (distances[:, 0] > limits[0]) | (distances[:, 1] > limits[1])
 
     def _predict(self, pattern: np.ndarray, z: np.ndarray, logits: np.ndarray, curves: PatternCurves) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """How unlike the training rows a row is."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
-from fusionlens.head import Moments
+from fusionlens.head import FeaturePredictor, Moments
 
 _CHUNK = 8192
 _MAX_ROWS = 20_000  # plenty for the quantile that sets the limits
@@ -22,14 +24,15 @@ class Whitener:
     def __init__(self, moments: Moments, columns: np.ndarray | None = None) -> None:
         self.columns = np.arange(len(moments.mean)) if columns is None else np.flatnonzero(columns)
         self.mean = moments.mean[self.columns]
-        covariance = moments.covariance[np.ix_(self.columns, self.columns)]
-        spread = np.sqrt(np.diag(covariance))
+        spread = np.sqrt(np.diag(moments.covariance)[self.columns])
         width = len(self.columns)
         self.scale = np.where(spread > 1e-10 * np.abs(self.mean), spread, np.maximum(np.abs(self.mean), 1))
         shrinkage = max(width / (width + moments.count), 0.01)
-        correlation = (1 - shrinkage) * covariance / np.outer(self.scale, self.scale)
+        correlation = moments.covariance[np.ix_(self.columns, self.columns)]  # a copy, which is changed in place
+        correlation *= (1 - shrinkage) / self.scale
+        correlation /= self.scale[:, None]
         np.fill_diagonal(correlation, 1)
-        self._factor = cholesky(correlation, lower=True)
+        self._factor = cholesky(correlation.T, lower=True, overwrite_a=True)
 
     def standardised(self, z: np.ndarray) -> np.ndarray:
         return (z[:, self.columns] - self.mean) / self.scale
@@ -55,3 +58,21 @@ class Whitener:
         # The farthest of a few rows is not yet the edge of their kind.
         joint, single = np.quantile(distances, _QUANTILE, axis=0, method="higher") * (_MARGIN + 10 / len(z))
         return float(joint), max(float(single), _LEAST_STANDARD_SCORE)
+
+
+_kept: WeakKeyDictionary[FeaturePredictor, dict[bool, Whitener]] = WeakKeyDictionary()
+
+
+def whitener_for(predictor: FeaturePredictor, pattern: np.ndarray) -> Whitener:
+    """The whitener over the inputs that a pattern of absence (inputs,) leaves.
+
+    For thousands of columns one takes seconds to make, and is as large as the covariance. So two are kept for as long
+    as the predictor lives: that for all inputs, and the latest of the others.
+    """
+    columns = ~pattern[predictor.layout.owner]
+    kept = _kept.setdefault(predictor, {})
+    is_complete = not pattern.any()
+    whitener = kept.get(is_complete)
+    if whitener is None or not np.array_equal(whitener.columns, np.flatnonzero(columns)):
+        whitener = kept[is_complete] = Whitener(predictor.moments, columns)
+    return whitener

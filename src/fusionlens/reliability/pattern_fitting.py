@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 from fusionlens.head import FeaturePredictor
 from fusionlens.missing.validation_rows import FEWEST_ROWS, ValidationRows
 from fusionlens.reliability.curve_fitting import BIN_COUNTS, Curve, fit_curve
-from fusionlens.reliability.novelty import Whitener
+from fusionlens.reliability.novelty import whitener_for
 from fusionlens.reliability.state import Gain, PatternCurves, class_risks, curve_position
 from fusionlens.stats.estimates import mean
 from fusionlens.stats.metrics import log_losses, predictions_at
@@ -116,7 +116,7 @@ class PatternFitter:
     def _limits(self, pattern: np.ndarray, z: np.ndarray) -> tuple[float, float]:
         if not isinstance(self.predictor, FeaturePredictor):
             return _NO_LIMITS
-        return Whitener(self.predictor.moments, ~pattern[self.predictor.layout.owner]).limits(z)
+        return whitener_for(self.predictor, pattern).limits(z)
 
     def _fit(
         self, pattern: np.ndarray, logits: np.ndarray, positions: np.ndarray, cut: float, limits: tuple[float, float]

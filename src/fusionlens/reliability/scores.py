@@ -14,7 +14,7 @@ from fusionlens.head.predictor import require_features
 from fusionlens.reliability.curve_fitting import Curve
 from fusionlens.reliability.embedding import NEIGHBOURS, Embedding
 from fusionlens.reliability.logistic import fit_logistic
-from fusionlens.reliability.novelty import Whitener
+from fusionlens.reliability.novelty import Whitener, whitener_for
 from fusionlens.reliability.pattern_fitting import PatternFitter
 from fusionlens.reliability.state import band_by_prediction, curve_position, of_prediction
 
@@ -127,7 +127,7 @@ class ScoreFitter:
 
     @cached_property
     def _whitener(self) -> Whitener:
-        return Whitener(self._features.moments)
+        return whitener_for(self._features, self.predictor.layout.mask(()))
 
     @cached_property
     def _embedding(self) -> Embedding:
