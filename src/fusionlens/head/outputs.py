@@ -17,7 +17,8 @@ import torch
 from torch import Tensor
 
 from fusionlens.errors import InputError
-from fusionlens.stats.estimates import area_under_roc, difference
+from fusionlens.stats.estimates import area_under_roc, difference, mean
+from fusionlens.stats.metrics import log_losses
 
 Output = Literal["logits", "probabilities"]
 Select = Callable[[Any], Any] | str | int | None
@@ -31,7 +32,8 @@ _NAMES = (
 )
 _MOST_LISTED = 12
 _FEWEST_ROWS = 20  # from which values say something about how they are to be read
-_CLEAR_GAIN = 0.05  # in AUROC
+_CLEAR_GAIN = 0.01  # in AUROC
+_TELLING = 0.55  # the AUROC above which an output has to do with the labels
 _OPPOSED = -0.7  # the correlation below which two outputs behave like the classes of one outcome
 _TARGET_ADVICE = "If the outputs are independent findings, pick one with `target`, which counts from 0."
 
@@ -88,7 +90,7 @@ def plain_prediction(out: Any, rows: int, target: int | None = None, features: I
         return "logits"
     for names in _NAMES:
         named = [path for path in fitting if path.rpartition(".")[2].lower() in names]
-        if len(named) == 1:
+        if len(named) == 1 and not _has_rival(named[0], widths, features):
             return named[0]
         if named:
             raise _unclear(arrays)
@@ -200,20 +202,35 @@ def check_labels(y: np.ndarray, values: np.ndarray, output: Output | None) -> No
         raise too_many_outputs(outputs)
     if outputs != 2 or output == "probabilities" or len(labels) < _FEWEST_ROWS or not np.ptp(values, axis=0).all():
         return
-    if np.corrcoef(values.T)[0, 1] < _OPPOSED:
-        return
-    rows = np.arange(len(labels))
-    as_classes = area_under_roc(np.diff(values), labels, rows)
+    if finding := _better_alone(values, labels):
+        message = f"{finding} {_TARGET_ADVICE}"
+        if output is None:
+            raise InputError(f"{message} If they are two classes' logits, set `output` to 'logits'.")
+        warnings.warn(message, stacklevel=3)
+
+
+def _better_alone(values: np.ndarray, y: np.ndarray) -> str:
+    """A sentence on the one of two logits (rows, 2) that foretells `y` better than their difference; empty if none.
+
+    It must rank the rows clearly better; or, unless the two are opposed, a little better and with a clearly lower loss.
+    """
+    rows = np.arange(len(y))
+    log_odds = np.diff(values)
+    are_opposed = np.corrcoef(values.T)[0, 1] < _OPPOSED
+    as_classes = area_under_roc(log_odds, y, rows)
+    is_swapped = are_opposed and as_classes.value < 0.5  # which is the report's to find
+    to_beat = area_under_roc(-log_odds, y, rows) if is_swapped else as_classes
     for column in (0, 1):
-        alone = area_under_roc(values[:, [column]], labels, rows)
-        if alone.low > 0.5 + _CLEAR_GAIN and difference(alone, as_classes).low > _CLEAR_GAIN:
-            message = (
+        alone = area_under_roc(values[:, [column]], y, rows)
+        gain = difference(alone, to_beat)
+        saved_loss = mean(log_losses(log_odds, y) - log_losses(values[:, [column]], y), rows)
+        fits_better = not are_opposed and gain.value > 0 and saved_loss.low > 0
+        if alone.low > _TELLING and (gain.low > _CLEAR_GAIN or fits_better):
+            return (
                 f"Read as two classes, the model's outputs have an AUROC of {as_classes.value:.2f}, but output "
-                f"{column} alone has {alone.value:.2f}. {_TARGET_ADVICE}"
+                f"{column} alone fits the labels better, with {alone.value:.2f}."
             )
-            if output is None:
-                raise InputError(f"{message} If they are two classes' logits, set `output` to 'logits'.")
-            warnings.warn(message, stacklevel=3)
+    return ""
 
 
 def check_classes_are_used(y: np.ndarray | None, classes: int, logits: Callable[[], np.ndarray]) -> None:
@@ -231,6 +248,13 @@ def too_many_outputs(outputs: int) -> InputError:
         f"The model's {outputs} outputs are read as {outputs} classes, but the labels are only 0 and 1. "
         + _TARGET_ADVICE
     )
+
+
+def _has_rival(path: str, widths: dict[str, int], features: Iterable[str]) -> bool:
+    """Whether a path such as "image.logits" may be one branch's, as an output elsewhere has the same width."""
+    within = path.rpartition(".")[0]
+    others = [other for other in widths if within and not other.startswith(f"{within}.") and other not in features]
+    return any(widths[other] == widths[path] for other in others)
 
 
 def _selected(out: Any, select: Select) -> Any:

@@ -73,6 +73,8 @@ def test_the_plain_or_selected_prediction_is_audited(ending, select):
         (lambda net, z: (net.wide(z), net.top(z)), {}, "`select`"),
         (lambda net, z: ((out := net.top(z)), out.abs()), {}, "`select`"),
         (lambda net, z: {"a": {"logits": net.side(z)}, "b": {"logits": net.top(z)}}, {}, "'a.logits' .* 'b.logits'"),
+        (lambda net, z: {"scan": {"logits": net.side(z)}, "out": net.top(z)}, {}, "'scan.logits' .* 'out'"),
+        (lambda net, z: nn.functional.logsigmoid(net.top(z)), {}, "log-sigmoid"),
         (lambda net, z: {"out": net.top(z)}, {"select": "logit"}, "does not return. It returns: 'out'"),
         (lambda net, z: {"out": net.top(z)}, {"select": lambda out: out["logit"]}, "`select` failed.* 'out'"),
         (lambda net, z: z[:, :, None] * z[:, None], {}, r"has shape \(3, 7, 7\)"),
@@ -151,6 +153,8 @@ def test_two_independent_logits_are_told_from_two_classes():
     assert refused == 20
     with pytest.warns(UserWarning, match="`target`"):
         check_labels(y, np.column_stack([signal, shared]), "logits")
+    with pytest.raises(ValueError, match="output 1 alone"):  # a rare finding hardly changes the ranks, but every risk
+        check_labels(y, np.column_stack([shared / 2 - 4, 2 * signal]), None)
 
 
 @pytest.mark.parametrize(

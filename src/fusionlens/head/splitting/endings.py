@@ -47,6 +47,11 @@ class Ending:
                 "The model ends in a log-softmax, so its outputs are the classes of one outcome, and no column alone "
                 "is a logit. Audit them all, with no `target`."
             )
+        if _ends_in(node, {"log_sigmoid", "logsigmoid"}, _REARRANGES):
+            raise InputError(
+                "The model ends in a log-sigmoid, so its outputs are neither logits nor probabilities. Wrap it in a "
+                "module that returns their `exp()`, and set `output` to 'probabilities'."
+            )
         dtypes = {prediction.dtype, torch.float32, *(one.dtype for one in recording.ancestors(prediction))}
         precision = max(torch.finfo(dtype).eps for dtype in dtypes if dtype.is_floating_point)
         return cls(select, ends_in_probability(node), precision)
