@@ -125,6 +125,8 @@ WRITERS = {
         imagecodecs.jpeg8_encode(deep(p, 12), lossless=True, bitspersample=16)
     ),
     "8-with-old-window.dcm": lambda path, p: dicom(path, p, 8, WindowCenter=2048, WindowWidth=4096),
+    "signed.jp2": lambda path, p: path.write_bytes(imagecodecs.jpeg2k_encode(deep(p, 12).astype(np.int16))),
+    "12-in-16-colour.jp2": lambda path, p: path.write_bytes(imagecodecs.jpeg2k_encode(rgb(deep(p, 12)))),
     "8.jp2": lambda path, p: pillow(p, path),
     "12.j2k": lambda path, p: path.write_bytes(imagecodecs.jpeg2k_encode(deep(p, 12), bitspersample=12)),
     "8.tif": lambda path, p: pillow(p, path, compression="tiff_lzw"),

@@ -85,6 +85,13 @@ def test_pictures_on_one_grid_are_no_copies_but_their_copies_are():
     assert firsts([*pictures, *copies]).tolist() == [*range(40), 3, 9]
 
 
+def test_many_drawings_of_one_shape_are_copies_only_if_they_are_equal():
+    distance = np.hypot(*np.indices((64, 64)) - 32)
+    widths = np.random.default_rng(0).uniform(15, 20, 40)
+    blobs = [(255 * np.exp(-((distance / width) ** 2))).astype(np.float32) for width in widths]
+    assert firsts([*blobs, blobs[5]]).tolist() == [*range(40), 5]
+
+
 def test_thousands_of_copies_of_one_picture_need_no_closer_look():
     pixels = np.random.default_rng(0).integers(256, size=(2, 1, 8, 8))[np.arange(2000) % 2]
     np.testing.assert_array_equal(originals(pixels, pytest.fail), np.arange(2000) % 2)

@@ -83,6 +83,8 @@ def decode(
             picture = read_dicom(path, window)
         case "PNG":
             picture = rasters.read_png(path, head)
+        case "JPEG2000":
+            picture = rasters.read_jpeg_2000(path)
         case "TIFF":
             picture = rasters.read_tiff(path)
         case "NPY":

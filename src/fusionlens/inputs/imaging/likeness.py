@@ -145,13 +145,11 @@ def same_picture(first: np.ndarray, second: np.ndarray) -> bool:
     >>> same_picture(one, one.round(2)), same_picture(one, other)
     (True, False)
     """
+    if _is_drawing(first):
+        return bool(np.abs(first - second).max() <= _ROUNDING)
     details = np.array([_detail(first), _detail(second)])
     variances = details.var(axis=2)
     has_detail = variances.max(axis=0) > _FAINTEST_DETAIL**2
-    has_grain = details[0].std(axis=1) * first.std() > _ROUNDING * first.max()
-    is_lit = _tiles(first).mean(axis=1) > _BACKGROUND * first.max()
-    if has_grain.sum() < max(_FEWEST_TILES, is_lit.sum() / 3):  # a drawing, which has no grain to go by
-        return _are_equal(first, second)
     details, variances = details[:, has_detail], variances[:, has_detail]
     has_other_grain = np.var(details[0] - details[1], axis=1) > _OTHER_GRAIN * variances.max(axis=0)
     if has_other_grain.mean() > _MOST_WITH_OTHER_GRAIN:
@@ -170,8 +168,11 @@ def _is_blank(grey: np.ndarray) -> bool:
     return not inside.size or bool(np.ptp(inside) <= 1e-4 * inside.max())
 
 
-def _are_equal(first: np.ndarray, second: np.ndarray) -> bool:
-    return bool(np.abs(first - second).max() <= _ROUNDING)
+def _is_drawing(picture: np.ndarray) -> bool:
+    """Whether a picture has too little grain to go by."""
+    has_grain = _detail(picture).std(axis=1) * picture.std() > _ROUNDING * picture.max()
+    is_lit = _tiles(picture).mean(axis=1) > _BACKGROUND * picture.max()
+    return bool(has_grain.sum() < max(_FEWEST_TILES, is_lit.sum() / 3))
 
 
 class _Crowd:
@@ -191,8 +192,10 @@ class _Crowd:
         cosines = self._sample_prints @ self._prints[first]
         nearest = np.argsort(-cosines)[:_RIVALS]
         rivals = self._sample[nearest[cosines[nearest] >= _LIKE_OUTLINE]].tolist()
-        if len(rivals) <= _MOST_VERSIONS or _are_equal(self._in_detail(first), self._in_detail(second)):
+        if len(rivals) <= _MOST_VERSIONS:
             return True
+        if _is_drawing(self._in_detail(first)):  # of many drawings, some come close by chance
+            return False
         details = np.array([self._detail(position) for position in (second, *rivals)])
         own, *others = np.linalg.norm(details - self._detail(first), axis=2).max(axis=1)
         return bool(own < _NEARER * sorted(others)[_MOST_VERSIONS // 2 + 1])

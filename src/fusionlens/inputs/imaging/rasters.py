@@ -23,6 +23,8 @@ _GREY_MODES = ("1", "L", "LA")
 _ANIMATED = ("GIF", "WEBP", "AVIF")  # in a camera's JPEG or in a PNG, further frames come beside the picture
 _PNG_DEPTH_AND_COLOUR = slice(24, 26)  # bytes of the file
 _PNG_DEEP_COLOUR = (b"\x10\x02", b"\x10\x04", b"\x10\x06")  # 16 bits: colour, grey with alpha, colour with alpha
+_JPEG_2000_START = b"\xff\x4f\xff\x51"
+_JPEG_2000_DEPTH = 42  # bytes after it
 # By the orientation that EXIF and TIFF state: whether rows and columns swap, and the axes that are then reversed.
 _TURNS = {
     2: (False, (1,)),
@@ -70,6 +72,22 @@ def read_jpeg(path: Path, *, at_least: int | None = None, grey: bool = False) ->
     with parsing():
         values = _by_codec(imagecodecs.jpeg8_decode, content)
     return _of_planes(values, frame[0] if frame[0] < 16 else None)
+
+
+def read_jpeg_2000(path: Path) -> DecodedImage:
+    """A JPEG 2000 file. Of a deep one, Pillow would lose the stated depth, the sign, and colours' lower bits."""
+    with parsing(), _opened(path, "JPEG2000") as image:
+        check_size(image.width * image.height)
+        content = path.read_bytes()
+        is_signed, highest_bit = divmod(content[content.index(_JPEG_2000_START) + _JPEG_2000_DEPTH], 128)
+    if highest_bit < 8:
+        return read_with_pillow(path, "JPEG2000")
+
+    import imagecodecs
+
+    with parsing():
+        values = _by_codec(imagecodecs.jpeg2k_decode, content)
+    return _of_planes(values, None if is_signed or highest_bit >= 15 else highest_bit + 1)
 
 
 def read_png(path: Path, head: bytes) -> DecodedImage:
