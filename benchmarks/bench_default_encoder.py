@@ -1,4 +1,4 @@
-"""`small_cnn` from scratch against a frozen ResNet-18, on real images alone. Needs the real test data."""
+"""`small_cnn` from scratch against frozen backbones, on real images alone. Needs the real test data."""
 
 import os
 import tempfile
@@ -19,7 +19,11 @@ from fusionlens.study import Study
 from fusionlens.study.loading import load_study
 from fusionlens.workflows.ingest import build_cohort
 
-ENCODERS = {"small_cnn": {"frozen": False}, "resnet18.a1_in1k": {"frozen": True}}
+ENCODERS = {
+    "small_cnn": {"frozen": False},
+    "resnet18.a1_in1k": {"frozen": True},
+    "densenet121.tv_in1k": {"frozen": True},
+}
 TASKS = {
     "Cardiomegaly, 1,860 X-rays": ("chestxray14", "nih_cxr14", "xray", {"positive": "Cardiomegaly"}),
     "Effusion, 1,860 X-rays": ("chestxray14", "nih_cxr14", "xray", {"positive": "Effusion"}),
@@ -54,6 +58,8 @@ def _compared(what: str, cohort: Cohort, work: Path, folds: int = 1) -> Result:
     (name,) = cohort.pixels
     texts = []
     for encoder, settings in ENCODERS.items():
+        if encoder.startswith("densenet") and cohort.inputs[name].size < 32:  # it halves an image five times
+            continue
         spec = cohort.inputs[name].model_dump() | settings | {"encoder": encoder}
         study = Study(name="images", data={"kind": "table"}, inputs={name: spec})
         chosen = list(islice(folds_of(replace(cohort, inputs=study.inputs)), folds))

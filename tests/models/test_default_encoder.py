@@ -3,7 +3,7 @@ import pytest
 from fusionlens.inputs import ImageInput
 from fusionlens.study import Study
 
-BACKBONE = ("resnet18.a1_in1k", True)
+BACKBONE = ("densenet121.tv_in1k", True)
 
 
 def chosen(image, training=None):

@@ -24,7 +24,7 @@ from fusionlens.inputs.kind import FileKind
 if TYPE_CHECKING:
     import torch
 
-DEFAULT_BACKBONE = "resnet18.a1_in1k"
+DEFAULT_BACKBONE = "densenet121.tv_in1k"
 SMALLEST_FOR_BACKBONE = 64  # pixels; a backbone halves an image five times, and leaves too little of a smaller one
 _DIMMEST_IN_FORMAT_1 = 3840  # which took every picture that fits 12 bits for one of 12
 

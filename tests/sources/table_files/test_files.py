@@ -205,3 +205,11 @@ def test_an_opendocument_workbook(tmp_path):
         book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
         book.writestr("content.xml", f'<table:table table:name="Cases">{content}</table:table>')
     assert parsed(tmp_path / "t.ods") == EXPECTED
+
+
+def test_a_new_patient_s_shifted_cells_are_not_read(tmp_path):
+    (file := tmp_path / "t.csv").write_text("id,weight,age\na,70,5,61\nb,80,48\n")
+    table = read_table(file, ["id", "weight", "age"], strict=False)
+    assert table.text("id").tolist() == ["a", "b"]
+    assert table.text("age").fillna("").tolist() == ["", "48"]
+    assert "more cells" in table.problems.iloc[0]

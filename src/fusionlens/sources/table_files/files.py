@@ -83,6 +83,9 @@ def read_table(
     advice = f"a cell that holds {body.separator!r} needs quotes, and each column a name"
     cells.reject(rows.isin(body.overlong), f"more cells than the header; {advice}")
     cells.reject(rows.isin(body.broken), "only a part of a line; a cell that holds a line break needs quotes")
+    if body.separator and body.overlong:  # any cell but the first may be its neighbour's, and must not be scored
+        uncertain = [column for column, place in body.header.places.items() if place]
+        cells.cells.loc[rows.isin(body.overlong), uncertain] = None
     return cells
 
 
