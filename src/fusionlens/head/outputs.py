@@ -99,7 +99,7 @@ def plain_prediction(out: Any, rows: int, target: int | None = None, features: I
     candidates = [path for path in fitting if path not in features or (leads and path == first)]
     if len(candidates) == 1:
         return candidates[0]
-    if leads and all(widths[path] > 2 for path in candidates if path != first):
+    if leads and first not in features and all(widths[path] > 2 for path in candidates if path != first):
         return first
     raise _unclear(arrays)
 

@@ -74,6 +74,7 @@ def test_the_plain_or_selected_prediction_is_audited(ending, select):
         (lambda net, z: ((out := net.top(z)), out.abs()), {}, "`select`"),
         (lambda net, z: {"a": {"logits": net.side(z)}, "b": {"logits": net.top(z)}}, {}, "'a.logits' .* 'b.logits'"),
         (lambda net, z: {"scan": {"logits": net.side(z)}, "out": net.top(z)}, {}, "'scan.logits' .* 'out'"),
+        (lambda net, z: ((gate := net.side(z).sigmoid()), net.wide(z * gate)), {"output": "probabilities"}, "`select`"),
         (lambda net, z: nn.functional.logsigmoid(net.top(z)), {}, "log-sigmoid"),
         (lambda net, z: {"out": net.top(z)}, {"select": "logit"}, "does not return. It returns: 'out'"),
         (lambda net, z: {"out": net.top(z)}, {"select": lambda out: out["logit"]}, "`select` failed.* 'out'"),

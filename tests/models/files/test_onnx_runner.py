@@ -45,6 +45,12 @@ def test_a_pipeline_with_text_inputs_and_text_classes(classifier, zipmap, tmp_pa
     np.testing.assert_allclose(given, model.predict_proba(X)[:, 0], atol=1e-6)
 
 
+def test_a_raw_score_is_the_log_odds(tmp_path):
+    model = fitted(pipeline(LogisticRegression()), FILLED)
+    file = converted(model, tmp_path, options={"zipmap": False, "raw_scores": True})
+    np.testing.assert_allclose(audited(file), model.predict_proba(X)[:, 1], atol=1e-6)
+
+
 def test_a_forest_of_three_classes_and_its_categories(tmp_path):
     model = fitted(pipeline(RandomForestClassifier(5, max_depth=3, random_state=0)), FILLED, "grade")
     label = {"column": "grade", "classes": ["mild", "moderate", "grave"]}

@@ -17,7 +17,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import export_graphviz
 
 from fusionlens.errors import InputError
@@ -86,6 +86,12 @@ def test_categories_of_true_and_false(flag, tmp_path):
 
 def test_a_model_without_probabilities_gives_its_scores(tmp_path):
     model = fitted(pipeline(LinearSVC()))
+    np.testing.assert_allclose(audited(as_skops(model, tmp_path)), expit(model.decision_function(X)))
+
+
+def test_sparse_support_vectors_need_no_trust(tmp_path):
+    encoded = make_column_transformer((OneHotEncoder(), CATEGORIES), (SimpleImputer(), NUMBERS), sparse_threshold=1)
+    model = fitted(make_pipeline(encoded, SVC()))
     np.testing.assert_allclose(audited(as_skops(model, tmp_path)), expit(model.decision_function(X)))
 
 

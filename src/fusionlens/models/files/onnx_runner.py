@@ -78,6 +78,8 @@ class OnnxRunner(Runner):
         examples = [self._example(rows) for rows in ([self._batch] if self._batch else [3, 4])]
         self.select, tensor, values = self._prediction(examples[0])
         self.output = self._evident_output(tensor, values)
+        # A converted classifier of two classes writes its raw score twice, once negated. The score is the log-odds.
+        self._is_mirrored = len(self.labels) == values.shape[1] == 2 and np.allclose(values.sum(1), 0, atol=1e-6)
 
         check = self._example(2 * (self._batch or 2) + 1)
         whole = Cut(self._graph, tensor, {image: [image] for image in self._images}, examples)
@@ -102,7 +104,7 @@ class OnnxRunner(Runner):
         out = self._cut.rest(tensors).astype(np.float64)
         if self.output == "probabilities" and np.abs(out - 0.5).max() < 0.5 + _ROUNDING:
             return out.clip(0, 1)
-        return out
+        return out[:, 1:] if self._is_mirrored and self._settings.target is None else out
 
     def _port(self, name: str) -> Port:
         row = self._shapes[name][1:]
