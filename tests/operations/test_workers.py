@@ -81,10 +81,9 @@ def test_a_cluster_gives_a_plain_runs_results_although_a_worker_is_killed(kedro,
         service("dask", *worker, "--name=second", "--resources=GPU=1")
         output = finish(run)
 
-    assert [line.split("  ")[1] for line in output.splitlines() if "Making" in line][:2] == [
-        "Making model",
-        "Making fusion features",
-    ]
+    made = [line.split("  ")[1] for line in output.splitlines() if "Making" in line]
+    assert made.index("Making model") < made.index("Making fusion features")  # once more, on the second worker
+    assert not {"Making source rows", "Making cohort"} & set(made)
     assert numbers(summary_in(tmp_path)) == pytest.approx(numbers(plain), abs=1e-3)
     client, (tracked,) = mlflow_runs(None, tracking)
     assert tracked.info.status == "FINISHED"

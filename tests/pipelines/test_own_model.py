@@ -27,6 +27,7 @@ def test_a_trained_model_is_audited_on_its_held_out_patients_and_scores_new_ones
             "factory": "tests.own_models:CodeNet",
             "weights": str(tmp_path / "net.pt"),
             "preprocessing": prepared,
+            "output": "logits",  # untrained, its two outputs could pass for independent findings
         },
     }
     (tmp_path / "studies" / "mine.yml").write_text(yaml.safe_dump(study))

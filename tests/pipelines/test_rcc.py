@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from kedro.runner import ThreadRunner
+from PIL import Image
 
 from fusionlens.auditing.stored import StoredAudit
 from fusionlens.errors import InputError
@@ -67,7 +68,8 @@ def test_a_threaded_runner_and_a_long_setting_give_one_finished_run(kedro, tmp_p
 def test_a_replaced_image_is_decoded_again(kedro, tmp_path):
     write_clinic(tmp_path, 20)
     kedro("ingest_table", study="clinic")
-    shutil.copyfile(tmp_path / "clinic/scans/SECRET1.png", tmp_path / "clinic/scans/SECRET2.png")
+    file = tmp_path / "clinic/scans/SECRET2.png"
+    Image.open(file).rotate(90).save(file)
     assert "Making images" in kedro("ingest_table", study="clinic").output
 
 

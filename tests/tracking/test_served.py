@@ -49,7 +49,7 @@ def test_the_champion_scores_like_score_in_python_and_over_http(kedro, tmp_path,
     assert model.predict(as_text[["scan"]])["missing"][0] == f"age, {HOSTILE}"
     damaged = model.predict([{"age": "old", "scan": b"not an image", HOSTILE: "north"}])
     assert "not a number" in damaged["problem"][0]
-    assert "not an image" in damaged["problem"][0]
+    assert "no format that an image input takes" in damaged["problem"][0]
     with pytest.raises(MlflowException, match="The request has a column for none of the inputs"):
         model.predict(pd.DataFrame({"height": [1.8]}))
     (stored,) = data.glob("mlflow/artifacts/**/requirements.txt")
