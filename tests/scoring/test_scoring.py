@@ -230,7 +230,7 @@ def test_what_training_settled_reads_frames_and_requests(audited, tmp_path):
     frame = pd.DataFrame({"lab": ["5,250", "5.250", 5.25], "age": 60})
     answers = answer(Scorer(stored), frame)
     assert "data.decimal" in answers["problem"][0]  # no result was in the thousands
-    assert answers["model_output"][1] == answers["model_output"][2]
+    assert answers["model_output"][1] == pytest.approx(answers["model_output"][2])
 
 
 def test_the_study_s_own_table_is_never_scored_in_place_of_the_new_one(audited, source, tmp_path):

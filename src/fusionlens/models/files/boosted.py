@@ -70,7 +70,8 @@ class LightGBMRunner(Runner):
         self._booster = lightgbm.Booster(model_str=text)
         self._table = lightgbm_table(self._booster)
         self.ports = self._table.by_name(real_names(self._booster.feature_name()))
-        self._objective = self._booster.params.get("objective")
+        objective = re.search(r"^objective=(\S+)", text, re.MULTILINE)  # before 4.7, `params` is empty for a text
+        self._objective = objective[1] if objective else None
         self.output = "probabilities" if self._objective in _LIGHTGBM_PROBABILITIES else None
 
     @staticmethod
