@@ -217,3 +217,17 @@ def test_a_plugin_out_of_memory_and_a_fault_of_ours_are_no_damage(tmp_path, monk
     monkeypatch.setattr(rasters, "check_size", failing(TypeError("ours")))
     with pytest.raises(TypeError, match="ours"):
         read_image(tmp_path / "16.png", 8)
+
+
+@pytest.mark.parametrize("compression", [None, "tiff_lzw"])
+@pytest.mark.parametrize("orientation", [3, 6, 8])
+def test_a_turned_cmyk_tiff_is_read_upright(tmp_path, orientation, compression):
+    upright = Image.fromarray(np.random.default_rng(0).integers(256, size=(24, 40, 3), dtype=np.uint8))
+    upright.save(tmp_path / "upright.png")
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    turned = upright.rotate({3: 180, 6: 90, 8: 270}[orientation], expand=True)
+    turned.convert("CMYK").save(tmp_path / "turned.tif", exif=exif, compression=compression)
+    np.testing.assert_array_equal(
+        read_image(tmp_path / "turned.tif", 40, 3), read_image(tmp_path / "upright.png", 40, 3)
+    )

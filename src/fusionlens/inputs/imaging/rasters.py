@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable
 from dataclasses import replace
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -159,8 +160,10 @@ def read_array(path: Path, head: bytes) -> DecodedImage:
 def _opened(path: Path, format_name: str) -> Image.Image:
     if format_name not in Image.OPEN:
         Image.init()
+    # Given a name, Pillow maps an uncompressed TIFF into memory, and mixes up the width and height of a turned one.
+    file = BytesIO(path.read_bytes()) if format_name == "TIFF" else path
     try:
-        return Image.open(path, formats=[format_name])
+        return Image.open(file, formats=[format_name])
     except Image.DecompressionBombError:
         raise too_large() from None
     except KeyError:
