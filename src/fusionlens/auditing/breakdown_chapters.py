@@ -56,7 +56,7 @@ def _deferral_finding(everyone: pd.Series, kept: pd.Series, classes: tuple[str, 
         text += f", {joint} sensitivity from {_rate(everyone, 'sensitivity')} to {_rate(kept, 'sensitivity')}"
     if pd.notna(kept.get("cases_deferred")):
         text += f". The deferred hold {_rate(kept, 'cases_deferred')} of all true “{classes[1]}” cases"
-    return Finding("When to defer", f"{text}.", warning=finds_fewer)
+    return Finding("When to defer", f"{text}.", warning="miscalibrated" if finds_fewer else None)
 
 
 def _rate(line: pd.Series, name: str) -> str:
@@ -117,7 +117,7 @@ def _subgroup_finding(groups: pd.DataFrame, usual_gap: float) -> Finding:
             f"where {group['column']} is {group['level']}."
         )
     if sentences:
-        return Finding("Subgroups", " ".join(sentences), warning=True)
+        return Finding("Subgroups", " ".join(sentences), warning="subgroup")
     text = f"No subgroup by {listed(groups['column'].unique())} has a clearly lower AUROC"
     largest_gap = groups["behind_high"].max()
     if largest_gap > 0.1:

@@ -34,7 +34,9 @@ def cohort_chapter(cohort: Cohort, *, lead: bool = False) -> Chapter:
     if lead:
         findings.append(Finding("Cohort", f"{len(table):,} rows of {patients:,} patients: {_spelt(class_counts)}."))
     for reason in leaks.values():
-        findings.append(Finding("Possible leak", f"{reason} Check that it is known before the label is.", warning=True))
+        findings.append(
+            Finding("Possible leak", f"{reason} Check that it is known before the label is.", warning="leak")
+        )
     codes = likely_codes(table, cohort.inputs)
     scarce = scarce_inputs(cohort)
     findings += [*_warnings("Likely code", codes), *_warnings("Absent input", scarce)]
@@ -71,9 +73,9 @@ def cohort_chapter(cohort: Cohort, *, lead: bool = False) -> Chapter:
 def _warnings(topic: str, sentences: dict[str, str]) -> list[Finding]:
     """A finding for each input's sentence, or one for all where they are many."""
     if len(sentences) <= _MOST_WARNINGS:
-        return [Finding(topic, sentence, warning=True) for sentence in sentences.values()]
+        return [Finding(topic, sentence, warning="input") for sentence in sentences.values()]
     first, *others = sentences
-    return [Finding(topic, f"{sentences[first]} The same goes for {listed(others)}.", warning=True)]
+    return [Finding(topic, f"{sentences[first]} The same goes for {listed(others)}.", warning="input")]
 
 
 def _class_counts(cohort: Cohort) -> dict[str, int | None]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from base64 import b64encode
 from dataclasses import dataclass, field
 from io import BytesIO
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -72,22 +72,47 @@ class Details:
 
 
 Block = Text | Note | Table | Picture | Details
+WarningKind = Literal[
+    "too_little_data",
+    "chance",
+    "leak",
+    "miscalibrated",
+    "subgroup",
+    "shortcut",
+    "no_added_value",
+    "drift",
+    "overlap",
+    "input",
+]
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One or two plain sentences for the first screen, under a topic of a few words."""
+    """One or two plain sentences, under a topic of a few words.
+
+    Attributes:
+        warning: its kind, if it is a warning. Every warning is on the first screen, and in the summary's `warnings`.
+        about: the input or column that a warning concerns, if there is one.
+        minor: whether it opens its own chapter, and leaves the first screen to others. A warning never does.
+    """
 
     topic: str
     text: str
-    warning: bool = False
+    warning: WarningKind | None = None
+    about: str | None = None
+    minor: bool = False
 
 
 @dataclass(frozen=True)
 class Chapter:
-    """One subject's share of a report: its part of the page, of the first screen and of `summary.json`."""
+    """One subject's share of a report: its part of the page, of the first screen and of `summary.json`.
+
+    Attributes:
+        appendix: whether it stands folded at the end of the page.
+    """
 
     title: str
     blocks: list[Block]
     findings: list[Finding] = field(default_factory=list)
     summary: dict[str, Any] = field(default_factory=dict)
+    appendix: bool = False

@@ -16,6 +16,8 @@ from fusionlens import __version__
 from fusionlens.report.blocks import Chapter, Finding
 from fusionlens.storage.atomic import write_text
 
+MOST_FINDINGS = 8  # on the first screen, unless the warnings alone are more
+
 
 @dataclass(frozen=True)
 class Report:
@@ -28,7 +30,7 @@ class Report:
     Example:
         >>> chapter = Chapter("Cohort", [], [Finding("Size", "120 patients.")], summary={"patients": 120})
         >>> Report("Audit", [chapter]).summary
-        {'title': 'Audit', 'simulated': False, 'findings': ['Size: 120 patients.'], 'patients': 120}
+        {'title': 'Audit', 'simulated': False, 'findings': ['Size: 120 patients.'], 'warnings': [], 'patients': 120}
     """
 
     title: str
@@ -39,8 +41,11 @@ class Report:
 
     @property
     def findings(self) -> list[Finding]:
-        """The first screen: every chapter's findings, in order."""
-        return [finding for chapter in self.chapters for finding in chapter.findings]
+        """The first screen: every warning, then the first of the other findings. The rest open their chapters."""
+        findings = [finding for chapter in self.chapters for finding in chapter.findings]
+        warnings = [finding for finding in findings if finding.warning]
+        others = [finding for finding in findings if not finding.warning and not finding.minor]
+        return warnings + others[: max(MOST_FINDINGS - len(warnings), 1)]
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -51,7 +56,13 @@ class Report:
                 shares_a_section = isinstance(merged.get(key), dict) and isinstance(value, dict)
                 merged[key] = merged[key] | value if shares_a_section else value
         findings = [f"{finding.topic}: {finding.text}" for finding in self.findings]
-        return _plain({"title": self.title, "simulated": self.simulated, "findings": findings, **merged})
+        warnings = [
+            {"kind": finding.warning, "about": finding.about, "text": finding.text}
+            for finding in self.findings
+            if finding.warning
+        ]
+        first_screen = {"title": self.title, "simulated": self.simulated, "findings": findings, "warnings": warnings}
+        return _plain(first_screen | merged)
 
     def html(self) -> str:
         """The whole page as text."""

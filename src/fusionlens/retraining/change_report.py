@@ -98,12 +98,16 @@ def _decided(checks: list[Check], version: int, decision: str, old: str) -> list
         return [Finding("Promoted", f"Version {version} passed all {len(checks)} gates and is now {place}.")]
     if decision == "postponed":
         text = f"Version {version} passed, but the champion was changed during this run. The next run compares again."
-        return [Finding("Not promoted", text, warning=True)]
+        return [Finding("Not promoted", text, warning="no_added_value")]
     failed = [_reason(gate) for gate in checks if not gate.passed]
     stays = f"{old.capitalize()} stays in use." if old else "There is no champion yet."
     return [
-        Finding("Rejected", f"Version {version} failed {len(failed)} of {len(checks)} gates. {stays}", warning=True),
-        *(Finding("Reason", reason, warning=True) for reason in failed[:_MOST_REASONS]),
+        Finding(
+            "Rejected",
+            f"Version {version} failed {len(failed)} of {len(checks)} gates. {stays}",
+            warning="no_added_value",
+        ),
+        *(Finding("Reason", reason, warning="no_added_value") for reason in failed[:_MOST_REASONS]),
     ]
 
 
@@ -156,7 +160,9 @@ def _moved_threshold(overall: pd.DataFrame) -> list[Finding]:
     if not ((rates["change"] < -_NOTICEABLE) & (rates["change_high"] < 0)).any():
         return []
     moves = (f"{name} from {line['champion']:.0%} to {line['challenger']:.0%}" for name, line in rates.iterrows())
-    return [Finding("Its calls differ", f"At its own threshold, the challenger takes {listed(moves)}.", warning=True)]
+    return [
+        Finding("Its calls differ", f"At its own threshold, the challenger takes {listed(moves)}.", warning="drift")
+    ]
 
 
 def _importance_chapter(champion: StoredAudit, challenger: StoredAudit) -> Chapter:

@@ -45,7 +45,9 @@ def performance_shift_chapter(
     blocks: list[Block] = [*map(Note, after.notes), Table(table, caption)]
     model = {f"{name}{end}": change.loc[name, f"after{end}"] for name in change.index for end in ("", "_low", "_high")}
     summary = {"model": model, "change": change["change"].to_dict()}
-    return Chapter("Performance", blocks, [Finding("Performance", text + ".", warning=not holds)], summary)
+    return Chapter(
+        "Performance", blocks, [Finding("Performance", text + ".", warning="drift" if not holds else None)], summary
+    )
 
 
 def importance_shift_chapter(
@@ -71,7 +73,9 @@ def importance_shift_chapter(
         Table(_table(change, "Input", old, new), f"Shares by the {after.method} method."),
     ]
     summary = {"importance": change["after"].to_dict(), "importance_change": change["change"].to_dict()}
-    return Chapter("Importance", blocks, [Finding("Importance", text, warning=holds is False)], summary)
+    return Chapter(
+        "Importance", blocks, [Finding("Importance", text, warning="drift" if holds is False else None)], summary
+    )
 
 
 def calibration_shift_chapter(
@@ -98,7 +102,7 @@ def calibration_shift_chapter(
             text += f" Mean risk is {stated:.0%}, and {observed:.0%} were “{classes[1]}”."
     blocks.append(calls_table(after, classes, "How often each kind of call was right."))
 
-    findings = [Finding("Calibration", text, warning=not calibration_holds(after))]
+    findings = [Finding("Calibration", text, warning="miscalibrated" if not calibration_holds(after) else None)]
     share_now = after.out_of_range / after.rows
     if share_now > _USUAL_OUT_OF_RANGE:
         share_before = before.out_of_range / before.rows
@@ -106,7 +110,7 @@ def calibration_shift_chapter(
             f"{share_now:.0%} of rows are unlike the held-out ones, against {share_before:.0%} before. "
             "They get no reliability, and calibration leaves them out."
         )
-        findings.append(Finding("Out of range", text, warning=True))
+        findings.append(Finding("Out of range", text, warning="input"))
     summary = {
         "calibration": calibration_summary(after.calibration),
         "risk_calibration": None if after.risk is None else calibration_summary(after.risk),

@@ -151,7 +151,7 @@ def _scope_chapter(encoded: EncodedCohort, overlap: Overlap | None, holds: dict[
     if "problem" in table and (faulty := table["problem"].fillna("") != "").any():
         rows = privacy.rows_text(faulty, table["patient"]).capitalize()
         text = f"{rows} have a value that the model cannot use, such as an unseen category. It counts as absent."
-        findings.append(Finding("Problems", text, warning=True))
+        findings.append(Finding("Problems", text, warning="input"))
 
     return Chapter("Not checked", [Text(limit)], findings, {"holds": holds, "judged": {"rows": len(table), **judged}})
 
@@ -163,14 +163,14 @@ def _overlap_findings(overlap: Overlap) -> Iterator[Finding]:
             "probably the same, under other ids or at other visits, and flatter it. They cannot be singled out, so "
             "nothing is said to hold. Leave them out, or give them the ids that they had in training."
         )
-        yield Finding("Overlap", text, warning=True)
+        yield Finding("Overlap", text, warning="overlap")
     if left_out := overlap.seen.sum():
         text = f"{left_out:,} rows are of patients whom the model or its curves were fitted on, and would flatter it."
-        yield Finding("Rows left out", text, warning=True)
+        yield Finding("Rows left out", text, warning="overlap")
     if overlap.known_ids:
         text = (
             f"{overlap.known_ids:,} rows have the running number of a patient whom the model was fitted on, but are no "
             "more like that patient than like others. They are kept, as another site's numbering. If they are the same "
             "people, remove them."
         )
-        yield Finding("Known ids", text, warning=True)
+        yield Finding("Known ids", text, warning="overlap")

@@ -44,7 +44,7 @@ def score_findings(scores: pd.DataFrame, *, shareable: bool) -> list[Finding]:
     if scores["out_of_range"].any():
         rows = counted(scores["out_of_range"].sum(), "row")
         text = f"{rows} unlike the patients that the model was checked on. Do not rely on such a call."
-        findings.append(Finding("Out of range", text, warning=True))
+        findings.append(Finding("Out of range", text, warning="input"))
 
     faulty = scores["problem"] != ""
     if faulty.any():
@@ -52,7 +52,7 @@ def score_findings(scores: pd.DataFrame, *, shareable: bool) -> list[Finding]:
             f"{_rows_text(faulty, scores, shareable=shareable).capitalize()} with a problem, such as an unreadable "
             "image or an unseen category. What could not be read counts as absent."
         )
-        findings.append(Finding("Problems", text, warning=True))
+        findings.append(Finding("Problems", text, warning="input"))
 
     incomplete = scores["missing"] != ""
     if incomplete.any():

@@ -113,7 +113,7 @@ def _finding(topic: str, rivals: pd.DataFrame) -> Finding:
         text = f"There are too few patients to tell whether the model beats {rival}: {gain}."
     if len(beaten):
         text += f" The model beats {listed([_named(name) for name in beaten.index])}."
-    return Finding(topic, text, warning=bool(len(as_good)) or looks_level)
+    return Finding(topic, text, warning="no_added_value" if bool(len(as_good)) or looks_level else None)
 
 
 def _named(name: object) -> str:

@@ -104,7 +104,7 @@ def _finding(assessment: ImportanceAssessment, table: pd.DataFrame) -> Finding:
     top, *rest = table.index
     if note := assessment.default.note:
         leader = f" The largest share is that of {top}." if table.at[top, "share"] else ""
-        return Finding("Inputs", note + leader, warning=True)
+        return Finding("Inputs", note + leader, warning="chance")
     unmeasured = [name for name in table.index if assessment.falls.at[name, "low"] <= 0]
 
     def deserves_naming(name: str) -> bool:

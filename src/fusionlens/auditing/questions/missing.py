@@ -110,7 +110,11 @@ def _finding(assessment: MissingAssessment, singles: pd.DataFrame) -> Finding:
         sentences.append(f"Losing only {_one_of(unclear)} costs at most {bound:.{DIFFERENCE_DIGITS}f}.")
     if spare:
         sentences.append(f"Losing only {_one_of(spare)} costs next to nothing (at most {TOLERANCE}).")
-    return Finding("If an input is missing", " ".join(sentences), warning=any(line["one_class"] for line in lines))
+    return Finding(
+        "If an input is missing",
+        " ".join(sentences),
+        warning="input" if any(line["one_class"] for line in lines) else None,
+    )
 
 
 def _first_loss(line: Any, full_auroc: float) -> str:

@@ -120,14 +120,14 @@ def _findings(performance: Performance, classes: tuple[str, ...]) -> list[Findin
         count = privacy.count_text(performance.rarest_patients)
         opening = count.capitalize() if privacy.is_small(performance.rarest_patients) else f"Only {count}"
         few = f"{opening} {patients} are in the rarest class: too few to conclude anything."
-        findings.insert(0, Finding("Too little data", few, warning=True))
+        findings.insert(0, Finding("Too little data", few, warning="too_little_data"))
     elif metrics["auroc"][1] <= 0.5 and not reversal:
         chance = "The model cannot be told from chance on these patients, so nothing below shows that it is useful."
         if metrics["auroc"][2] < 0.5:
             chance = "The model does worse than chance on these patients: what it learned in training does not hold."
-        findings.append(Finding("No better than chance", chance, warning=True))
+        findings.append(Finding("No better than chance", chance, warning="chance"))
     if reversal:
-        findings.insert(0, Finding("Worse than chance", reversal, warning=True))
+        findings.insert(0, Finding("Worse than chance", reversal, warning="chance"))
     return findings
 
 

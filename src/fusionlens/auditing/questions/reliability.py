@@ -126,7 +126,7 @@ def _finding(test: ReliabilityEvaluation, classes: tuple[str, ...], notes: tuple
         text += ", and no other call was made."
     text += " " + calibration_sentence(test.calibration, "the reliability stated for a patient")
     doubtful = worst["accuracy"] < 0.5 or test.calibration.holds is False or bool(notes)
-    return Finding("Trust in a call", text, warning=doubtful)
+    return Finding("Trust in a call", text, warning="miscalibrated" if doubtful else None)
 
 
 def _scores(assessment: ReliabilityAssessment, classes: tuple[str, ...]) -> Details:

@@ -98,7 +98,7 @@ def _finding(stability: Stability) -> Finding:
             text += ". They do not all rely most on the same input"
     changed = stability.risks["changed_prediction"]
     text += f". From one to another, the call changes for {percent(*changed)} of rows."
-    return Finding("Another training", text, warning=changed[1] > UNSTABLE)
+    return Finding("Another training", text, warning="too_little_data" if changed[1] > UNSTABLE else None)
 
 
 def _summary(stability: Stability) -> dict[str, Any]:

@@ -65,9 +65,9 @@ def _caveats_chapter(cohort: Cohort, rarer_class_size: int) -> Chapter:
             f"{total} patients are too few to conclude anything: {rarer} test patients are in the rarer class. "
             "What follows shows that the analysis runs, and no more."
         )
-        findings.append(Finding("Too little data", text, warning=True))
+        findings.append(Finding("Too little data", text, warning="too_little_data"))
     if any(UNTIMED in note for note in cohort.notes):
-        findings.append(Finding("The label", UNTIMED, warning=True))
+        findings.append(Finding("The label", UNTIMED, warning="leak"))
     return Chapter("Caveats", [], findings)
 
 
@@ -220,7 +220,7 @@ def _features_chapter(comparison: ExplanationComparison, cohort: Cohort, enough:
             f"The mean rank, out of {among}, of features that should not matter, in a network trained with them.",
         ),
     ]
-    findings = [Finding("What it relies on", text, warning=bool(too_high and enough))]
+    findings = [Finding("What it relies on", text, warning="too_little_data" if bool(too_high and enough) else None)]
     summary = {"importance": comparison.importance, "decoy_ranks": dict(decoy_ranks)}
     return Chapter("Features", blocks, findings, summary)
 

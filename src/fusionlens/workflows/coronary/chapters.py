@@ -36,7 +36,7 @@ def verdict_chapter(trial: Trial) -> Chapter:
         "would measure it."
     )
     if trial.high_risk is None:
-        verdict = Finding(_TOPIC, f"{QUESTION} {_TOO_FEW}: {_SMALL_CLASS}.", warning=True)
+        verdict = Finding(_TOPIC, f"{QUESTION} {_TOO_FEW}: {_SMALL_CLASS}.", warning="too_little_data")
         blocks: list[Block] = [introduction, Note(f"No curves or metrics are shown, as {_SMALL_CLASS}.")]
     else:
         verdict = _verdict(trial, trial.high_risk)
@@ -151,7 +151,7 @@ def _verdict(trial: Trial, high_risk: int) -> Finding:
     uncertain_levels = [f"{100 * level:g}%" for level in rivals.index[~gain_is_clear]]
     if gain_is_clear[noise] and uncertain_levels and not too_few:
         text += f" At {listed(uncertain_levels)} noise the gain is uncertain."
-    return Finding(_TOPIC, f"{QUESTION} {text}", warning=too_few)
+    return Finding(_TOPIC, f"{QUESTION} {text}", warning="too_little_data" if too_few else None)
 
 
 def _performance_table(performance: pd.DataFrame) -> pd.DataFrame:
