@@ -85,10 +85,12 @@ class ChapterContext:
     Attributes:
         classes: the classes' names, the negative one first.
         truth: each input's true share of importance, where the data are simulated.
+        papers: whether the appendix is to hold the published papers' comparisons.
     """
 
     classes: tuple[str, ...]
     truth: dict[str, float] | None = None
+    papers: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -94,6 +94,7 @@ class Finding:
         warning: its kind, if it is a warning. Every warning is on the first screen, and in the summary's `warnings`.
         about: the input or column that a warning concerns, if there is one.
         minor: whether it opens its own chapter, and leaves the first screen to others. A warning never does.
+        unsettled: whether its check neither found a fault nor ruled one out. The verdict then names its topic.
     """
 
     topic: str
@@ -101,6 +102,7 @@ class Finding:
     warning: WarningKind | None = None
     about: str | None = None
     minor: bool = False
+    unsettled: bool = False
 
 
 @dataclass(frozen=True)
