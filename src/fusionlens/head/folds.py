@@ -1,7 +1,7 @@
 """The patients that an audit judges, each by a model, threshold and curve that were not fitted on them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fusionlens.errors import InputError
+from fusionlens.head.context import as_against, as_dates, as_groups
 from fusionlens.head.predictor import Predictor
 from fusionlens.head.rows import CheckedSample, Sample
 from fusionlens.stats.estimates import Estimate, area_under_roc
@@ -23,6 +24,8 @@ class Fold:
     Attributes:
         groups: the test rows' subgroups, a column for each kind.
         validation_ids, test_ids: a number for each row that is the same in every fold, where that is known.
+        against: the test rows' other scores, a column of floats each; NaN for a gap.
+        dates: the test rows' dates, as `datetime64`; NaT for a gap.
     """
 
     predictor: Predictor
@@ -31,12 +34,21 @@ class Fold:
     groups: pd.DataFrame | None = None
     validation_ids: np.ndarray | None = None
     test_ids: np.ndarray | None = None
+    against: pd.DataFrame | None = None
+    dates: np.ndarray | None = None
 
     @classmethod
     def of(cls, predictor: Predictor, validation: Sample, test: Sample) -> "Fold":
         """Check a caller's rows."""
-        test_rows = predictor.rows_of(test)
-        return cls(predictor, predictor.rows_of(validation), test_rows, _groups_of(test, len(test_rows)))
+        rows = predictor.rows_of(test)
+        return cls(
+            predictor,
+            rows if validation is test else predictor.rows_of(validation),
+            rows,
+            groups=as_groups(test.groups, len(rows)),
+            against=as_against(test.against, len(rows)),
+            dates=as_dates(test.dates, len(rows)),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,8 +131,18 @@ class Folds:
     @cached_property
     def groups(self) -> pd.DataFrame | None:
         """The pooled rows' subgroups."""
-        frames = [fold.groups for fold in self.members if fold.groups is not None]
-        return pd.concat(frames, ignore_index=True) if frames else None
+        return _stacked([fold.groups for fold in self.members])
+
+    @cached_property
+    def against(self) -> pd.DataFrame | None:
+        """The pooled rows' other scores, a column of floats each; NaN for a gap."""
+        return _stacked([fold.against for fold in self.members])
+
+    @cached_property
+    def dates(self) -> np.ndarray | None:
+        """The pooled rows' dates, as `datetime64`; NaT for a gap."""
+        parts = [fold.dates for fold in self.members if fold.dates is not None]
+        return np.concatenate(parts) if parts else None
 
     @property
     def by_model(self) -> list[tuple[Any, CheckedSample]]:
@@ -177,15 +199,21 @@ def _likeness(fold: Fold, members: Sequence[Fold], rows: int) -> tuple[float, fl
 
 def shared_folds(predictor: Predictor, sample: Sample, fold_of_row: np.ndarray) -> tuple[Fold, ...]:
     """The folds of one model on rows that it was not trained on. Each is judged with all the others for validation."""
-    rows = predictor.rows_of(sample)
-    groups = _groups_of(sample, len(rows))
+    whole = Fold.of(predictor, sample, sample)
     order = np.argsort(fold_of_row, kind="stable")
     members = []
     for fold in np.unique(fold_of_row):
         test = np.flatnonzero(fold_of_row == fold)
         validation = order[fold_of_row[order] != fold]
-        test_groups = None if groups is None else groups.iloc[test]
-        members.append(Fold(predictor, rows.take(validation), rows.take(test), test_groups))
+        member = replace(
+            whole,
+            validation=whole.test.take(validation),
+            test=whole.test.take(test),
+            groups=None if whole.groups is None else whole.groups.iloc[test],
+            against=None if whole.against is None else whole.against.iloc[test],
+            dates=None if whole.dates is None else whole.dates[test],
+        )
+        members.append(member)
     return tuple(members)
 
 
@@ -224,9 +252,6 @@ def deal(strata: np.ndarray, known: np.ndarray, count: int, rng: np.random.Gener
     return folds
 
 
-def _groups_of(sample: Sample, rows: int) -> pd.DataFrame | None:
-    if sample.groups is None or sample.groups.empty:
-        return None
-    if len(sample.groups) != rows:
-        raise InputError(f"There are {rows} rows, but `groups` has {len(sample.groups)}.")
-    return sample.groups
+def _stacked(frames: Sequence[pd.DataFrame | None]) -> pd.DataFrame | None:
+    given = [frame for frame in frames if frame is not None]
+    return pd.concat(given, ignore_index=True) if given else None

@@ -24,6 +24,9 @@ class Sample:
         missing: the inputs that the rows lack: names for all rows, names for each row, or a boolean array or frame
             of rows by inputs.
         groups: a column for each kind of subgroup to report on.
+        against: clinical scores or other models' predictions to compare with: a data frame, or names to values.
+            They may be on any scale and have gaps.
+        dates: each row's date, for trends.
 
     Example:
         >>> rows = Sample([[0.3, 61.0], [1.2, np.nan]], y=[0, 1], patients=["A", "B"], missing=[[], ["age"]])
@@ -36,6 +39,8 @@ class Sample:
     patients: Any = None
     missing: Any = None
     groups: pd.DataFrame | None = None
+    against: Any = None
+    dates: Any = None
 
 
 @dataclass(frozen=True)
@@ -130,7 +135,7 @@ def require_finite(z: np.ndarray, layout: Layout) -> None:
 
 def as_labels(y: Any, count: int, classes: int) -> np.ndarray:
     """The classes of `count` rows as integers, or an `InputError`."""
-    labels = _one_a_row(y, count, "labels")
+    labels = one_a_row(y, count, "labels")
     if not np.isin(labels, np.arange(classes)).all():
         raise InputError(f"Labels must be whole numbers from 0 to {classes - 1}, as the head has {classes} classes.")
     return labels.astype(np.int64)
@@ -140,7 +145,7 @@ def as_patients(patients: Any, count: int) -> np.ndarray:
     """The patients of `count` rows as codes from 0. Without ids, each row is a patient of its own."""
     if patients is None:
         return np.arange(count)
-    codes = pd.factorize(_one_a_row(patients, count, "patient ids"))[0]
+    codes = pd.factorize(one_a_row(patients, count, "patient ids"))[0]
     if codes.min() < 0:
         raise InputError("`patients` has empty ids.")
     return codes
@@ -165,7 +170,8 @@ def as_missing(missing: Any, count: int, layout: Layout) -> np.ndarray:
     return mask
 
 
-def _one_a_row(values: Any, count: int, what: str) -> np.ndarray:
+def one_a_row(values: Any, count: int, what: str) -> np.ndarray:
+    """A value for each of `count` rows as a flat array, or an `InputError` that calls them `what`."""
     array = as_array(values)
     if array.shape not in ((count,), (count, 1)):
         raise InputError(f"There are {count} rows, but the {what} have shape {array.shape}.")

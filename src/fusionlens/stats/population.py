@@ -1,0 +1,91 @@
+"""Labelled rows as a sample of a population, whose prevalence may be stated and not the sample's own."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import nan, sqrt
+
+import numpy as np
+from scipy.special import stdtrit
+
+from fusionlens.stats.estimates import Estimate, Z
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """Weights that give the rows a stated prevalence, and intervals by patient for estimates that use them.
+
+    Attributes:
+        y: (rows,), 1 for a case and 0 for any other row.
+        patients: (rows,), codes from 0.
+        stated: the population's prevalence, which is taken as exact. With None the rows are a plain sample.
+
+    Example:
+        >>> enriched = Population(np.array([0, 0, 1, 1]), patients=np.arange(4), stated=0.1)
+        >>> enriched.weights.tolist()
+        [0.45, 0.45, 0.05, 0.05]
+    """
+
+    y: np.ndarray
+    patients: np.ndarray
+    stated: float | None = None
+
+    @cached_property
+    def is_case(self) -> np.ndarray:
+        return np.asarray(self.y) == 1
+
+    @cached_property
+    def patient_count(self) -> int:
+        return int(np.count_nonzero(np.bincount(self.patients)))
+
+    @cached_property
+    def rarest_patients(self) -> int:
+        """The patients with a case, or those with another row, whichever are fewer."""
+        return min(int(np.count_nonzero(np.bincount(self.patients, rows))) for rows in (self.is_case, ~self.is_case))
+
+    @cached_property
+    def prevalence(self) -> float:
+        """The stated share of cases, or else that of the rows."""
+        return float(self.is_case.mean()) if self.stated is None else self.stated
+
+    @cached_property
+    def class_weights(self) -> np.ndarray:
+        """The weight of one row that is no case, and of one that is."""
+        if self.stated is None:
+            return np.full(2, 1 / len(self.y))
+        return np.array([1 - self.stated, self.stated]) / np.maximum(np.bincount(self.is_case, minlength=2), 1)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """Each row's weight. They add up to 1."""
+        return self.class_weights[self.is_case.astype(np.intp)]
+
+    def influence(self, terms: np.ndarray) -> np.ndarray:
+        """Each patient's part in the error of an estimate that moves as the weighted mean of `terms` (rows,) does."""
+        if self.stated is None:
+            centred = terms - terms.mean()
+        else:  # how many cases were sampled is then no source of error
+            class_means = np.bincount(self.is_case, terms, 2) / np.maximum(np.bincount(self.is_case, minlength=2), 1)
+            centred = terms - class_means[self.is_case.astype(np.intp)]
+        small_sample = sqrt(self.patient_count / max(self.patient_count - 1, 1))
+        return np.bincount(self.patients, self.weights * centred) * small_sample
+
+    def estimate(self, value: float, terms: np.ndarray, unseen_variance: float = 0) -> Estimate:
+        """`value` with Student's interval, which is longer on the side of any few patients who make most of its error.
+
+        Args:
+            terms: as for `influence`.
+            unseen_variance: for what the sample happened to lack.
+        """
+        influence = self.influence(terms)
+        if self.patient_count < 2:
+            return Estimate(value, nan, nan, influence)
+        variance = float(influence @ influence) + unseen_variance
+        if variance < 1e-24:
+            return Estimate(value, value, value, influence)
+        margin = float(stdtrit(self.patient_count - 1, 0.975)) * sqrt(variance)
+        lean = Z**2 / 2 * float(influence**2 @ influence) / variance  # for a rate, this is Wilson's shift
+        return Estimate(value, value - margin + min(lean, 0), value + margin + max(lean, 0), influence)
+
+    def mean(self, values: np.ndarray, unseen_variance: float = 0) -> Estimate:
+        """The weighted mean of `values` (rows,), with the interval of `estimate`."""
+        return self.estimate(float(self.weights @ values), values, unseen_variance)
