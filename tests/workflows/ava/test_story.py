@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,7 @@ from fusionlens.errors import InputError
 from fusionlens.influence import Influence
 from fusionlens.workflows.ava import example_stories, patient_story, stories_page
 from fusionlens.workflows.ava.growth import stages_of
+from fusionlens.workflows.ava.story import _story
 
 
 def test_a_story_shows_the_anchors_in_clinical_units(simulated):
@@ -20,6 +23,28 @@ def test_a_story_shows_the_anchors_in_clinical_units(simulated):
     assert story.over_time["anchor"].iloc[-1] == anchor.name
     assert story.report.patient_level
     assert anchor.name in story.report.html()
+
+
+@pytest.mark.parametrize("lacking", ["patient", "first anchor", "last anchor"])
+def test_what_was_not_measured_is_not_in_common(simulated, lacking):
+    stages = stages_of(simulated.cohort, simulated.candidates)
+    story = patient_story(simulated.cohort, simulated.candidates)
+    ids = simulated.cohort.table["id"].tolist()
+    assert story.values.loc[list(story.shared), [story.id, *story.anchors.index]].notna().all().all()
+
+    # The features stay as they are, as when the gap itself moves the risk.
+    stay = {"patient": story.id, "first anchor": story.anchors.index[0], "last anchor": story.anchors.index[-1]}
+    stages[-1].missing[ids.index(stay[lacking]), list(simulated.cohort.inputs).index(story.shared[0])] = True
+    assert _story(stages, ids.index(story.id)).shared == story.shared[1:]
+
+
+def test_anchors_are_different_people(simulated):
+    story = patient_story(simulated.cohort, simulated.candidates)
+    table = simulated.cohort.table
+    one_person = table["patient"].mask(table["id"].isin(story.anchors.index[:2]), "readmitted")
+    again = patient_story(replace(simulated.cohort, table=table.assign(patient=one_person)), simulated.candidates)
+    assert list(again.anchors.index[:2]) == list(story.anchors.index[[0, 2]])
+    assert len(again.anchors) == len(story.anchors)
 
 
 def test_a_training_patient_is_not_their_own_anchor(simulated):

@@ -1,3 +1,5 @@
+import html
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -83,6 +85,13 @@ def test_the_verdict_follows_the_evidence(simulated, gain, enough, answer, words
     gains = simulated.comparison.gains.assign(recall=gain, recall_low=gain - 0.01, recall_high=gain + 0.01)
     found = verdict(replace(simulated.comparison, gains=gains), enough=enough)
     assert (found.recall, words in found.text) == (answer, True)
+    assert ("are better at pointing" in found.plain_text) == (answer == "better")
+
+
+def test_the_first_screen_is_in_a_clinician_s_words_and_the_chapters_keep_the_methods(simulated):
+    first_screen = " ".join(simulated.report.summary["findings"])
+    assert not re.search(r"SHAP|\bIG\b|ReLU|sigmoid|[Aa]ggregat|[Aa]nchor|\bcall|faithful|recall|_", first_screen)
+    assert verdict(simulated.comparison, enough=True).text in html.unescape(simulated.report.html())
 
 
 def test_the_report_holds_aggregates_only(simulated):

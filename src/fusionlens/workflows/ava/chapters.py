@@ -48,6 +48,10 @@ def _cells(table: pd.DataFrame, name: str, form: Callable[..., str] = estimate, 
     return [form(*triple(row, name, scale)) for _, row in table.iterrows()]
 
 
+def _in_words(name: str) -> str:
+    return name.replace("_", " ")
+
+
 def _by_mean_rank(distribution: pd.DataFrame) -> pd.DataFrame:
     """A distribution over ranks with its rows sorted, the best first, and its ranks counted from 1."""
     mean_rank = distribution @ np.arange(len(distribution))
@@ -76,6 +80,11 @@ def _models_chapter(candidates: Candidates, prevalence: float | None) -> Chapter
     table = candidates.performance
     best = table.loc[candidates.best]
     columns = {"Model": table.index, "AUROC": _cells(table, "auroc"), "AUPRC": _cells(table, "auprc")}
+    plain_text = (
+        f"A test patient with sepsis gets a higher risk than one without in {percent(*triple(best, 'auroc'))} of "
+        f"pairs (the AUROC; chance is 50%). A standard model, gradient boosting, reaches "
+        f"{percent(*triple(table.loc[BOOSTING], 'auroc'))}."
+    )
     text = f"The best network, {candidates.best}, has an AUROC of {estimate(*triple(best, 'auroc'))} on test patients"
     if "crossed" in table:
         three_digits = partial(estimate, digits=3)
@@ -96,6 +105,7 @@ def _models_chapter(candidates: Candidates, prevalence: float | None) -> Chapter
         class_sizes = f"{prevalence:.1%} of the test patients have sepsis."
     caption = "Networks in blue, baselines in orange, with 95% intervals. Further right is better; dotted is chance."
     blocks: list[Block] = [
+        Text(text),
         Text(
             "Each network is named by its number of hidden layers and its activation. The best is the one with the "
             "lowest validation loss; test rows had no part in that choice. Cross-validation trains every model anew "
@@ -105,7 +115,7 @@ def _models_chapter(candidates: Candidates, prevalence: float | None) -> Chapter
         Table(pd.DataFrame(columns), class_sizes),
     ]
     summary = {"model": {"name": candidates.best, **best}, "models": table.to_dict("index")}
-    return Chapter("Models", blocks, [Finding("How good it is", text)], summary)
+    return Chapter("Models", blocks, [Finding("How good it is", plain_text)], summary)
 
 
 def _mean_scores_table(comparison: ExplanationComparison) -> pd.DataFrame:
@@ -147,6 +157,7 @@ def _explanations_chapter(comparison: ExplanationComparison, candidates: Candida
         decimals=1,
     )
     blocks: list[Block] = [
+        Text(answer.text),
         Text(
             f"SHAP and IG (integrated gradients) explain a patient's own prediction. An aggregate explains it by those "
             f"of the {candidates.settings.k} most influential past patients: their weighted mean (W), Borda count (B) "
@@ -180,7 +191,7 @@ def _explanations_chapter(comparison: ExplanationComparison, candidates: Candida
     if comparison.unsupported:
         count = privacy.count_text(comparison.unsupported)
         unsupported = f"For {count} test patients no past patient has a positive influence."
-        blocks.insert(2, Note(f"{unsupported} Their aggregates are empty, and score as a random ranking would."))
+        blocks.insert(3, Note(f"{unsupported} Their aggregates are empty, and score as a random ranking would."))
     summary = {
         "verdict": {"aggregate": answer.aggregate, "recall": answer.recall, "faithfulness": answer.faithfulness},
         "gold_set": comparison.gold,
@@ -188,14 +199,14 @@ def _explanations_chapter(comparison: ExplanationComparison, candidates: Candida
         "faithfulness": overall.set_index("method")["faithfulness"].to_dict(),
         "ranked_first": ranks[1].to_dict(),
     }
-    finding = Finding("Explaining by past patients", answer.text)
+    finding = Finding("Explanations", answer.plain_text)
     return Chapter("Explanations", blocks, [finding], {"explanations": summary})
 
 
 def _features_chapter(comparison: ExplanationComparison, cohort: Cohort, enough: bool) -> Chapter:
     ranks = _by_mean_rank(comparison.input_ranks)
     leading = list(ranks.index[: len(comparison.gold)])
-    text = f"The explanations lean most on {listed(leading)}."
+    text = f"The predictions rest most on {listed(map(_in_words, leading))}."
     if drivers := [name for name, share in cohort.truth.items() if share]:
         text += f" {len(set(drivers) & set(leading))} of the {len(drivers)} true drivers are among them."
 
@@ -204,9 +215,9 @@ def _features_chapter(comparison: ExplanationComparison, cohort: Cohort, enough:
     decoy_ranks = decoys.groupby("input")["rank"].mean()
     # Where few features matter, one that does not can well be in the upper half.
     too_high = decoy_ranks.min() <= among / 3
-    ranked = listed(f"{name.replace('_', ' ')} ranks {rank:.0f}" for name, rank in decoy_ranks.items())
-    conclusion = "too high" if too_high else "outside the leading third"
-    text += f" Added as a check, {ranked} of {among}: {conclusion}."
+    ranked = listed(f"{_in_words(str(name))} ranks {rank:.0f}" for name, rank in decoy_ranks.items())
+    conclusion = "too high to trust the order of the inputs" if too_high else "outside the leading third"
+    check = f"Added as a check that should not matter, {ranked} of {among} inputs: {conclusion}."
     rank_texts = decoys.assign(text=_cells(decoys, "rank", partial(estimate, digits=1)))
     table = rank_texts.pivot(index="method", columns="input", values="text").loc[list(EXPLAINING_METHODS)]
     blocks: list[Block] = [
@@ -220,7 +231,11 @@ def _features_chapter(comparison: ExplanationComparison, cohort: Cohort, enough:
             f"The mean rank, out of {among}, of features that should not matter, in a network trained with them.",
         ),
     ]
-    findings = [Finding("What it relies on", text, warning="too_little_data" if bool(too_high and enough) else None)]
+    warns = bool(too_high and enough)
+    findings = [
+        Finding("What it relies on", text),
+        Finding("Meaningless inputs", check, warning="too_little_data" if warns else None, minor=not warns),
+    ]
     summary = {"importance": comparison.importance, "decoy_ranks": dict(decoy_ranks)}
     return Chapter("Features", blocks, findings, summary)
 
@@ -228,7 +243,7 @@ def _features_chapter(comparison: ExplanationComparison, cohort: Cohort, enough:
 def _anchors_chapter(comparison: ExplanationComparison, candidates: Candidates) -> Chapter:
     anchors = comparison.anchors
     columns = {
-        "Outcome is not the call": _cells(anchors, "contrary", percent),
+        "Outcome is not the prediction": _cells(anchors, "contrary", percent),
         "Nearer than this share of past patients": _cells(anchors, "nearness", percent),
         "Different anchors": [f"{count:,}" for count in anchors["distinct"]],
         "WSHAP recall": _cells(anchors, "recall", percent),
@@ -238,9 +253,9 @@ def _anchors_chapter(comparison: ExplanationComparison, candidates: Candidates) 
     relative = percent(*triple(anchors.loc["relative"], "nearness"))
     blocks: list[Block] = [
         Text(
-            "A patient's anchor is the past patient who most supports the model's call. Raw influence favours those "
+            "A patient's anchor is the past patient who most supports the prediction. Raw influence favours those "
             "whom the model fits worst. Relative influence, which this report uses, divides by how much each one "
-            "moves the whole model. Its anchors nearly always had the outcome that was called, so their outcomes are "
+            "moves the whole model. Its anchors nearly always had the predicted outcome, so their outcomes are "
             "no second opinion."
         ),
         Table(table, f"The anchors of {comparison.explained:,} test patients under {candidates.best}."),
@@ -256,8 +271,8 @@ def _anchors_chapter(comparison: ExplanationComparison, candidates: Candidates) 
                 "prediction hangs on a single past patient.",
             )
         )
-    text = f"The past patient who most supports a call is, on average, a closer match than {relative} of all others."
-    return Chapter("Anchor patients", blocks, [Finding("Anchors", text)], {"anchors": anchors.to_dict("index")})
+    text = f"The past patient whom a prediction rests on most is, on average, a closer match than {relative} of others."
+    return Chapter("Anchor patients", blocks, [Finding("Past patients", text)], {"anchors": anchors.to_dict("index")})
 
 
 def _growth_chapter(growth: Growth) -> Chapter:
@@ -269,22 +284,22 @@ def _growth_chapter(growth: Growth) -> Chapter:
     sizes = [f"{int(size):,}" for size in stages.index]
     kept = percent(*triple(stages.iloc[-1], "kept"))
     text = (
-        f"From {sizes[-2]} to {sizes[-1]} training patients, {kept} of anchors stayed "
-        f"among the most influential. Patients unlike any seen went from {stages['uncharted'].iloc[0]:.0%} with "
-        f"{sizes[0]} to {percent(*triple(stages.iloc[-1], 'uncharted'))}."
+        f"With {sizes[0]} past patients to learn from, {percent(*triple(stages.iloc[0], 'uncharted'))} of test "
+        f"patients were unlike any of them. With {sizes[-1]}, {percent(*triple(stages.iloc[-1], 'uncharted'))} are."
     )
     commonest_features = growth.consensus.max(axis=1).dropna().nlargest(12).index
     errors = {
         "Training patients": stages.index,
         "Uncharted": _cells(stages, "uncharted", percent),
-        "Wrong calls among them": _cells(stages, "uncharted_error", percent),
-        "Wrong calls among the others": _cells(stages, "charted_error", percent),
+        "Wrong predictions among them": _cells(stages, "uncharted_error", percent),
+        "Wrong predictions among the others": _cells(stages, "charted_error", percent),
     }
     blocks: list[Block] = [
         Text(
             "The best architecture is trained again on the first eighth, quarter and half of the training rows. A "
             "patient is uncharted while their five nearest training patients lie farther away than those of nine in "
-            "ten validation patients do with all rows, so about a tenth stay uncharted to the end."
+            "ten validation patients do with all rows, so about a tenth stay uncharted to the end. "
+            f"From {sizes[-2]} to {sizes[-1]} training patients, {kept} of anchors stayed among the most influential."
         ),
         Picture.of(
             figures.growth(stages),
@@ -306,7 +321,7 @@ def _growth_chapter(growth: Growth) -> Chapter:
             "are uncharted. A row that fades to the right is a region that becomes known."
         )
         blocks.append(Picture.of(figures.shares(growth.regions, "Training patients", "Region", 7.5), caption))
-    caption = "Unusual patients are often the sicker ones, and are more often called septic for that reason too."
-    blocks.append(Details("Wrong calls in uncharted regions", [Table(pd.DataFrame(errors), caption)]))
+    caption = "Unusual patients are often the sicker ones, and are more often flagged for that reason too."
+    blocks.append(Details("Wrong predictions in uncharted regions", [Table(pd.DataFrame(errors), caption)]))
     summary = {"growth": stages.to_dict("index")}
     return Chapter("As the training set grows", blocks, [Finding("With more patients", text)], summary)

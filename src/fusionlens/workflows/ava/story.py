@@ -22,9 +22,11 @@ class _Support:
     """What one network's prediction for one row rests on."""
 
     influence: np.ndarray  # of every training row
-    anchors: np.ndarray  # of the k most influential training rows, those of positive influence
+    anchors: (
+        np.ndarray
+    )  # the leading rows of the k most influential training patients, where that influence is positive
     aggregates: dict[str, np.ndarray]  # by method: (1, inputs)
-    consensus: tuple[str, ...]  # the first m inputs of WSHAP
+    consensus: tuple[str, ...]  # of the first m inputs of WSHAP, those that were measured in the first anchor
 
 
 def patient_story(cohort: Cohort, candidates: Candidates, stay: str | int | None = None) -> Story:
@@ -90,6 +92,9 @@ def _story(stages: list[Explainer], row: int) -> Story:
     attributions = pd.DataFrame({method: values[0] for method, values in by_method.items()}, list(cohort.inputs))
     own_first = attributions["SHAP"].abs().nlargest(final.settings.m).index
     same_direction = attributions["SHAP"] * attributions["WSHAP"] > 0
+    # That an input was not measured can move the risk too, but it is no finding that patients have in common.
+    unmeasured = final.head.layout.named(final.missing[[row, *final.train[support.anchors]]].any(axis=0))
+    leading = [name for name in support.consensus if name in own_first and same_direction[name]]
 
     if len(support.anchors):
         changes = final.counterfactual(row, int(support.anchors[0])).dropna()
@@ -106,7 +111,7 @@ def _story(stages: list[Explainer], row: int) -> Story:
         opponent=_past_patients(final, row, support, opponent),
         values=_clinical_values(final, [row, *final.train[support.anchors], *final.train[opponent]]),
         attributions=attributions,
-        shared=tuple(name for name in support.consensus if name in own_first and same_direction[name]),
+        shared=tuple(name for name in leading if name not in unmeasured),
         over_time=_over_time(stages, supports, row),
         counterfactual=changes.to_frame("change"),
         simulated=cohort.simulated,
@@ -117,11 +122,15 @@ def _support(stage: Explainer, row: int) -> _Support:
     influence = stage.influence.scores(stage.z[[row]], stage.predictions[[row]], kind="relative")[0]
     patients = stage.cohort.table["patient"].to_numpy()
     influence = np.where(patients[stage.train] == patients[row], 0, influence)  # nobody is their own anchor
-    top = np.argsort(-influence, kind="stable")[: stage.settings.k]
+    by_influence = np.argsort(-influence, kind="stable")
+    is_repeat = pd.Index(patients[stage.train][by_influence]).duplicated()
+    top = by_influence[~is_repeat][: stage.settings.k]
     aggregates = stage.aggregates(Anchors(top[None], influence[top][None], stage.y[stage.train[top]][None]))
     sizes = pd.Series(np.abs(aggregates["WSHAP"][0]), list(stage.cohort.inputs))
-    consensus = sizes[sizes > 0].nlargest(stage.settings.m).index
-    return _Support(influence, top[influence[top] > 0], aggregates, tuple(consensus))
+    leading = sizes[sizes > 0].nlargest(stage.settings.m).index
+    unmeasured = stage.head.layout.named(stage.missing[stage.train[top[0]]])
+    consensus = tuple(name for name in leading if name not in unmeasured)
+    return _Support(influence, top[influence[top] > 0], aggregates, consensus)
 
 
 def _past_patients(final: Explainer, row: int, support: _Support, positions: np.ndarray) -> pd.DataFrame:

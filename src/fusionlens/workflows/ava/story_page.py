@@ -31,7 +31,8 @@ class Story:
         opponent: the same for the past patient who argues most against the prediction, if any does.
         values: inputs by id, in clinical units, for this patient, the anchors and the opponent; and each `unit`.
         attributions: inputs by method.
-        shared: the inputs among the first m of both the patient and the anchors, that push the same way.
+        shared: the inputs among the first m of both the patient and the anchors, that push the same way, and
+            were measured in every one of them.
         over_time: by size of the training set: `risk`, `call`, `anchor`, its `outcome`, `consensus` and `uncharted`.
         counterfactual: by input, the `change` in risk for one standard deviation more in the anchor.
         simulated: whether the stays are.
@@ -63,14 +64,17 @@ class Story:
 
 def stories_page(stories: list[Story]) -> Report:
     """A patient-level page with a chapter for each of one or more stories."""
-    subtitle = "One stay." if len(stories) == 1 else "A typical test patient for each kind of right and wrong call."
+    subtitle = "One stay."
+    if len(stories) > 1:
+        subtitle = "A typical test patient for each kind of right and wrong prediction."
     chapters = [_chapter(story) for story in stories]
     return Report("Sepsis explained by past patients", chapters, subtitle, stories[0].simulated, patient_level=True)
 
 
 def _chapter(story: Story) -> Chapter:
-    verdict = f"{'Rightly' if story.call == story.outcome else 'Wrongly'} called {story.call}"
-    text = f"The model gives a risk of {story.risk:.1%}, and calls sepsis from {story.threshold:.1%}. "
+    flag = "flagged" if story.risk >= story.threshold else "not flagged"
+    verdict = f"{'Rightly' if story.call == story.outcome else 'Wrongly'} {flag}"
+    text = f"The model gives a risk of {story.risk:.1%}, and flags sepsis from {story.threshold:.1%}. "
     if len(story.anchors):
         anchor = story.anchors.iloc[0]
         text += (
@@ -79,16 +83,18 @@ def _chapter(story: Story) -> Chapter:
             f"Leading features in common: {listed(story.shared, 'none')}."
         )
     else:
-        text += "No past patient supports this call."
+        text += "No past patient supports this prediction."
     blocks: list[Block] = [Text(f"{text} The outcome was {story.outcome}.")]
     if story.in_training:
         blocks.append(Note("The model learned from this patient, so the prediction is no test of it."))
     if story.over_time["uncharted"].iloc[-1]:
         blocks.append(Note("This patient is unlike the training patients, so even the nearest of them say little."))
     blocks += _side_by_side(story)
+    unmeasured = story.values.index[story.values.iloc[:, 0].isna()]
+    attributions = story.attributions.rename({name: f"{name} (not measured)" for name in unmeasured})
     blocks.append(
         Picture.of(
-            figures.attributions(story.attributions),
+            figures.attributions(attributions),
             "What raises (right) and lowers (left) the risk: for this patient (SHAP), and for the past patients, "
             "weighted by their influence (WSHAP).",
         )
@@ -106,7 +112,7 @@ def _chapter(story: Story) -> Chapter:
 
 def _over_time_table(story: Story) -> pd.DataFrame:
     table = story.over_time.assign(risk=story.over_time["risk"].map("{:.1%}".format)).reset_index()
-    table.columns = ["Past patients", "Risk", "Call", "Anchor", "Its outcome", "Consensus features", "Uncharted"]
+    table.columns = ["Past patients", "Risk", "Prediction", "Anchor", "Its outcome", "Leading features", "Uncharted"]
     return table
 
 
@@ -151,9 +157,10 @@ def _side_by_side(story: Story) -> list[Block]:
             title += "\N{NO-BREAK SPACE}\N{BLACK CIRCLE}"
         lines.append([title, *values])
     caption = (
-        "The past patients who most support the call, and the one who argues most against it. A range is the lowest "
-        "and highest value in the window, and a dash is not measured. A dot marks a feature that leads, in the same "
-        "direction, for this patient and for the past ones. Supporters nearly always had the outcome that was called."
+        "The past patients who most support the prediction, and the one who argues most against it. A range is the "
+        "lowest and highest value in the window, and a dash is not measured. A dot marks a feature that was measured "
+        "in this patient and in every supporter, and leads in the same direction for both. Supporters nearly always "
+        "had the predicted outcome."
     )
     blocks: list[Block] = [Table(pd.DataFrame(heading_lines + lines[:SHOWN_INPUTS], columns=columns), caption)]
     if other_lines := lines[SHOWN_INPUTS:]:

@@ -15,6 +15,8 @@ from fusionlens.workflows.ava.comparison import ALL_MODELS, ExplanationCompariso
 _WIDENING = float(ndtri(1 - 0.025 / len(AGGREGATED))) / Z
 
 Answer = Literal["better", "worse", "undecided"]
+_COMPARED = {"better": "better", "worse": "worse", "undecided": "not clearly better or worse"}
+_TOO_FEW = "Too few patients to tell."
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,8 @@ class Verdict:
     aggregate: str
     recall: Answer
     faithfulness: Answer
-    text: str
+    text: str  # with the methods' names and figures
+    plain_text: str  # the same answer for a clinician
 
 
 def percent(value: float, low: float, high: float) -> str:
@@ -51,7 +54,7 @@ def verdict(comparison: ExplanationComparison, *, enough: bool) -> Verdict:
     faithfulness = answer("faithfulness")
     chance = len(comparison.gold) / len(comparison.input_ranks)
     sentences = [
-        _opening(recall, faithfulness) if enough else "Too few patients to tell.",
+        _opening(recall, faithfulness) if enough else _TOO_FEW,
         f"The best aggregate, {aggregate}, found {percent(*triple(scores.loc[aggregate], 'recall'))} of a "
         f"decision tree's {len(comparison.gold)} features; plain {plain} found "
         f"{percent(*triple(scores.loc[plain], 'recall'))} and chance {chance:.0%}.",
@@ -63,7 +66,13 @@ def verdict(comparison: ExplanationComparison, *, enough: bool) -> Verdict:
         sentences.append(f"It was {1 - ratio:.0%} less faithful to the patient's own prediction.")
     elif enough:
         sentences.append("In faithfulness they could not be told apart.")
-    return Verdict(aggregate, recall, faithfulness, " ".join(sentences))
+    plain_text = _TOO_FEW
+    if enough:
+        plain_text = (
+            f"Compared with the patient's own values, past patients are {_COMPARED[recall]} at pointing to the usual "
+            f"signs of sepsis, and {_COMPARED[faithfulness]} at accounting for that patient's risk."
+        )
+    return Verdict(aggregate, recall, faithfulness, " ".join(sentences), plain_text)
 
 
 def _opening(recall: Answer, faithfulness: Answer) -> str:
