@@ -10,9 +10,9 @@ from fusionlens.errors import InputError
 from fusionlens.head.rows import one_a_row
 
 
-def as_groups(groups: Any, count: int) -> pd.DataFrame | None:
+def as_groups(groups: Any, count: int, argument: str = "groups") -> pd.DataFrame | None:
     """The subgroups of `count` rows, from a data frame, a series or names to values. None if there are none."""
-    return _as_frame(groups, count, "groups", unnamed="group")
+    return _as_frame(groups, count, argument, unnamed="group")
 
 
 def as_against(against: Any, count: int) -> pd.DataFrame | None:

@@ -26,6 +26,7 @@ class Fold:
         validation_ids, test_ids: a number for each row that is the same in every fold, where that is known.
         against: the test rows' other scores, a column of floats each; NaN for a gap.
         dates: the test rows' dates, as `datetime64`; NaT for a gap.
+        values: the test rows' inputs as a person reads them, and any other columns.
     """
 
     predictor: Predictor
@@ -36,6 +37,7 @@ class Fold:
     test_ids: np.ndarray | None = None
     against: pd.DataFrame | None = None
     dates: np.ndarray | None = None
+    values: pd.DataFrame | None = None
 
     @classmethod
     def of(cls, predictor: Predictor, validation: Sample, test: Sample) -> "Fold":
@@ -48,6 +50,7 @@ class Fold:
             groups=as_groups(test.groups, len(rows)),
             against=as_against(test.against, len(rows)),
             dates=as_dates(test.dates, len(rows)),
+            values=as_groups(test.values, len(rows), "values"),
         )
 
 
@@ -139,6 +142,11 @@ class Folds:
         return _stacked([fold.against for fold in self.members])
 
     @cached_property
+    def values(self) -> pd.DataFrame | None:
+        """The pooled rows' inputs as a person reads them, and any other columns."""
+        return _stacked([fold.values for fold in self.members])
+
+    @cached_property
     def dates(self) -> np.ndarray | None:
         """The pooled rows' dates, as `datetime64`; NaT for a gap."""
         parts = [fold.dates for fold in self.members if fold.dates is not None]
@@ -212,6 +220,7 @@ def shared_folds(predictor: Predictor, sample: Sample, fold_of_row: np.ndarray) 
             groups=None if whole.groups is None else whole.groups.iloc[test],
             against=None if whole.against is None else whole.against.iloc[test],
             dates=None if whole.dates is None else whole.dates[test],
+            values=None if whole.values is None else whole.values.iloc[test],
         )
         members.append(member)
     return tuple(members)

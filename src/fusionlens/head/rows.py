@@ -27,6 +27,7 @@ class Sample:
         against: clinical scores or other models' predictions to compare with: a data frame, or names to values.
             They may be on any scale and have gaps.
         dates: each row's date, for trends.
+        values: the inputs as a person reads them, and any other columns, for the search for failing groups.
 
     Example:
         >>> rows = Sample([[0.3, 61.0], [1.2, np.nan]], y=[0, 1], patients=["A", "B"], missing=[[], ["age"]])
@@ -41,6 +42,7 @@ class Sample:
     groups: pd.DataFrame | None = None
     against: Any = None
     dates: Any = None
+    values: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True)

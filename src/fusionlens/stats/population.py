@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import nan, sqrt
+from math import isnan, nan, sqrt
 
 import numpy as np
 from scipy.special import stdtrit
 
-from fusionlens.stats.estimates import Estimate, Z
+from fusionlens.stats.estimates import Estimate, Z, wilson
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,7 @@ class Population:
             unseen_variance: for what the sample happened to lack.
         """
         influence = self.influence(terms)
-        if self.patient_count < 2:
+        if self.patient_count < 2 or isnan(value):
             return Estimate(value, nan, nan, influence)
         variance = float(influence @ influence) + unseen_variance
         if variance < 1e-24:
@@ -89,3 +89,10 @@ class Population:
     def mean(self, values: np.ndarray, unseen_variance: float = 0) -> Estimate:
         """The weighted mean of `values` (rows,), with the interval of `estimate`."""
         return self.estimate(float(self.weights @ values), values, unseen_variance)
+
+    def share(self, value: float, terms: np.ndarray) -> Estimate:
+        """`value`, between 0 and 1, with Wilson's interval at the sample size that `terms` imply."""
+        influence = self.influence(terms)
+        variance = float(influence @ influence)
+        size = value * (1 - value) / variance if variance > 1e-20 and 0 < value < 1 else self.rarest_patients
+        return Estimate(value, *wilson(value, max(size, 1)), influence)
