@@ -7,7 +7,7 @@ from math import isnan, nan, sqrt
 import numpy as np
 from scipy.special import stdtrit
 
-from fusionlens.stats.estimates import Estimate, Z, wilson
+from fusionlens.stats.estimates import Estimate, Z, _wilson
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,4 +95,4 @@ class Population:
         influence = self.influence(terms)
         variance = float(influence @ influence)
         size = value * (1 - value) / variance if variance > 1e-20 and 0 < value < 1 else self.rarest_patients
-        return Estimate(value, *wilson(value, max(size, 1)), influence)
+        return Estimate(value, *_wilson(value, max(size, 1)), influence)
