@@ -1,21 +1,29 @@
 """Opens pages in headless Chromium, as a reader would."""
 
 import shutil
+from contextlib import contextmanager
 
 import pytest
 
+PHONE_WIDTH = 360
 PAPER_WIDTH = 720  # of A4 between its margins, in CSS pixels
 
 
-def read_pages(*files):
-    """Each page's text. A page must load nothing, run nothing, and fit the screen and the paper."""
+@contextmanager
+def chromium():
+    """A headless browser. Without one, the test is skipped."""
     from playwright.sync_api import sync_playwright
 
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if program is None:
         pytest.skip("needs chromium on the path")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
+        yield playwright.chromium.launch(executable_path=program)
+
+
+def read_pages(*files):
+    """Each page's text. A page must load nothing, run nothing, and fit the screen, a phone and the paper."""
+    with chromium() as browser:
         return [_read(browser.new_page(viewport={"width": 1366, "height": 768}), file) for file in files]
 
 
@@ -33,6 +41,11 @@ def _read(page, file):
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0 && image.alt)")
     assert page.evaluate("document.querySelector('.findings').getBoundingClientRect().bottom") <= 768
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+    page.set_viewport_size({"width": PHONE_WIDTH, "height": 740})
+    page.evaluate("document.querySelectorAll('details').forEach(folded => folded.open = true)")
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), "cut off on a phone"
+    page.evaluate("document.querySelectorAll('details').forEach(folded => folded.open = false)")
 
     page.emulate_media(media="print")
     page.set_viewport_size({"width": PAPER_WIDTH, "height": 1000})

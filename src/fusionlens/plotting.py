@@ -1,14 +1,18 @@
 """The look that all figures share. Figures are built without pyplot, so they hold no global state."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from io import BytesIO
+from textwrap import fill
 from threading import RLock
 from typing import Any
 
 import matplotlib as mpl
 from cycler import cycler
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 BLUE = "#0072B2"
@@ -33,6 +37,9 @@ _STYLE: dict[Any, Any] = {
     "svg.hashsalt": "fusionlens",
     "text.parse_math": False,  # a column named "$x$" stays text
 }
+_LETTERS_AN_INCH = 15
+_LEGEND_LETTERS = 40
+_ELLIPSIS = "\N{HORIZONTAL ELLIPSIS}"
 _STYLE_LOCK = RLock()  # Matplotlib's settings are global, and runners may use threads
 
 
@@ -45,10 +52,78 @@ class NotebookFigure(Figure):
 
 @contextmanager
 def figure(rows: int = 1, columns: int = 1, *, size: tuple[float, float] = (6.4, 3.6), **grid: Any) -> Iterator[Any]:
-    """Draw in the house style: `with figure() as (fig, ax): ...`. `size` is in inches."""
+    """Draw in the house style: `with figure() as (fig, ax): ...`. `size` is in inches.
+
+    Users' names can be of any length, so long labels are wrapped or shortened once the figure is drawn.
+    """
     with _STYLE_LOCK, mpl.rc_context(_STYLE):
         fig = NotebookFigure(figsize=size, layout="tight")
         yield fig, fig.subplots(rows, columns, **grid)
+        for ax in fig.axes:
+            _fit_labels(ax, size[0] / columns)
+
+
+def _fit_labels(ax: Axes, inches: float) -> None:
+    """Fit the text around a panel of this width."""
+    letters = int(inches * _LETTERS_AN_INCH)
+    figure_letters = int(ax.figure.bbox.width / ax.figure.dpi * _LETTERS_AN_INCH)
+    if names := _tick_names(ax.yaxis):
+        ax.set_yticks(ax.get_yticks(), shortened(names, figure_letters // 3))
+    if names := _tick_names(ax.xaxis):
+        upright = not ax.get_xticklabels()[0].get_rotation()
+        ax.set_xticks(ax.get_xticks(), shortened(names, max(letters * 2 // 3 // len(names), 10) if upright else 14))
+    height_letters = int(ax.bbox.height / ax.figure.dpi * _LETTERS_AN_INCH)
+    for text, width in (
+        (ax.title, letters * 3 // 4),
+        (ax.xaxis.label, letters * 3 // 4),
+        (ax.yaxis.label, height_letters),
+    ):
+        if "\n" not in text.get_text():
+            text.set_text(fill(text.get_text(), max(width, 24), max_lines=2, placeholder=_ELLIPSIS))
+    if legend := ax.get_legend():
+        entries = legend.get_texts()
+        for entry, name in zip(
+            entries, shortened([entry.get_text() for entry in entries], _LEGEND_LETTERS), strict=True
+        ):
+            entry.set_text(name)
+
+
+def _tick_names(axis: Axis) -> list[str]:
+    """The labels of an axis that was given names, if any is long."""
+    if not isinstance(axis.get_major_locator(), FixedLocator):
+        return []
+    names = [label.get_text() for label in axis.get_majorticklabels()]
+    return names if any(len(name) > 10 for name in names) else []
+
+
+def shortened(names: Sequence[str], width: int) -> list[str]:
+    """The names in at most `width` letters a line. A long one keeps its start, and what tells it from the others.
+
+    >>> shortened(["lactate_in_first_day_min", "lactate_in_first_day_max", "age"], 16)
+    ['lactate…_day_min', 'lactate…_day_max', 'age']
+    """
+    short = []
+    for name in names:
+        if all(len(line) <= width for line in name.split("\n")):
+            short.append(name)
+            continue
+        start = (width - 1) // 2
+        rest = width - 1 - start
+        shared = max((_shared_start(name, other) for other in names if other != name), default=0)
+        resume = min(shared - rest // 2, len(name) - rest) if shared >= start else len(name) - rest
+        if resume <= start:
+            short.append(name[: width - 1] + _ELLIPSIS)
+        elif resume + rest == len(name):
+            short.append(name[:start] + _ELLIPSIS + name[resume:])
+        else:
+            short.append(name[:start] + _ELLIPSIS + name[resume : resume + rest - 1] + _ELLIPSIS)
+    return short
+
+
+def _shared_start(first: str, second: str) -> int:
+    """How many letters both begin with."""
+    pairs = list(zip(first, second, strict=False))
+    return next((place for place, (one, other) in enumerate(pairs) if one != other), len(pairs))
 
 
 def svg(fig: Figure) -> str:

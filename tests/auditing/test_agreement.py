@@ -51,9 +51,8 @@ def test_every_estimate_on_the_first_screen_is_in_its_chapter_s_tables_letter_fo
 def test_the_model_has_one_performance(report):
     by_title = {chapter.title: chapter for chapter in report.chapters}
     performance = by_title["Performance"].blocks[-1].frame.set_index("Measure").iloc[:, 0]
-    nothing_missing = next(block for block in by_title["Missing inputs"].blocks if isinstance(block, Table)).frame.iloc[
-        0
-    ]
+    figures = next(block for block in by_title["Missing inputs"].blocks if isinstance(block, Details))
+    nothing_missing = next(block for block in figures.blocks if isinstance(block, Table)).frame.iloc[0]
     nothing_deferred = by_title["Deferring calls"].blocks[-1].frame.iloc[0]
     assert nothing_missing["AUROC"] == performance.iloc[0]
     for metric in ("Sensitivity", "Specificity", "Accuracy"):

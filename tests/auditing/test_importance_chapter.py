@@ -34,6 +34,6 @@ def test_a_stored_assessment_reads_as_plain_findings(tmp_path, monkeypatch):
     assert "<scan>" not in report.html() + result.default._repr_html_()
 
 
-def test_a_useless_model_s_shares_come_with_a_warning():
+def test_a_useless_model_s_shares_are_unsettled():
     (finding,) = importance_chapter(assess(np.arange(900) % 2)).findings
-    assert finding.warning and "relies most" not in finding.text
+    assert finding.unsettled and "relies most" not in finding.text

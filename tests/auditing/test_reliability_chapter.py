@@ -43,7 +43,7 @@ def test_the_findings_at_low_prevalence(tmp_path):
     page, findings = report(head, *samples, ("well", "ill"), tmp_path, metric="accuracy", costs=costs)
     assert findings["If an input is missing"].text.startswith("Without xray, AUROC falls")
     assert findings["Cost"].text.startswith("Leaving out sex cuts the cost from 55 to 50")
-    assert findings["Trust in a call"].warning
+    assert findings["Trust in a prediction"].text.startswith("A prediction of “ill” is right for ")
     assert "sensitivity" in findings["When to defer"].text
     assert "does worse where site is abroad" in findings["Subgroups"].text
     assert page.summary["deferral"]["accuracy"] > max(page.summary["reliability"]["right_by_call"]["ill"], 0.9)
@@ -59,6 +59,7 @@ def test_a_handful_of_rows_with_absent_inputs(classes, tmp_path):
     groups, missing = pd.DataFrame({"ward": np.arange(20) % 4}), [["b"], [], [], []] * 5
     held, test = (fl.Sample(z[part], y[part], None, missing, groups) for part in (slice(20), slice(20, 40)))
     page, findings = report(head, held, test, tuple("xyz"[:classes]), tmp_path)
-    assert "too few patients to confirm" in findings["Trust in a call"].text
+    trust = findings["Trust in a prediction"]
+    assert trust.unsettled and "too few patients to confirm" in trust.text and "more patients are needed" in trust.text
     assert "Read the bands, not the numbers" in page.html()
     assert "nan" not in " ".join(page.summary["findings"])

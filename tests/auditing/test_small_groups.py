@@ -122,5 +122,5 @@ def test_sentences_do_not_count_a_small_class():
     y = PATIENTS < 7
     report = fl.audit(NARROW, (Z[:, :2], y, PATIENTS), (Z[:, :2], y, PATIENTS + ROWS), compare=[])
     assert report.findings[0].text.startswith("Fewer than 11 test patients are in the rarest class")
-    assert "of all" not in report.findings[1].text
+    assert "of all" not in report.chapters[0].findings[1].text
     assert "200 patients, fewer than 11 of the rarest class" in report.html()

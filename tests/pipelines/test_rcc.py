@@ -30,7 +30,12 @@ def test_the_main_job_reports_tracks_reuses_and_keeps_patients_private(kedro, tm
     assert run.data.params["training.max_epochs"] == "8"
     assert run.data.metrics["model.auroc"] == summary["model"]["auroc"]
     assert [point.step for point in client.get_metric_history(run.info.run_id, "train_loss")] == list(range(1, 9))
-    assert {file.path for file in client.list_artifacts(run.info.run_id)} == {"report.html", "summary.json"}
+    assert {file.path for file in client.list_artifacts(run.info.run_id)} == {
+        "report.html",
+        "summary.json",
+        "model_card.html",
+        "tripod.html",
+    }
 
     shared = ["mlflow/**/*", "08_reporting/**/*", "06_models/*/audited_model/*/model/*"]
     files = [file for pattern in shared for file in first.data.glob(pattern) if file.is_file()]

@@ -23,7 +23,7 @@ inputs:
 subgroups: [age, density, indication]
 split: {validation: 0.095, test: 0.295}
 
-audit: {folds: 0}  # one split, as published
+audit: {folds: 0, papers: true}  # one split, and the comparisons, as published
 
 training:
   learning_rate: 1.0e-4

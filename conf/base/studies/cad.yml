@@ -25,7 +25,7 @@ inputs:
   stenosis_length: {kind: number, unit: mm}
   percent_stenosis: {kind: number}   # 1 - stenosis_diameter / artery_diameter
 
-audit: {folds: 0}  # one split, as published
+audit: {folds: 0, papers: true}  # one split, and the comparisons, as published
 
 training:
   max_epochs: 60

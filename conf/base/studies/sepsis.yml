@@ -61,7 +61,7 @@ inputs:
 subgroups: [sex, age]
 
 # `sepsis_ava` trains six networks: one, two or three layers of this width, with each activation.
-audit: {folds: 0}  # one split, as published
+audit: {folds: 0, papers: true}  # one split, and the comparisons, as published
 
 network:
   hidden: [24]

@@ -13,6 +13,8 @@ inputs:
   independent: {kind: number, columns: [a1, a2, a3, a4, a5, a6, a7, a8, a9, a10]}
   correlated: {kind: number, columns: [b1, b2, b3, b4, b5, b6, b7, b8, b9, b10]}
 
+audit: {papers: true}  # the published comparisons, in the appendix
+
 training:
   learning_rate: 0.001
   max_epochs: 20

@@ -29,14 +29,17 @@ class Answers(dict[str, Any]):
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self]
 
-    def chapters(self, classes: tuple[str, ...], truth: dict[str, float] | None = None) -> list[Chapter]:
+    def chapters(
+        self, classes: tuple[str, ...], truth: dict[str, float] | None = None, *, papers: bool = False
+    ) -> list[Chapter]:
         """The chapters on these answers, in the order of `QUESTIONS`.
 
         Args:
             classes: the classes' names, the negative one first.
             truth: each input's true share of importance, where the data are simulated.
+            papers: whether to add the published papers' comparisons.
         """
-        context = ChapterContext(classes, truth)
+        context = ChapterContext(classes, truth, papers)
         chapters = []
         for question in QUESTIONS:
             if question.name in self:

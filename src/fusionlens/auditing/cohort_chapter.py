@@ -9,11 +9,13 @@ from fusionlens.cohort.flow import flow_lines
 from fusionlens.cohort.leaks import giveaways
 from fusionlens.cohort.suspects import likely_codes, scarce_inputs
 from fusionlens.report import Block, Chapter, Details, Finding, Report, Table, Text
+from fusionlens.report.blocks import WarningKind
 from fusionlens.report.wording import listed
 from fusionlens.study import Study
 
 _MOST_UNFOLDED = 30  # lines of the table of characteristics
 _MOST_WARNINGS = 3  # of one topic, on the first screen
+_MOST_NAMED = 8  # in one warning
 
 
 def cohort_report(study: Study, cohort: Cohort, chapters: list[Chapter]) -> Report:
@@ -33,15 +35,13 @@ def cohort_chapter(cohort: Cohort, *, lead: bool = False) -> Chapter:
     findings = []
     if lead:
         findings.append(Finding("Cohort", f"{len(table):,} rows of {patients:,} patients: {_spelt(class_counts)}."))
-    for reason in leaks.values():
-        findings.append(
-            Finding("Possible leak", f"{reason} Check that it is known before the label is.", warning="leak")
-        )
+    reasons = {name: f"{reason} Check that it is known before the label is." for name, reason in leaks.items()}
+    findings += _warnings("Possible leak", "leak", reasons)
     codes = likely_codes(table, cohort.inputs)
     scarce = scarce_inputs(cohort)
-    findings += [*_warnings("Likely code", codes), *_warnings("Absent input", scarce)]
+    findings += [*_warnings("Likely code", "input", codes), *_warnings("Absent input", "input", scarce)]
 
-    remarks = dict.fromkeys([*cohort.notes, *codes.values(), *scarce.values()])
+    remarks = dict.fromkeys([*cohort.notes, *reasons.values(), *codes.values(), *scarce.values()])
     blocks: list[Block] = [Text(remark) for remark in remarks if all(remark != shown.text for shown in findings)]
     if flow:
         lines = [(line.rule, line.removed_text, line.left_text) for line in flow]
@@ -70,12 +70,13 @@ def cohort_chapter(cohort: Cohort, *, lead: bool = False) -> Chapter:
     return Chapter("Cohort", blocks, findings, {"cohort": summary})
 
 
-def _warnings(topic: str, sentences: dict[str, str]) -> list[Finding]:
+def _warnings(topic: str, kind: WarningKind, sentences: dict[str, str]) -> list[Finding]:
     """A finding for each input's sentence, or one for all where they are many."""
     if len(sentences) <= _MOST_WARNINGS:
-        return [Finding(topic, sentence, warning="input") for sentence in sentences.values()]
+        return [Finding(topic, sentence, kind, name) for name, sentence in sentences.items()]
     first, *others = sentences
-    return [Finding(topic, f"{sentences[first]} The same goes for {listed(others)}.", warning="input")]
+    names = listed(others) if len(others) <= _MOST_NAMED else f"{len(others)} other inputs: see the cohort"
+    return [Finding(topic, f"{sentences[first]} The same goes for {names}.", kind, first)]
 
 
 def _class_counts(cohort: Cohort) -> dict[str, int | None]:

@@ -25,6 +25,7 @@ class QuestionSettings:
     method: str | None = None
     score: str | None = None
     compare: tuple[str, ...] | None = None
+    papers: bool = False
     metric: str = "auroc"
     costs: Mapping[str, float] = field(default_factory=dict)
     patterns: tuple[tuple[str, ...], ...] = ()
@@ -44,6 +45,7 @@ class QuestionSettings:
             method=audit.importance,
             score=audit.reliability,
             compare=audit.compare,
+            papers=audit.papers,
             metric=audit.metric,
             costs=audit.costs,
             patterns=audit.patterns,

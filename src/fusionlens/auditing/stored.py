@@ -7,6 +7,8 @@ from pathlib import Path
 
 from fusionlens.auditing.answers import Answers, answer_types
 from fusionlens.auditing.cohort_chapter import cohort_chapter, cohort_report
+from fusionlens.auditing.governance import Subject, for_committee
+from fusionlens.auditing.governance.subject import period_of
 from fusionlens.auditing.training_chapter import training_chapter
 from fusionlens.cohort import Cohort
 from fusionlens.head import FusionHead, InputPredictor, Moments
@@ -80,10 +82,14 @@ def answers_report(
     study: Study, cohort: Cohort, model: Model, answers: Answers, further: Iterable[Chapter] = ()
 ) -> Report:
     """The chapters on whichever `answers` there are, any `further` ones, and the account of cohort and training."""
-    chapters = [*answers.chapters(cohort.classes, cohort.truth), *further]
-    return cohort_report(study, cohort, [*chapters, cohort_chapter(cohort), training_chapter(model.history)])
+    chapters = [*answers.chapters(cohort.classes, cohort.truth, papers=study.audit.papers), *further]
+    return cohort_report(
+        study, cohort, [*chapters, cohort_chapter(cohort), training_chapter(model.history, model.choices)]
+    )
 
 
-def audit_report(cohort: Cohort, audited: AuditedModel) -> Report:
-    """The whole report on a model that was audited on `cohort`."""
-    return answers_report(audited.study, cohort, audited.fitted, audited.results)
+def audit_report(cohort: Cohort, audited: AuditedModel, model_id: str = "") -> Report:
+    """The whole report on a model that was audited on `cohort`. `model_id` is that of its `StoredAudit`."""
+    study = audited.study
+    subject = Subject.of_study(study, audited.fitted, model_id or study.name, period_of(None))
+    return for_committee(answers_report(study, cohort, audited.fitted, audited.results), subject)

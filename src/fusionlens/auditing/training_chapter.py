@@ -8,7 +8,7 @@ from fusionlens.report.wording import listed
 
 _CURVES = {
     "train_loss": ("training rows", ".-"),
-    "validation_loss": ("held-out rows", ".--"),
+    "validation_loss": ("validation rows", ".--"),
     "cross_validated_loss": ("training rows, cross-validated", ".-."),
 }
 
@@ -22,12 +22,14 @@ def training_chapter(history: pd.DataFrame, choices: Choices | None = None) -> C
     summary = {"epochs": epochs, "kept_epoch": kept_epoch}
     if "cross_validated_loss" in history:
         blocks = _default_model_blocks(history, kept_epoch, choices)
-        return Chapter("Training", blocks, summary={"training": summary | {"interactions": kept_epoch > 0}})
-    caption = "Loss by epoch; lower is better. A held-out loss that rises again means overfitting."
+        return Chapter(
+            "Training", blocks, summary={"training": summary | {"interactions": kept_epoch > 0}}, appendix=True
+        )
+    caption = "Loss by epoch; lower is better. A validation loss that rises again means overfitting."
     blocks = [_loss_picture(history, kept_epoch, caption)]
     if kept_epoch == epochs:
         blocks.append(Note("The last epoch was the best: a higher `training.max_epochs` may give a better model."))
-    return Chapter("Training", blocks, summary={"training": summary})
+    return Chapter("Training", blocks, summary={"training": summary}, appendix=True)
 
 
 def _default_model_blocks(history: pd.DataFrame, kept_epoch: int, choices: Choices | None) -> list[Block]:

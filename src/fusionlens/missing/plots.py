@@ -1,7 +1,6 @@
 """Figures about missing inputs."""
 
 from math import ceil
-from textwrap import shorten
 
 import numpy as np
 import pandas as pd
@@ -15,8 +14,8 @@ MAX_LINES = 20
 MAX_POINTS = 256
 
 
-def plot_expected(table: pd.DataFrame, metric: str) -> Figure:
-    """The metric to expect without each subset, from the table of `MissingInputs`.
+def plot_expected(table: pd.DataFrame, metric: str, *, rule: bool = True) -> Figure:
+    """The metric to expect without each subset, from the table of `MissingInputs`, and by the linear `rule`.
 
     Every subset is drawn if they fit; else nothing missing, the worst single losses, and everything missing.
     """
@@ -32,9 +31,10 @@ def plot_expected(table: pd.DataFrame, metric: str) -> Figure:
         ax.axvline(table["expected"].iloc[0], color=GREY, linewidth=0.6, linestyle=":")
         ax.hlines(at, shown["low"], shown["high"], color=BLUE)
         ax.plot(shown["expected"], at, "o", color=BLUE, markersize=4, label="measured")
-        ax.plot(shown["linear"], at, "x", color=ORANGE, label="linear rule")
         ax.set(yticks=at, yticklabels=labels, xlabel=metric_label(metric), ylabel="Missing", ylim=(len(at) - 0.4, -0.6))
-        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, columnspacing=1, handletextpad=0.2)
+        if rule:
+            ax.plot(shown["linear"], at, "x", color=ORANGE, label="linear rule")
+            ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, columnspacing=1, handletextpad=0.2)
     return fig
 
 
@@ -94,8 +94,8 @@ def plot_costs(cheapest: pd.DataFrame) -> Figure:
 
 
 def _label(missing: tuple[str, ...], inputs: int, one_class: bool) -> str:
-    text = "everything" if len(missing) == inputs else shorten(", ".join(missing), 48, placeholder=" ...") or "nothing"
-    return f"{text} (one call for all)" if one_class else text
+    text = "everything" if len(missing) == inputs else ", ".join(missing) or "nothing"
+    return f"{text} (all alike)" if one_class else text
 
 
 def _thinned(table: pd.DataFrame) -> pd.DataFrame:

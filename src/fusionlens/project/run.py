@@ -99,6 +99,8 @@ class Run:
                 self.tracked.record_outcome(self.registry, summary)
             print()
             print(f"{summary['title']} (simulated data)" if summary["simulated"] else summary["title"])
+            if "verdict" in summary:
+                print(summary["verdict"])
             for finding in summary["findings"]:
                 print(f"- {finding}")
             print(f"Report: {report.files['report.html']}")

@@ -111,6 +111,7 @@ class Chapter:
 
     Attributes:
         appendix: whether it stands folded at the end of the page.
+        file: the name under which a pipeline also saves it as a page of its own, if it does.
     """
 
     title: str
@@ -118,3 +119,4 @@ class Chapter:
     findings: list[Finding] = field(default_factory=list)
     summary: dict[str, Any] = field(default_factory=dict)
     appendix: bool = False
+    file: str = ""

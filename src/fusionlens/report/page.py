@@ -2,14 +2,14 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import escape
 
 from fusionlens import __version__
@@ -26,6 +26,8 @@ class Report:
     Attributes:
         simulated: whether the page says that its data are simulated.
         patient_level: whether it holds patient data. Such a page says so, and never goes to MLflow.
+        verdict: what the findings come to, above them all.
+        imprint: a line that says what the page is about and when it was made.
 
     Example:
         >>> chapter = Chapter("Cohort", [], [Finding("Size", "120 patients.")], summary={"patients": 120})
@@ -38,6 +40,8 @@ class Report:
     subtitle: str = ""
     simulated: bool = False
     patient_level: bool = False
+    verdict: str = ""
+    imprint: str = ""
 
     @property
     def findings(self) -> list[Finding]:
@@ -62,11 +66,28 @@ class Report:
             if finding.warning
         ]
         first_screen = {"title": self.title, "simulated": self.simulated, "findings": findings, "warnings": warnings}
+        if self.verdict:
+            first_screen["verdict"] = self.verdict
         return _plain(first_screen | merged)
+
+    def opening(self, chapter: Chapter) -> list[Finding]:
+        """The findings of `chapter` that are not on the first screen."""
+        first_screen = self.findings
+        return [finding for finding in chapter.findings if finding not in first_screen]
+
+    def extracts(self) -> dict[str, "Report"]:
+        """By file name, each chapter that is also wanted as a page of its own."""
+        return {
+            chapter.file: replace(
+                self, title=f"{chapter.title}: {self.title}", chapters=[replace(chapter, appendix=False)]
+            )
+            for chapter in self.chapters
+            if chapter.file
+        }
 
     def html(self) -> str:
         """The whole page as text."""
-        return _template().render(report=self, version=__version__)
+        return environment().get_template("page.html").render(report=self, version=__version__)
 
     def save(self, path: str | Path) -> Path:
         """Write the page as one file that opens offline.
@@ -95,10 +116,11 @@ class Report:
 
 
 @cache
-def _template() -> Template:
+def environment() -> Environment:
+    """The templates of pages, which escape all text."""
     pages = Environment(loader=PackageLoader("fusionlens.report"), autoescape=True, undefined=StrictUndefined)
     pages.filters |= {"cell": _cell, "kind": lambda block: type(block).__name__}
-    return pages.get_template("page.html")
+    return pages
 
 
 def _cell(value: Any) -> str:

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, field_
 from fusionlens.inputs import Input
 from fusionlens.section import Location, Section
 from fusionlens.stats.pooling import MAX_FOLDS
+from fusionlens.study.model_card import ModelCard
 from fusionlens.study.own_model import OwnModel
 from fusionlens.study.training import NetworkSettings, TrainingSettings, with_default_encoders
 
@@ -39,7 +40,8 @@ class AuditSettings(Section):
     folds: int | Literal["auto"] = "auto"  # 0 for a single split
     importance: str | None = None  # a method's name; the library's default if empty
     reliability: str | None = None  # a score's name; the library's default if empty
-    compare: tuple[str, ...] | None = None  # the reliability scores that the report compares; all if empty
+    compare: tuple[str, ...] | None = None  # the reliability scores that the report compares
+    papers: bool = False  # whether the report's appendix holds the published papers' comparisons
     metric: str = "auroc"
     costs: dict[str, NonNegativeFloat] = Field(default_factory=dict)  # by input, in any one unit
     patterns: tuple[tuple[str, ...], ...] = ()  # patterns of absence to measure, past a dozen inputs
@@ -82,6 +84,7 @@ class Study(Section):
     training: TrainingSettings = TrainingSettings()
     model: OwnModel | None = None
     audit: AuditSettings = AuditSettings()
+    model_card: ModelCard = ModelCard()
     pipelines: dict[str, dict[str, Any]] = Field(default_factory=dict)  # by pipeline, which checks its own
 
     @model_validator(mode="after")

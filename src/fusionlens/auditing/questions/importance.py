@@ -9,7 +9,7 @@ from matplotlib.ticker import PercentFormatter
 
 from fusionlens.attribution import DEFAULT, ImportanceAssessment, assess_importance
 from fusionlens.auditing.formats import share_text
-from fusionlens.auditing.question import FUSION_FEATURES, WHOLE_INPUTS, Inquiry, Question
+from fusionlens.auditing.question import FUSION_FEATURES, WHOLE_INPUTS, ChapterContext, Inquiry, Question
 from fusionlens.plotting import COLOURS, figure
 from fusionlens.report.blocks import Block, Chapter, Details, Finding, Note, Picture, Table, Text
 from fusionlens.report.wording import estimate, listed, percent
@@ -25,13 +25,14 @@ METHOD_NAMES = {
     "ig": "Integrated gradients",
 }
 
+_TOPIC = "What it relies on"
 _NEGLIGIBLE = 0.05  # a smaller share is not worth a place on the first screen
 _MOST_NAMED = 3
 _MOST_COMPARED = 12
 
 
 def importance_chapter(assessment: ImportanceAssessment, truth: dict[str, float] | None = None) -> Chapter:
-    """The shares, and how other methods see them. `truth` is each input's true share, where the data are simulated."""
+    """The shares. `truth` is each input's true share, where the data are simulated."""
     reported = assessment.default
     table = reported.table.sort_values("share", ascending=False, kind="stable")
     listing = pd.DataFrame(
@@ -54,6 +55,10 @@ def importance_chapter(assessment: ImportanceAssessment, truth: dict[str, float]
         "A longer bar is an input that the model leans on more. Lines are 95% intervals from resampling the "
         f"patients behind {assessment.rows:,} test rows."
     )
+    table_caption = (
+        "Shares add up to 100%. An input that moves the average patient's probability, but costs nothing when "
+        "shuffled, sways predictions without improving them."
+    )
     if truth:
         caption += " Diamonds are the simulated truth."
     blocks: list[Block] = [
@@ -66,12 +71,7 @@ def importance_chapter(assessment: ImportanceAssessment, truth: dict[str, float]
         blocks.append(Note(reported.note))
     blocks += [
         Picture.of(reported.plot(truth), caption),
-        Table(
-            listing,
-            "Shares add up to 100%. An input that moves the average patient's probability, but costs nothing when "
-            "shuffled, sways predictions without improving them. Brackets hold 95% intervals.",
-        ),
-        _comparison(assessment, list(table.index)),
+        Details("The figures", [Table(listing, table_caption)]),
     ]
     summary = {
         "importance": reported.table["share"].to_dict(),
@@ -104,7 +104,7 @@ def _finding(assessment: ImportanceAssessment, table: pd.DataFrame) -> Finding:
     top, *rest = table.index
     if note := assessment.default.note:
         leader = f" The largest share is that of {top}." if table.at[top, "share"] else ""
-        return Finding("Inputs", note + leader, warning="chance")
+        return Finding(_TOPIC, note + leader, unsettled=True)
     unmeasured = [name for name in table.index if assessment.falls.at[name, "low"] <= 0]
 
     def deserves_naming(name: str) -> bool:
@@ -119,10 +119,11 @@ def _finding(assessment: ImportanceAssessment, table: pd.DataFrame) -> Finding:
     if idle := [name for name in rest if name in unmeasured]:
         names = listed(idle, joint="or") if len(idle) <= _MOST_NAMED else f"any of {len(idle)} other inputs"
         text += f" Shuffling {names} does no measurable harm."
-    return Finding("Inputs", text)
+    return Finding(_TOPIC, text)
 
 
-def _comparison(assessment: ImportanceAssessment, order: list[str]) -> Details:
+def _methods_chapter(assessment: ImportanceAssessment) -> Chapter:
+    order = list(assessment.default.table.sort_values("share", ascending=False, kind="stable").index)
     if assessment.too_slow:
         text = "Only the methods that score whole inputs were run: the others would take too long for this model."
     elif "average" not in assessment.shares:
@@ -140,8 +141,8 @@ def _comparison(assessment: ImportanceAssessment, order: list[str]) -> Details:
     if assessment.compared_rows < assessment.rows:
         text += f" They were run on {assessment.compared_rows:,} of the rows."
     shares = assessment.shares.loc[order].rename(columns=METHOD_NAMES).map("{:.0%}".format)
-    return Details(
-        "How other methods see it",
+    return Chapter(
+        "Importance by the published methods",
         [
             Text(text),
             Picture.of(
@@ -151,6 +152,7 @@ def _comparison(assessment: ImportanceAssessment, order: list[str]) -> Details:
             Table(shares.reset_index(names="Input"), "Shares by method."),
             *agreement_tables(assessment.cosine, assessment.rmse),
         ],
+        appendix=True,
     )
 
 
@@ -173,6 +175,13 @@ def _methods_figure(assessment: ImportanceAssessment, inputs: list[str]) -> Figu
     return fig
 
 
+def _chapters(assessment: ImportanceAssessment, context: ChapterContext) -> list[Chapter]:
+    chapters = [importance_chapter(assessment, context.truth)]
+    if context.papers:
+        chapters.append(_methods_chapter(assessment))
+    return chapters
+
+
 def _answer(inquiry: Inquiry) -> ImportanceAssessment:
     settings = inquiry.settings
     return assess_importance(inquiry.folds, method=settings.method, metric=settings.metric, seed=settings.seed)
@@ -183,7 +192,7 @@ QUESTION = Question(
     title="Which inputs the model relies on",
     answer_type=ImportanceAssessment,
     answer=_answer,
-    chapters=lambda assessment, context: [importance_chapter(assessment, context.truth)],
+    chapters=_chapters,
     preview=lambda assessment: assessment.default.plot(),
     needs=(WHOLE_INPUTS,),
     uses=("audit", "seed"),

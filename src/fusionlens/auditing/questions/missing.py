@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from fusionlens.auditing.formats import DIFFERENCE_DIGITS, metric_cells, metric_value, own_split_note
-from fusionlens.auditing.question import WHOLE_INPUTS, Inquiry, Question
+from fusionlens.auditing.question import WHOLE_INPUTS, ChapterContext, Inquiry, Question
 from fusionlens.missing import MissingAssessment, assess_missing
 from fusionlens.missing.costs import TOLERANCE
 from fusionlens.missing.linear_rule import published_method
@@ -15,11 +15,12 @@ from fusionlens.report.wording import cells, estimate, listed, triple
 from fusionlens.stats.metrics import METRICS, metric_label
 
 MAX_ROWS = 300
+_TOPIC = "If an input is missing"
 _NAMED = 3  # inputs that a finding names one by one
 
 
 def missing_chapter(assessment: MissingAssessment) -> Chapter:
-    """The performance to expect without each input, the cheapest sets, and how well the forecasts held."""
+    """The performance to expect without each input, and the cheapest sets."""
     table = assessment.table
     test = assessment.test
     label = metric_label(test.metric)
@@ -29,26 +30,31 @@ def missing_chapter(assessment: MissingAssessment) -> Chapter:
             "Each subset of the inputs was taken from the test rows and replaced as the model would replace it. "
             "What an input is worth is read from AUROC, which no threshold or prevalence can flatter."
         ),
+        Picture.of(
+            plot_expected(table, test.metric, rule=False),
+            f"{label} with inputs missing, and its 95% interval. The farther left of the dotted line, the more is "
+            "lost.",
+        ),
+    ]
+    tables: list[Block] = [
         *_warnings(assessment),
         Table(
             _metrics(table.loc[[0, *singles.index]]),
             "Expected performance without each input, at the threshold that validation rows chose for that case.",
         ),
-        Picture.of(
-            plot_expected(table, test.metric),
-            f"{label} with inputs missing, and its 95% interval. The farther left of the dotted line, the more is "
-            "lost.",
-        ),
     ]
     occurring = table[table["rows"] > 0].nlargest(10, "rows")
     if len(occurring) > 1:
         shown = _metrics(occurring).assign(Rows=occurring["rows"])
-        blocks.append(Table(shown, "The commonest patterns of absence in this cohort, each imposed on all rows."))
-    findings = [_finding(assessment, singles)]
+        tables.append(Table(shown, "The commonest patterns of absence in this cohort, each imposed on all rows."))
+    if len(table) < 2 ** len(singles):  # the subsets were chosen, by the user among others
+        several = table[table["missing"].map(len) > 1].head(MAX_ROWS)
+        tables.append(Details("With several inputs missing", [Table(_metrics(several), "On all test rows.")]))
+    blocks.append(Details("The figures", tables))
+    findings = _findings(assessment, singles)
     if assessment.cheapest is not None:
         blocks += _costs(assessment, assessment.cheapest)
         findings.append(_cost_finding(assessment, assessment.cheapest))
-    blocks += _forecasts(assessment)
     return Chapter("Missing inputs", blocks, findings, {"missing": _summary(assessment, singles)})
 
 
@@ -81,14 +87,14 @@ def _warnings(assessment: MissingAssessment) -> list[Block]:
     if flagged := int(assessment.table["one_class"].iloc[:-1].sum()):
         notes.append(
             Note(
-                f"With {flagged:,} of the subsets missing (marked *), the model gives every patient the same call. "
-                "Whatever its accuracy then, it tells nobody apart."
+                f"With {flagged:,} of the subsets missing (marked *), the model gives every patient the same "
+                "prediction. Whatever its accuracy then, it tells nobody apart."
             )
         )
     return notes
 
 
-def _finding(assessment: MissingAssessment, singles: pd.DataFrame) -> Finding:
+def _findings(assessment: MissingAssessment, singles: pd.DataFrame) -> list[Finding]:
     """Begins with the input that the model relies on most. `singles` has the largest loss first."""
     lines = singles.to_dict("records")
     first = next((line for line in lines if _name(line) == assessment.leading), lines[0])
@@ -97,12 +103,13 @@ def _finding(assessment: MissingAssessment, singles: pd.DataFrame) -> Finding:
     needed = [line for line in others if line["loss_high"] > TOLERANCE and _is_needed(line)]
     unclear = [line for line in others if line["loss_high"] > TOLERANCE and not _is_needed(line)]
 
-    sentences = [_first_loss(first, assessment.table.at[0, "auroc"])]
+    headline = _first_loss(first, assessment.table.at[0, "auroc"])
+    sentences = []
     if named := needed[: _NAMED - 1]:
         falls = [f"to {line['auroc']:.2f} without {_name(line)}" for line in named]
-        sentences.append(f"It falls {listed(falls)}.")
+        headline += f" It falls {listed(falls)}."
         if named[0]["auroc"] < first["auroc"] - 0.005:
-            sentences.append(f"The model relies more on {_name(first)}, but copes worse without {_name(named[0])}.")
+            headline += f" The model relies more on {_name(first)}, but copes worse without {_name(named[0])}."
     if rest := needed[_NAMED - 1 :]:
         sentences.append(f"Losing {_one_of(rest)} also has a cost.")
     if unclear:
@@ -110,11 +117,16 @@ def _finding(assessment: MissingAssessment, singles: pd.DataFrame) -> Finding:
         sentences.append(f"Losing only {_one_of(unclear)} costs at most {bound:.{DIFFERENCE_DIGITS}f}.")
     if spare:
         sentences.append(f"Losing only {_one_of(spare)} costs next to nothing (at most {TOLERANCE}).")
-    return Finding(
-        "If an input is missing",
-        " ".join(sentences),
-        warning="input" if any(line["one_class"] for line in lines) else None,
-    )
+
+    if blind := [line for line in lines if line["one_class"]]:
+        if not first["one_class"]:
+            headline += f" Without {_one_of(blind)}, everyone gets the same prediction."
+        findings = [Finding(_TOPIC, headline, warning="input", about=_name(blind[0]))]
+    else:
+        findings = [Finding(_TOPIC, headline)]
+    if sentences:
+        findings.append(Finding("The other inputs", " ".join(sentences), minor=True))
+    return findings
 
 
 def _first_loss(line: Any, full_auroc: float) -> str:
@@ -125,7 +137,7 @@ def _first_loss(line: Any, full_auroc: float) -> str:
     elif line["auroc_low"] <= 0.5:
         text += ", no better than chance"
     if line["one_class"]:
-        text += ", and everyone gets the same call"
+        text += ", and everyone gets the same prediction"
     if _is_needed(line):
         return f"{text}."
     if line["loss_high"] <= TOLERANCE:
@@ -190,7 +202,8 @@ def _costs(assessment: MissingAssessment, cheapest: pd.DataFrame) -> list[Block]
     ]
 
 
-def _forecasts(assessment: MissingAssessment) -> list[Block]:
+def forecasts_chapter(assessment: MissingAssessment) -> Chapter:
+    """How well the forecasts held, the published linear rule among them, and every subset."""
     table = assessment.table
     test = assessment.test
     label = metric_label(test.metric)
@@ -211,7 +224,7 @@ def _forecasts(assessment: MissingAssessment) -> list[Block]:
         }
     )
     shown = f"{len(table):,} subsets" if len(table) <= MAX_ROWS else f"the first {MAX_ROWS} of {len(table):,} subsets"
-    return [
+    blocks: list[Block] = [
         Picture.of(
             plot_forecasts(test.table, test.metric),
             f"Each subset's forecast from validation rows against the test rows; a good one lies on the line. The "
@@ -235,10 +248,11 @@ def _forecasts(assessment: MissingAssessment) -> list[Block]:
         ),
         Details(
             f"Forecast and outcome for {shown}",
-            [Table(by_subset.head(MAX_ROWS), f"{label}. A * marks one call for every patient.{one_split}")],
+            [Table(by_subset.head(MAX_ROWS), f"{label}. A * marks one prediction for every patient.{one_split}")],
         ),
         Details(f"Every metric for {shown}", [Table(_metrics(table.head(MAX_ROWS)), "On all test rows.")]),
     ]
+    return Chapter("Missing inputs by the published rule", blocks, appendix=True)
 
 
 def _summary(assessment: MissingAssessment, singles: pd.DataFrame) -> dict[str, Any]:
@@ -260,6 +274,13 @@ def _summary(assessment: MissingAssessment, singles: pd.DataFrame) -> dict[str, 
     return summary
 
 
+def _chapters(assessment: MissingAssessment, context: ChapterContext) -> list[Chapter]:
+    chapters = [missing_chapter(assessment)]
+    if context.papers:
+        chapters.append(forecasts_chapter(assessment))
+    return chapters
+
+
 def _answer(inquiry: Inquiry) -> MissingAssessment:
     settings = inquiry.settings
     return assess_missing(
@@ -277,7 +298,7 @@ QUESTION = Question(
     title="Missing inputs",
     answer_type=MissingAssessment,
     answer=_answer,
-    chapters=lambda assessment, _: [missing_chapter(assessment)],
+    chapters=_chapters,
     preview=lambda assessment: plot_expected(assessment.table, assessment.test.metric),
     needs=(WHOLE_INPUTS,),
     takes=("importance",),

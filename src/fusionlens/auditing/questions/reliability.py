@@ -9,18 +9,27 @@ from fusionlens.auditing.breakdown_chapters import coverage_chapter, subgroup_ch
 from fusionlens.auditing.formats import metric_cells, own_split_note, percent_value
 from fusionlens.auditing.question import FUSION_FEATURES, Inquiry, Question
 from fusionlens.reliability import ReliabilityAssessment, ReliabilityEvaluation, assess_reliability
-from fusionlens.reliability.plots import plot_absence, plot_calibration, plot_curves
-from fusionlens.report.blocks import Block, Chapter, Details, Finding, Note, Picture, Table, Text
+from fusionlens.reliability.plots import plot_absence, plot_curves
+from fusionlens.report.blocks import Block, Chapter, Finding, Note, Picture, Table, Text, WarningKind
 from fusionlens.report.wording import cells, percent, triple
-from fusionlens.stats.calibration import Calibration
+from fusionlens.stats.calibration import TOLERANCE, Calibration
+from fusionlens.stats.sample_size import more_patients, patients_to_narrow
 
 _DRAWN_INPUTS = 4
 
 
-def reliability_chapters(assessment: ReliabilityAssessment, classes: tuple[str, ...]) -> list[Chapter]:
-    """The chapters on the curves, on deferral and, where any were named, on subgroups."""
+def reliability_chapters(
+    assessment: ReliabilityAssessment, classes: tuple[str, ...], *, papers: bool = False
+) -> list[Chapter]:
+    """The chapter on the curves, and for the appendix any comparison of scores and, with `papers`, equation 6.11."""
     test = assessment.reported
-    return [_curves_chapter(assessment, classes), coverage_chapter(test, classes), *subgroup_chapters(test)]
+    chapters = [_curves_chapter(assessment, classes)]
+    chapters += [coverage_chapter(test, classes), *subgroup_chapters(test)]
+    if len(assessment.scores) > 1:
+        chapters.append(_scores_chapter(assessment, classes))
+    if papers and not assessment.absence.empty:
+        chapters.append(_absence_chapter(assessment))
+    return chapters
 
 
 def calibration_sentence(calibrated: Calibration, what: str) -> str:
@@ -52,7 +61,7 @@ def calibration_summary(calibrated: Calibration) -> dict[str, Any]:
 def calls_table(test: ReliabilityEvaluation, classes: tuple[str, ...], caption: str) -> Table:
     """For each predicted class, the reliability that was stated and how often it was right."""
     shown = {
-        "Call": classes,
+        "Prediction": classes,
         "Rows": test.calls["rows"],
         "Mean stated reliability": test.calls["stated"].map(percent_value),
     }
@@ -66,13 +75,13 @@ def _curves_chapter(assessment: ReliabilityAssessment, classes: tuple[str, ...])
     dots = assessment.dots[assessment.dots["score"] == score]
     checks_range = isfinite(assessment.curves.patterns[0].limits[0])
     text = (
-        "A call's reliability is how often the model was right about held-out patients like this one, with the "
-        f"same inputs missing. It is read from the {score} curve. "
+        "A prediction's reliability is how often the model was right about validation patients like this one, with "
+        f"the same inputs missing. It is read from the {score} curve. "
     )
     if checks_range:
         text += (
-            f"{test.out_of_range:,} of the {test.rows:,} test rows are out of range: unlike the held-out rows, and so "
-            "given no number."
+            f"{test.out_of_range:,} of the {test.rows:,} test rows are out of range: unlike the validation rows, and "
+            "so given no number."
         )
     else:
         text += f"The check for rows that are out of range was left out, as it needs {FUSION_FEATURES.what}."
@@ -89,21 +98,15 @@ def _curves_chapter(assessment: ReliabilityAssessment, classes: tuple[str, ...])
         *map(Note, (*assessment.notes, *test.notes)),
         Picture.of(
             plot_curves(lines, dots, classes),
-            "The curve for each call with its 95% band, from held-out rows. Dots are test rows in bins, with 95% "
-            f"intervals that should reach the curve.{_one_split(assessment)}",
+            "The curve for each prediction with its 95% band, from validation rows. Dots are test rows in bins, with "
+            f"95% intervals that should reach the curve.{_one_split(assessment)}",
         ),
         Picture.of(
             test.plot(),
             f"Stated reliability on test rows; dots should lie on the line. {calibration_caption(test.calibration)}",
         ),
-        calls_table(test, classes, "How often each kind of call was right on the test rows."),
+        calls_table(test, classes, "How often each prediction was right on the test rows."),
     ]
-    if test.risk is not None:
-        risks = plot_calibration({"test rows": test.risk}, "Calibrated risk", f"Rows that were {classes[1]}")
-        blocks.append(Picture.of(risks, f"Calibrated risk against the test rows. {calibration_caption(test.risk)}"))
-    blocks.append(_scores(assessment, classes))
-    if not assessment.absence.empty:
-        blocks.append(_absence(assessment))
     summary = {
         "score": score,
         "calibration": calibration_summary(test.calibration),
@@ -119,17 +122,21 @@ def _finding(test: ReliabilityEvaluation, classes: tuple[str, ...], notes: tuple
     predicted = test.calls[test.calls["rows"] > 0].sort_values("accuracy", kind="stable")
     worst = predicted.iloc[0]
     best = predicted.iloc[-1]
-    text = f"A call of “{classes[predicted.index[0]]}” is right in {percent(*triple(worst, 'accuracy'))} of cases"
+    text = f"A prediction of “{classes[predicted.index[0]]}” is right for {percent(*triple(worst, 'accuracy'))}"
     if len(predicted) > 1:
-        text += f", and one of “{classes[predicted.index[-1]]}” in {percent(*triple(best, 'accuracy'))}."
+        text += f", and one of “{classes[predicted.index[-1]]}” for {percent(*triple(best, 'accuracy'))}."
     else:
-        text += ", and no other call was made."
-    text += " " + calibration_sentence(test.calibration, "the reliability stated for a patient")
-    doubtful = worst["accuracy"] < 0.5 or test.calibration.holds is False or bool(notes)
-    return Finding("Trust in a call", text, warning="miscalibrated" if doubtful else None)
+        text += ", and no other was made."
+    calibrated = test.calibration
+    text += " " + calibration_sentence(calibrated, "the reliability stated for a patient")
+    if calibrated.holds is None and not calibrated.bins.empty:
+        needed = patients_to_narrow(test.patients, calibrated.high, TOLERANCE)
+        text = f"{text.removesuffix('.')}; {more_patients(needed, test.patients)}."
+    warning: WarningKind | None = "miscalibrated" if calibrated.holds is False else None
+    return Finding("Trust in a prediction", text, warning, unsettled=calibrated.holds is None or bool(notes))
 
 
-def _scores(assessment: ReliabilityAssessment, classes: tuple[str, ...]) -> Details:
+def _scores_chapter(assessment: ReliabilityAssessment, classes: tuple[str, ...]) -> Chapter:
     scores = assessment.scores
     table = pd.DataFrame(
         {
@@ -153,10 +160,11 @@ def _scores(assessment: ReliabilityAssessment, classes: tuple[str, ...]) -> Deta
         plot_curves(assessment.lines, assessment.dots, classes),
         "Each score's curves with 95% bands, and test rows in bins. A flat curve cannot tell patients apart.",
     )
-    return Details("The scores compared", [*map(Note, assessment.score_notes), picture, Table(table, caption)])
+    blocks: list[Block] = [*map(Note, assessment.score_notes), picture, Table(table, caption)]
+    return Chapter("The reliability scores compared", blocks, appendix=True)
 
 
-def _absence(assessment: ReliabilityAssessment) -> Details:
+def _absence_chapter(assessment: ReliabilityAssessment) -> Chapter:
     absence = assessment.absence
     table = pd.DataFrame({"Missing": absence.index, "Share in the rule": absence["share"].map(percent_value)})
     for way, label in (("refit", "Refitted curve"), ("linear", "Equation 6.11")):
@@ -170,11 +178,11 @@ def _absence(assessment: ReliabilityAssessment) -> Details:
         "with 95% intervals; dots should lie on the line.",
     )
     text = Text(
-        "With an input missing, the curve is fitted again on held-out rows without it. Equation 6.11 (Azmat 2023) "
+        "With an input missing, the curve is fitted on validation rows without it. Equation 6.11 (Azmat 2023) "
         "instead lowers the complete curve by the input's share of importance."
     )
     caption = f"Calibration error on test rows with one input taken away. Lower is better.{_one_split(assessment)}"
-    return Details("Reliability with an input missing", [text, picture, Table(table, caption)])
+    return Chapter("Reliability with an input missing", [text, picture, Table(table, caption)], appendix=True)
 
 
 def _one_split(assessment: ReliabilityAssessment) -> str:
@@ -188,7 +196,7 @@ def _answer(inquiry: Inquiry) -> ReliabilityAssessment:
         inquiry.folds,
         importance.shares if importance else None,
         score=settings.score,
-        compare=settings.compare,
+        compare=settings.compare if settings.papers else settings.compare or (),
         patterns=settings.patterns,
         seed=settings.seed,
     )
@@ -199,7 +207,7 @@ QUESTION = Question(
     title="Reliability",
     answer_type=ReliabilityAssessment,
     answer=_answer,
-    chapters=lambda assessment, context: reliability_chapters(assessment, context.classes),
+    chapters=lambda assessment, context: reliability_chapters(assessment, context.classes, papers=context.papers),
     preview=lambda assessment: assessment.reported.plot(),
     takes=("importance",),
     uses=("audit", "subgroups", "seed"),

@@ -11,7 +11,7 @@ from fusionlens.auditing.formats import percent_value
 from fusionlens.auditing.question import REFITS, Inquiry, Question
 from fusionlens.performance.stability import LARGE_MOVE, Stability, measure_stability
 from fusionlens.plotting import BLUE, figure
-from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Table, Text
+from fusionlens.report.blocks import Block, Chapter, Details, Finding, Picture, Table, Text, WarningKind
 from fusionlens.report.wording import cells, percent
 
 TITLE = "Stability between refits"
@@ -20,7 +20,7 @@ _MOST_DRAWN = 10  # inputs
 _RISK_NAMES = {
     "move": "Mean change in a row's probability",
     "large_move": f"Rows whose probability changes by more than {100 * LARGE_MOVE:.0f} points",
-    "changed_prediction": "Rows whose call changes",
+    "changed_prediction": "Rows whose prediction changes",
 }
 
 
@@ -52,14 +52,14 @@ def stability_chapter(stability: Stability) -> Chapter:
             "Each model's AUROC with its 95% interval, and its shares of importance. Each model is judged on few "
             "patients, so part of the spread is theirs.",
         ),
-        Table(models, "Each model on its own test patients."),
     ]
+    tables: list[Block] = [Table(models, "Each model on its own test patients.")]
     if stability.shares is not None:
         shares = _by_mean_share(stability.shares).map(percent_value).set_axis(names, axis=1)
-        blocks.append(Table(shares.reset_index(names="Input"), "Each model's shares of importance in its own fold."))
+        tables.append(Table(shares.reset_index(names="Input"), "Each model's shares of importance in its own fold."))
     caption = f"{stability.patients:,} patients, each under two models that were not trained on them."
-    blocks.append(Table(risks, caption))
-    return Chapter(TITLE, blocks, [_finding(stability)], {"stability": _summary(stability)})
+    blocks.append(Details("The figures", [*tables, Table(risks, caption)]))
+    return Chapter(TITLE, blocks, [_finding(stability)], {"stability": _summary(stability)}, appendix=True)
 
 
 def stability_figure(stability: Stability) -> Figure:
@@ -97,8 +97,9 @@ def _finding(stability: Stability) -> Finding:
         else:
             text += ". They do not all rely most on the same input"
     changed = stability.risks["changed_prediction"]
-    text += f". From one to another, the call changes for {percent(*changed)} of rows."
-    return Finding("Another training", text, warning="too_little_data" if changed[1] > UNSTABLE else None)
+    text += f". From one to another, the prediction changes for {percent(*changed)} of rows."
+    warning: WarningKind | None = "too_little_data" if changed[1] > UNSTABLE else None
+    return Finding("Another training", text, warning, minor=True)
 
 
 def _summary(stability: Stability) -> dict[str, Any]:

@@ -17,6 +17,6 @@ def compare_ffr_estimators(study: Study, rows: SourceRows) -> Trial:
 
 @step()
 def report_coronary_trial(trial: Trial, cohort: Cohort, audited: StoredAudit) -> Report:
-    audit = audit_report(cohort, audited.model)
+    audit = audit_report(cohort, audited.model, audited.model_id)
     results = audited.model.results
     return replace(audit, chapters=[*trial_chapters(trial, results.importance, results.missing), *audit.chapters])

@@ -19,7 +19,7 @@ def gather_audit(study: Study, cohort: Cohort, model: Model, features: EncodedCo
 
 @step()
 def report_audit(cohort: Cohort, audited: StoredAudit) -> Report:
-    return audit_report(cohort, audited.model)
+    return audit_report(cohort, audited.model, audited.model_id)
 
 
 @step()

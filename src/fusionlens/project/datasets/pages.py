@@ -98,6 +98,8 @@ class ReportDataset(_PagesDataset):
             raise TypeError("A patient-level page belongs in a `_patients` dataset: reports go to MLflow.")
         value.save(folder / "report.html")
         value.save_summary(folder / "summary.json")
+        for name, extract in value.extracts().items():
+            extract.save(folder / name)
         records.seal(folder)
 
 

@@ -1,0 +1,44 @@
+"""Where a report has evidence for each item of TRIPOD+AI (Collins and others, BMJ 2024;385:e078378).
+
+The items are in tripod.csv, in our own words. Each has the `keys` of the summary whose chapters bear on it, and what a
+person must `write`. `otherwise` is added to that where the report has none of those chapters.
+"""
+
+from collections.abc import Sequence
+from importlib.resources import files
+
+import pandas as pd
+
+from fusionlens.auditing.governance.subject import Subject
+from fusionlens.report import Chapter, Table, Text
+
+_NOTHING = "\N{EN DASH}"
+
+
+def tripod_chapter(chapters: Sequence[Chapter], subject: Subject) -> Chapter:
+    """The checklist. It points only to those of `chapters` that answered their question."""
+    places = {key: chapter.title for chapter in reversed(chapters) if chapter.blocks for key in _answered(chapter)}
+    stated = {"period": subject.period, "trained": subject.trained_here, **dict(subject.card)}
+    places |= {key: places["about"] for key, value in stated.items() if value}
+    places["settings"] = "Settings"
+
+    lines = []
+    with files(__package__).joinpath("tripod.csv").open(encoding="utf-8") as file:
+        items = pd.read_csv(file, dtype="str", keep_default_na=False)
+    for item in items.to_dict("records"):
+        evidence = list(dict.fromkeys(places[key] for key in item["keys"].split() if key in places))
+        task = item["write"] if evidence else f"{item['otherwise']} {item['write']}".strip()
+        lines.append((item["item"], item["subject"], "; ".join(evidence) or _NOTHING, task or _NOTHING))
+    table = pd.DataFrame(lines, columns=["Item", "Subject", "Evidence in the report", "A person must still write"])
+
+    with_evidence = int((table["Evidence in the report"] != _NOTHING).sum())
+    text = (
+        "TRIPOD+AI (Collins and others, BMJ 2024;385:e078378) lists what a paper on a prediction model should state. "
+        f"This report has evidence for {with_evidence} of its {len(table)} items, which are given here in our own "
+        "words. Evidence is not compliance: check a paper against the published list."
+    )
+    return Chapter("TRIPOD+AI", [Text(text), Table(table)], appendix=True, file="tripod.html")
+
+
+def _answered(chapter: Chapter) -> list[str]:
+    return [key for key, value in chapter.summary.items() if value]
