@@ -64,9 +64,13 @@ def plan_folds(study: Study, cohort: Cohort, file: Path, *, dictated: bool = Fal
         dictated: whether the source's own column gave the split.
 
     Raises:
-        InputError: if the study asks for more folds than its rarest class can fill.
+        InputError: if the study asks for more folds than its rarest class can fill, or for folds and a split by date.
     """
     setting = study.audit.folds
+    if study.split.by == "date":
+        if setting not in ("auto", 0):
+            raise InputError(f"`audit.folds` is {setting}, but folds would mix the periods of `split.by`. Remove one.")
+        return _single_split("as it holds the latest patients, and folds would mix the periods.")
     if setting == 0:
         return _single_split("as `audit.folds` is 0.")
     if setting == "auto" and not study.model and (reason := _why_not_folds(study, cohort, dictated)):

@@ -61,6 +61,7 @@ def assemble(rows: SourceRows, decoded: DecodedInputs | None = None, splits: pd.
         rows.simulated,
         rows.truth,
         rows.subgroups,
+        rows.reading.date_order if rows.reading else None,
     )
     if any(decoded.problems):
         cohort = cohort.with_problems(decoded.problems)

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from fusionlens.dates import DateOrder, months_covered
 from fusionlens.inputs import Input, cell_inputs, file_inputs
 from fusionlens.inputs.number_format import NumberFormat
+from fusionlens.study.schema import DATE
 
 SPLITS = ("train", "validation", "test")
 
@@ -28,6 +30,7 @@ class TableReading:
 
     columns: tuple[str, ...]  # the names, of those that the study gives, under which columns were found
     formats: dict[str, NumberFormat]  # by field of an input
+    date_order: DateOrder | None = None  # of day and month, where the dates settle one
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class SourceRows:
         id, patient: text; ids are unique
         label: the position of the row's class in `classes`; left out for new patients
         split: optional, one of `SPLITS`, where the source dictates it
+        `DATE`: optional, the row's day as `datetime64`; NaT where it is blank
         problem: optional, what is wrong with a new patient's row, in words; empty if nothing is
         each input's `fields`: numbers as floats, categories as text, files as absolute paths or as positions in
             `arrays[input]`; empty where absent
@@ -81,6 +85,7 @@ class Cohort:
     simulated: bool = False
     truth: dict[str, float] = field(default_factory=dict)
     subgroups: tuple[str, ...] = ()
+    date_order: DateOrder | None = None
 
     @classmethod
     def of_one_empty_row(cls, inputs: dict[str, Input], classes: tuple[str, ...]) -> "Cohort":
@@ -94,6 +99,11 @@ class Cohort:
     def missing(self) -> np.ndarray:
         """True where a row lacks an input: (rows, inputs)."""
         return np.column_stack([spec.absent(name, self.table) for name, spec in self.inputs.items()])
+
+    @property
+    def period(self) -> tuple[str, str] | None:
+        """The first and the last month of the rows, as 2024-01, which may be shared. None without dates."""
+        return months_covered(self.table[DATE], self.table["patient"]) if DATE in self.table else None
 
     def rows_of(self, split: str) -> np.ndarray:
         """The positions of the rows in `split`."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 import pandas as pd
 
 from fusionlens import privacy
+from fusionlens.cohort import DATE
 from fusionlens.inputs import Input, cell_inputs
 from fusionlens.sources.columns import measured_fields
 from fusionlens.sources.table_files import CellTable
@@ -37,6 +38,12 @@ def join_notes(matches: Mapping[str, pd.Series], rows: pd.DataFrame) -> Iterator
             yield f"For {count}, the joined {title} has no row, so its columns are absent."
         elif not matched.all():  # a count would give away that of the others without a label
             yield f"Some of the rows without a label have no row in the joined {title}. Check how it spells their keys."
+
+
+def date_notes(rows: pd.DataFrame) -> Iterator[str]:
+    """How many of `rows` have a blank date."""
+    if DATE in rows and (blank := rows[DATE].isna()).any():
+        yield f"{privacy.rows_text(blank, rows['patient']).capitalize()} have no date."
 
 
 def spelling_notes(spellings: pd.Series, rows: pd.DataFrame) -> Iterator[str]:

@@ -1,12 +1,16 @@
 """The `table` source: any table with a row a case, and files that its cells point to."""
 
 from collections.abc import Collection, Iterable, Mapping
+from copy import copy
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
+from pydantic import ValidationInfo, field_validator
 
-from fusionlens.cohort import FlowStep, SourceRows, TableReading
+from fusionlens.cohort import DATE, FlowStep, SourceRows, TableReading
+from fusionlens.dates import ORDERS, DateOrder
 from fusionlens.errors import InputError
 from fusionlens.inputs import Input, file_inputs
 from fusionlens.inputs.expectation import OneOrMore
@@ -18,6 +22,7 @@ from fusionlens.sources.columns import input_columns, number_formats, read_input
 from fusionlens.sources.labels import Label
 from fusionlens.sources.marker import is_stand_in
 from fusionlens.sources.table_files import CellTable
+from fusionlens.sources.table_files.date_cells import read_dates
 from fusionlens.spelling import fold
 from fusionlens.study import Study
 from fusionlens.study.loading import source_settings
@@ -42,8 +47,25 @@ class TableSettings(FileSettings):
     patient: str | identities.PatientPart = "patient"
     label: Label = Label()
     split: str | None = None
+    date: str | None = None
+    date_format: str | None = None  # one of `ORDERS`, or a pattern as for `strptime`; worked out by default
+    # A stored model sets this for other patients, who then need no date: the order that its training settled.
+    trained_date_order: DateOrder | Literal["unsettled"] | None = None
     join: OneOrMore[Join] = ()
-    per_patient: Values = ()  # inputs and subgroups that stand on only some of a patient's rows, and hold for all
+    per_patient: Values = ()  # inputs, subgroups or the date, if on only some of a patient's rows, and hold for all
+
+    @field_validator("date_format")
+    @classmethod
+    def _check_date_format(cls, setting: str | None, info: ValidationInfo) -> str | None:
+        if setting is None:
+            return None
+        if not info.data.get("date"):
+            raise ValueError("it needs `data.date`, the column of dates")
+        if setting not in ORDERS:
+            if "%y" not in setting.lower():
+                raise ValueError(f"must be {', '.join(ORDERS)}, or a pattern with a year, such as %d%m%y")
+            pd.to_datetime(["2024"], format=setting, errors="coerce")  # raises for a wrong directive
+        return setting
 
     @classmethod
     def plain(cls, settings: Section, label: Label | None = None) -> "TableSettings":
@@ -119,7 +141,10 @@ def read_cases(
     patients = identities.in_one_spelling(spellings).fillna(ids)
     values = {"id": ids, "patient": patients} | read_inputs(table, inputs, cases.folder, settings.absent)
     values |= {name: _subgroup(table, name, settings.absent) for name in groups}
-    for field in _per_patient_fields(settings, inputs, groups, labelled=labelled):
+    date_order = None
+    if settings.date in table:
+        values[DATE], date_order = _dates(table, settings)
+    for field in _per_patient_fields(settings, inputs, groups, labelled=labelled) & values.keys():
         values[field] = _filled_by_patient(values[field], patients)
 
     flow = [FlowStep("Rows in the table", 0, len(table.cells))]
@@ -136,6 +161,7 @@ def read_cases(
         *table.notes,
         *reading_notes.join_notes(matches, rows),
         *reading_notes.spelling_notes(spellings, rows),
+        *reading_notes.date_notes(rows),
         *reading_notes.limit_notes(table, inputs, rows),
         *(reading_notes.category_notes(inputs, rows) if labelled else ()),
     )
@@ -146,7 +172,7 @@ def read_cases(
         tuple(flow),
         notes,
         simulated=any(map(is_stand_in, cases.files)),
-        reading=TableReading(found, number_formats(table, inputs, rows) if labelled else {}),
+        reading=TableReading(found, number_formats(table, inputs, rows) if labelled else {}, date_order),
     )
 
 
@@ -165,6 +191,10 @@ def _read_cells(
     id_column, patient_column = settings.identity_columns
     required = [settings.id, patient_column, *needed, *groups, settings.label.column, settings.split]
     optional = [*columns, *groups, id_column, patient_column]
+    if settings.date:
+        optional.append(settings.date)
+    if settings.trained_date_order is None:
+        required.append(settings.date)
     aliases: dict[str, list[str]] = {}
     if not labelled:
         aliases[id_column] = ["id"]
@@ -181,7 +211,21 @@ def _read_cells(
         raise InputError(f"{table.path} has a column for none of the inputs: {', '.join(map(repr, columns))}.")
     lacking = [column for column in needed if column not in table]
     table.notes += [f"The table has no column {column!r}, so every patient lacks it." for column in lacking]
+    if settings.date and settings.date not in table:
+        table.notes.append(f"The table has no column {settings.date!r}, so its rows have no dates.")
     return table, matches
+
+
+def _dates(table: CellTable, settings: TableSettings) -> tuple[pd.Series, DateOrder | None]:
+    """As `read_dates`. A new patient's date has no say in their score, so its faults are no `problem` of the row."""
+    column = str(settings.date)
+    view = copy(table.without(settings.absent, [column]))
+    view.problems = pd.Series("", table.cells.index, dtype="str")
+    trained = None if settings.trained_date_order == "unsettled" else settings.trained_date_order
+    dates, order = read_dates(view, column, settings.date_format, trained)
+    causes = view.problems[view.problems != ""].unique()
+    table.notes += [cause.replace("The row has", "Some rows count as undated, as they have") for cause in causes]
+    return dates, order
 
 
 def _labels_and_splits(table: CellTable, settings: TableSettings, patients: pd.Series) -> dict[str, pd.Series]:
@@ -207,11 +251,13 @@ def _subgroup(table: CellTable, column: str, absent: tuple[str, ...]) -> pd.Seri
 
 def _per_patient_fields(
     settings: TableSettings, inputs: Mapping[str, Input], groups: list[str], *, labelled: bool
-) -> list[str]:
-    fields = {name: spec.fields(name) for name, spec in inputs.items()} | {name: [name] for name in groups}
+) -> set[str]:
+    fields = {settings.date: [DATE]} if settings.date else {}
+    for name in (*inputs, *groups):
+        fields[name] = [*fields.get(name, ()), *(inputs[name].fields(name) if name in inputs else [name])]
     if unknown := [name for name in settings.per_patient if name not in fields and labelled]:
         raise InputError(f"`data.per_patient` names {unknown[0]!r}, which is neither an input nor a subgroup.")
-    return [field for name in settings.per_patient for field in fields.get(name, ())]
+    return {field for name in settings.per_patient for field in fields.get(name, ())}
 
 
 def _filled_by_patient(values: pd.Series, patients: pd.Series) -> pd.Series:

@@ -12,7 +12,8 @@ from fusionlens.study.model_card import ModelCard
 from fusionlens.study.own_model import OwnModel
 from fusionlens.study.training import NetworkSettings, TrainingSettings, with_default_encoders
 
-RESERVED_COLUMNS = ("id", "patient", "label", "split", "problem")
+DATE = "(date)"  # the column of a cohort that holds `data.date`; an input or a subgroup may be named "date"
+RESERVED_COLUMNS = ("id", "patient", "label", "split", "problem", DATE)
 MAX_INPUTS = 256
 # The keys of `data` that shape a training cohort. Other patients are in no split, and are all wanted.
 TRAINING_ONLY = ("split", "official_split", "balance")
@@ -26,6 +27,7 @@ class DataSettings(Section):
 
 
 class SplitSettings(Section):
+    by: Literal["patient", "date"] = "patient"  # patients at random, or the earliest for training
     validation: float = Field(0.2, gt=0, lt=1)
     test: float = Field(0.2, gt=0, lt=1)
 

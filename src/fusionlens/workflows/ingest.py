@@ -10,6 +10,7 @@ import pandas as pd
 
 from fusionlens.cohort import Cohort, SourceRows
 from fusionlens.cohort.assembly import check_rows
+from fusionlens.cohort.dated_splits import without_mixed_periods
 from fusionlens.cohort.splits import assign_splits
 from fusionlens.cohort.suspects import likely_codes
 from fusionlens.errors import InputError
@@ -108,8 +109,10 @@ def build_cohort(study: Study, work: Path, *, labelled: bool = True) -> Cohort:
         20
     """
     rows = read_index(study, work, labelled=labelled)
-    splits = assign_splits(rows.table, study.split, 0) if labelled else None
-    return decoded_cohort(rows, work / "images", splits)
+    if not labelled:
+        return decoded_cohort(rows, work / "images")
+    cohort = decoded_cohort(rows, work / "images", assign_splits(rows.table, study.split, 0))
+    return without_mixed_periods(cohort, study.split)
 
 
 def _require_every_input(rows: SourceRows) -> None:

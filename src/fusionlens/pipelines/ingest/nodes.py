@@ -4,6 +4,7 @@ from pathlib import Path
 
 from fusionlens.auditing.cohort_chapter import cohort_chapter, cohort_report
 from fusionlens.cohort import Cohort, DecodedInputs, SourceRows, assemble
+from fusionlens.cohort.dated_splits import without_mixed_periods
 from fusionlens.cohort.splits import lasting_splits
 from fusionlens.project.steps import step
 from fusionlens.report import Report
@@ -28,7 +29,8 @@ def decode_images(rows: SourceRows, *, scratch: Path) -> DecodedInputs:
 
 @step(uses=("split",), costly=True)
 def assemble_cohort(study: Study, rows: SourceRows, images: DecodedInputs, *, work: Path) -> Cohort:
-    return assemble(rows, images, lasting_splits(rows.table, study.split, work.with_name("splits.parquet")))
+    splits = lasting_splits(rows.table, study.split, work.with_name("splits.parquet"))
+    return without_mixed_periods(assemble(rows, images, splits), study.split)
 
 
 @step(uses=("name", "title"))

@@ -149,7 +149,7 @@ class CellTable:
         if column in self.absent_words:
             text = text.fillna(self.absent_words[column])
         has_cell = pd.Series(False, text.index)
-        for _, rows in self._files_with(column):
+        for _, rows in self.files_with(column):
             has_cell[rows] = True
         return text.fillna("").where(has_cell)
 
@@ -216,7 +216,7 @@ class CellTable:
         in_doubt = unclear.copy()
         grouped = readings.two_marks.any()
         marks = set()
-        for origin, rows in self._files_with(column):
+        for origin, rows in self.files_with(column):
             open_rows = rows[unclear[rows]]
             mark = self._decimal_mark(origin, rows, column, readings, open_rows)
             marks.add(mark)
@@ -275,7 +275,7 @@ class CellTable:
                 self._proofs[origin, column] = Readings.of(marked).proof(marked.index) if len(marked) else Counter()
         return [self._proofs[origin, column] for column in present]
 
-    def _files_with(self, column: str) -> list[tuple[Origin, pd.Index]]:
+    def files_with(self, column: str) -> list[tuple[Origin, pd.Index]]:
         """Each file that gave cells to `column`, with the rows that they are in."""
         origins = [origin for origin in self.origins if column in origin.columns]
         return [(origin, origin.rows.index.intersection(self.cells.index)) for origin in origins]
