@@ -111,7 +111,7 @@ def _epochs_unlogged() -> Iterator[None]:
 
 
 def _fold(study: Study, model: Model, features: EncodedCohort) -> Fold:
-    head = model.audited_head(features)
+    head = model.audited_head(features).at(study.operating_point)
     fold = Fold.of(head, features.sample("validation"), features.sample("test", study.subgroups))
     split = features.table["split"]
     return replace(fold, validation_ids=np.flatnonzero(split == "validation"), test_ids=np.flatnonzero(split == "test"))

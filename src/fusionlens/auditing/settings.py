@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 from fusionlens.attribution.shares import check_method
 from fusionlens.reliability.scores import check_score
 from fusionlens.stats.metrics import check_metric
+from fusionlens.stats.operating_point import DEFAULT_ZONES, ZoneTargets, as_share
 
 if TYPE_CHECKING:
     from fusionlens.study import Study
@@ -19,7 +20,7 @@ class QuestionSettings:
     """The keywords of `fl.audit` that change its answers, which are described there.
 
     Raises:
-        InputError: if a method, metric or score is unknown.
+        InputError: if a method, metric or score is unknown, or the prevalence is no share.
     """
 
     method: str | None = None
@@ -29,6 +30,8 @@ class QuestionSettings:
     metric: str = "auroc"
     costs: Mapping[str, float] = field(default_factory=dict)
     patterns: tuple[tuple[str, ...], ...] = ()
+    prevalence: float | None = None
+    zones: ZoneTargets = DEFAULT_ZONES
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -36,6 +39,8 @@ class QuestionSettings:
         for score in (self.score, *(self.compare or ())):
             check_score(score)
         check_method(self.method)
+        if self.prevalence is not None:
+            object.__setattr__(self, "prevalence", as_share(self.prevalence, "`prevalence`"))
 
     @classmethod
     def of(cls, study: Study, inputs: Collection[str] | None = None) -> Self:
@@ -49,5 +54,7 @@ class QuestionSettings:
             metric=audit.metric,
             costs=audit.costs,
             patterns=audit.patterns,
+            prevalence=audit.prevalence,
+            zones=ZoneTargets(**audit.zones.model_dump()),
             seed=study.seed,
         )

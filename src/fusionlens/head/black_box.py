@@ -22,8 +22,9 @@ from fusionlens.head.outputs import (
     prediction_in,
     settled_output,
 )
-from fusionlens.head.predictor import InputPredictor, Threshold, check_threshold
+from fusionlens.head.predictor import DEFAULT_THRESHOLD, InputPredictor, Threshold, chosen_threshold
 from fusionlens.head.rows import CheckedSample, as_array, as_missing
+from fusionlens.stats.operating_point import OperatingSetting
 
 _MOST_TRIED = 1000  # rows on which the reading of the outputs is checked
 
@@ -45,6 +46,8 @@ class BlackBox(InputPredictor):
         target: which column of the prediction to audit, where the columns are independent findings.
         threshold: the probability from which a row is predicted positive, or "balanced" to choose it on the
             validation rows for each pattern of absence.
+        operating_point: in place of `threshold`, a target for each pattern of absence, such as
+            `{"sensitivity": 0.9}`; or `specificity`, `flag_rate` or `risk`.
         batch_size: the most rows in one call.
 
     Raises:
@@ -68,7 +71,8 @@ class BlackBox(InputPredictor):
         output: Output | None = None,
         select: Select = None,
         target: int | None = None,
-        threshold: Threshold = 0.5,
+        threshold: Threshold = DEFAULT_THRESHOLD,
+        operating_point: OperatingSetting | None = None,
         batch_size: int = 256,
     ) -> None:
         if not callable(function):
@@ -80,14 +84,13 @@ class BlackBox(InputPredictor):
         check_classes(classes)
         if output is not None:
             check_output(output)
-        check_threshold(threshold)
         self.function = function
         self.absent = {name: as_array(value) for name, value in absent.items()}
         self.classes = classes
         self.output = output
         self.select = select
         self.target = target
-        self.threshold = threshold
+        self.threshold = chosen_threshold(threshold, operating_point, classes)
         self.batch_size = batch_size
         self.layout = Layout(tuple(absent), (1,) * len(absent))
         self._stated_output = output

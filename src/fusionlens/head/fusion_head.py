@@ -16,9 +16,10 @@ from fusionlens.head.layout import MAX_COLUMNS, Layout
 from fusionlens.head.moments import Moments
 from fusionlens.head.network import HeadFunction
 from fusionlens.head.outputs import Output, check_classes_are_used, labels_for
-from fusionlens.head.predictor import FeaturePredictor, Threshold, check_threshold, tie_empty_rows
+from fusionlens.head.predictor import DEFAULT_THRESHOLD, FeaturePredictor, Threshold, chosen_threshold, tie_empty_rows
 from fusionlens.head.rows import CheckedSample, as_array, as_features, as_missing, in_order, require_finite
 from fusionlens.head.wide_head import WideHead
+from fusionlens.stats.operating_point import OperatingSetting
 
 _PROBE_ROWS = 32
 _SWAPPED_ROWS = 16384  # on the device at once
@@ -41,6 +42,8 @@ class FusionHead(FeaturePredictor):
         target: the output to audit, counted from 0, where the outputs are independent findings.
         threshold: the probability from which a row is predicted positive, or "balanced" to choose it on the
             validation rows for each pattern of absence.
+        operating_point: in place of `threshold`, a target for each pattern of absence, such as
+            `{"sensitivity": 0.9}`; or `specificity`, `flag_rate` or `risk`.
         absent: the fusion vector that the model receives for absent inputs, if not the mean or the mode. It may
             hold NaN, and `absent=np.nan` stands for NaN in every column.
 
@@ -68,12 +71,11 @@ class FusionHead(FeaturePredictor):
         categorical: Iterable[str] = (),
         output: Output | None = None,
         target: int | None = None,
-        threshold: Threshold = 0.5,
+        threshold: Threshold = DEFAULT_THRESHOLD,
+        operating_point: OperatingSetting | None = None,
         absent: Any = None,
     ) -> None:
-        check_threshold(threshold)
         self.target = target
-        self.threshold = threshold
         self.layout = Layout.of(inputs, categorical)
         self.columns = list(train.columns) if isinstance(train, pd.DataFrame) else None
         known = as_features(train.mean[None] if isinstance(train, Moments) else train, self.layout)
@@ -105,6 +107,7 @@ class FusionHead(FeaturePredictor):
             absent = self.gaps.absent(self._run, self._marked(known), self.moments.absent, self.layout)
             self.moments = replace(self.moments, absent=absent)
         self.classes = max(2, self.network.outputs)
+        self.threshold = chosen_threshold(threshold, operating_point, self.classes)
 
     def __repr__(self) -> str:
         inputs = dict(zip(self.layout.names, self.layout.widths, strict=True))

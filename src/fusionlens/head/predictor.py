@@ -12,21 +12,28 @@ A new predictor inherits from its step, and writes the abstract methods.
 """
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from numbers import Real
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 import numpy as np
-from scipy.special import logit
 
 from fusionlens.errors import InputError
 from fusionlens.head.evaluation import Evaluator
 from fusionlens.head.layout import MAX_COLUMNS, Layout
 from fusionlens.head.moments import Moments
 from fusionlens.head.rows import CheckedSample, Sample
-from fusionlens.stats.thresholds import balanced_cut
+from fusionlens.stats.operating_point import OperatingPoint, OperatingSetting
 
-Threshold = float | Literal["balanced"]
+Threshold = float | Literal["balanced"] | OperatingPoint
+
+
+class _Unstated(float):
+    """A threshold that nobody chose, and that an operating point may therefore replace."""
+
+
+DEFAULT_THRESHOLD = _Unstated(0.5)
 
 
 @runtime_checkable
@@ -36,7 +43,7 @@ class Predictor(Protocol):
     Attributes:
         layout: the inputs that it can take away and swap; none, unless it is an `InputPredictor`.
         classes: the number of classes.
-        threshold: the probability from which a row is predicted positive, or "balanced".
+        threshold: the probability from which a row is predicted positive, "balanced", or a target to meet.
     """
 
     layout: Layout
@@ -59,11 +66,36 @@ class Predictor(Protocol):
         """Check the rows of a `Sample`."""
         return self.rows(sample.z, sample.y, patients=sample.patients, missing=sample.missing)
 
+    @property
+    def operating_point(self) -> OperatingPoint:
+        """How the threshold is chosen."""
+        return _as_operating_point(self.threshold)
+
+    def at(self, point: OperatingPoint) -> Self:
+        """This model at another operating point, whatever its own is. The model itself is unchanged.
+
+        Raises:
+            InputError: if the point has a target, and the model has more than two classes.
+        """
+        if point == self.operating_point:
+            return self
+        require_two_classes_for(point, self.classes)
+        moved = copy(self)
+        moved.threshold = _as_threshold(point)
+        return moved
+
+    def with_operating_point(self, setting: OperatingSetting | None) -> Self:
+        """This model at the operating point that a user asked for; itself for None.
+
+        Raises:
+            InputError: if the setting is wrong, or the model was given another threshold or operating point.
+        """
+        return self.at(_as_operating_point(chosen_threshold(self.threshold, setting, self.classes)))
+
     def cut_for(self, logits: np.ndarray, y: np.ndarray) -> float:
-        """The threshold as log-odds: the fixed one, or the balanced one for these validation rows."""
-        if not isinstance(self.threshold, str):
-            return float(logit(self.threshold))
-        return balanced_cut(logits[:, 0], y) if self.classes == 2 else 0.0
+        """The threshold as log-odds: the fixed one, or that which meets the operating point on these rows."""
+        point = self.operating_point
+        return point.cut(logits[:, 0], y) if self.classes == 2 or not point.is_fitted else 0.0
 
 
 @runtime_checkable
@@ -127,8 +159,50 @@ def tie_empty_rows(logits: np.ndarray, patterns: np.ndarray) -> np.ndarray:
 
 
 def check_threshold(threshold: Threshold) -> None:
-    if threshold != "balanced" and not (isinstance(threshold, Real) and 0 <= float(threshold) <= 1):
-        raise InputError(f"`threshold` must be a probability or 'balanced', not {threshold!r}.")
+    is_probability = isinstance(threshold, Real) and 0 <= float(threshold) <= 1
+    if not (is_probability or threshold == "balanced" or isinstance(threshold, OperatingPoint)):
+        advice = " A target goes in `operating_point`." if isinstance(threshold, Mapping) else ""
+        raise InputError(f"`threshold` must be a probability or 'balanced', not {threshold!r}.{advice}")
+
+
+def chosen_threshold(threshold: Threshold, operating_point: OperatingSetting | None, classes: int = 2) -> Threshold:
+    """A predictor's `threshold`, from the two arguments that can set it.
+
+    Raises:
+        InputError: if either is wrong, if they conflict, or if there is a target and more than two classes.
+
+    Example:
+        >>> chosen_threshold(DEFAULT_THRESHOLD, {"risk": 0.2})
+        0.2
+    """
+    check_threshold(threshold)
+    if operating_point is None:
+        return threshold
+    point = OperatingPoint.of(operating_point)
+    require_two_classes_for(point, classes)
+    own = _as_operating_point(threshold)
+    if not isinstance(threshold, _Unstated) and own != point:
+        raise InputError(f"`operating_point` asks for {point}, but the model's `threshold` is at {own}. Set only one.")
+    return _as_threshold(point)
+
+
+def require_two_classes_for(point: OperatingPoint, classes: int) -> None:
+    if classes > 2 and point.kind != "balanced":
+        raise InputError(
+            f"`operating_point` asks for {point}, which needs two classes. With {classes}, the likeliest is predicted."
+        )
+
+
+def _as_operating_point(threshold: Threshold) -> OperatingPoint:
+    if isinstance(threshold, str | OperatingPoint):
+        return OperatingPoint.of(threshold)
+    return OperatingPoint("risk", float(threshold))
+
+
+def _as_threshold(point: OperatingPoint) -> Threshold:
+    if point.is_rate:
+        return point
+    return "balanced" if point.is_fitted else point.target
 
 
 def require_inputs(predictor: Predictor, purpose: str) -> InputPredictor:

@@ -15,9 +15,10 @@ from fusionlens.head.feature_file import FeatureFile
 from fusionlens.head.layout import Layout
 from fusionlens.head.network import HeadFunction
 from fusionlens.head.outputs import Output, check_classes_are_used, labels_for
-from fusionlens.head.predictor import InputPredictor, Threshold, check_threshold
+from fusionlens.head.predictor import DEFAULT_THRESHOLD, InputPredictor, Threshold, chosen_threshold
 from fusionlens.head.rows import CheckedSample, as_array, as_features, as_missing
 from fusionlens.progress import progress
+from fusionlens.stats.operating_point import OperatingSetting
 
 _VALUES_AT_ONCE = 1 << 20  # of features, in one call of the module
 _MOST_ROWS_AT_ONCE = 512
@@ -65,13 +66,12 @@ class WideHead(InputPredictor):
         categorical: Iterable[str] = (),
         output: Output | None = None,
         target: int | None = None,
-        threshold: Threshold = 0.5,
+        threshold: Threshold = DEFAULT_THRESHOLD,
+        operating_point: OperatingSetting | None = None,
         absent: Any = None,
         for_widths: Callable[[tuple[int, ...]], Callable[[Any], Any]] | None = None,
     ) -> None:
-        check_threshold(threshold)
         self.layout = Layout.of(inputs, categorical, wide=True)
-        self.threshold = threshold
         self.target = target
         self._for_widths = for_widths
         features = None if train is None else self._as_file(train)
@@ -86,6 +86,7 @@ class WideHead(InputPredictor):
         self.module = self.network.function
         self.output = self.network.output
         self.classes = max(2, self.network.outputs)
+        self.threshold = chosen_threshold(threshold, operating_point, self.classes)
 
     def __repr__(self) -> str:
         inputs = dict(zip(self.layout.names, self.layout.widths, strict=True))

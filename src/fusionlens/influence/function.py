@@ -23,6 +23,7 @@ from fusionlens.influence.gradients import Arguments, Gradients, HeadModule, mar
 from fusionlens.influence.parameters import LastLayers
 from fusionlens.progress import progress
 from fusionlens.stats.metrics import predict
+from fusionlens.stats.operating_point import OperatingPoint
 
 KEPT_VALUES = 2**27  # up to this many values, the training rows' gradients are kept rather than made again
 QUERY_VALUES = 2**24  # bounds the memory of a group of new rows
@@ -231,7 +232,7 @@ class Influence:
         logits = self._gradients.logits(arguments).double()
         if y is None:
             threshold = self._head.threshold if self._head and self._gradients.classes == 2 else 0.5
-            if isinstance(threshold, str):
+            if isinstance(threshold, str | OperatingPoint):
                 raise InputError("This head chooses its threshold on validation rows: pass its predictions as `y`.")
             y = predict(logits.cpu().numpy(), threshold)
         labels = self._labels(y, len(arguments))

@@ -1,8 +1,11 @@
 """The validation rows that stand for each pattern of absence, and the threshold that they choose for it."""
 
+from collections.abc import Callable
 from functools import cached_property
+from math import ceil
 
 import numpy as np
+from scipy.special import expit
 
 from fusionlens import privacy
 from fusionlens.head import CheckedSample, Folds, Predictor
@@ -12,6 +15,7 @@ from fusionlens.stats.estimates import difference, measure_predictions, rate
 from fusionlens.stats.metrics import predictions_at
 
 FEWEST_ROWS = 50  # that may stand for a pattern
+_FEWEST_COUNTED = 20  # cases that may set a threshold for a sensitivity, and other rows for a specificity
 _USUAL_SHARE = 0.05  # of the rows
 
 
@@ -59,11 +63,11 @@ class ValidationRows:
     def telling(self) -> np.ndarray:
         """The inputs (inputs,) whose absence tells of the label, so that rows with and without them share a threshold.
 
-        A threshold for each pattern would call about as many positive in each, and so discard what the gaps tell.
-        They are shared only where that clearly does better on these rows.
+        A threshold for each pattern would flag about as many in each, and so discard what the gaps tell.
+        They are shared only where that clearly does better on these rows, and never where there is a target to meet.
         """
         none = np.zeros_like(self.usual)
-        if self.predictor.threshold != "balanced" or self.predictor.classes != 2:
+        if self.predictor.operating_point.kind != "balanced" or self.predictor.classes != 2:
             return none
         suspects = np.array([self._goes_with_label(lacking) for lacking in self.missing.T], bool)
         if not suspects.any():
@@ -77,7 +81,7 @@ class ValidationRows:
 
     def positions_for(self, pattern: np.ndarray) -> np.ndarray:
         """The rows that have every input which `pattern` has; where those are few, also the nearest to that."""
-        if not self.missing.any():
+        if not self._has_gaps:
             return np.arange(len(self.y))
         further_gaps = self.missing[:, ~pattern].sum(1)
         enough = min(max(FEWEST_ROWS, len(further_gaps) // 10), len(further_gaps))
@@ -103,19 +107,75 @@ class ValidationRows:
             return self.predictor.logits(masked[:1]).repeat(len(masked), 0)
         return self.predictor.logits(masked)
 
-    def cut(self, pattern: np.ndarray) -> float:
-        """The threshold for rows with this pattern, as log-odds."""
+    def deciding(self, missing: np.ndarray) -> np.ndarray:
+        """The gaps (..., inputs) that decide which threshold a row gets."""
+        return missing & ~self.usual & ~self.telling
+
+    def cut(self, pattern: np.ndarray, logits: np.ndarray | None = None) -> float:
+        """The threshold for rows with this pattern, as log-odds. Every threshold that is used comes from here.
+
+        Args:
+            logits: those of all the rows without the pattern's `deciding` inputs, if they are at hand.
+        """
+        point = self.predictor.operating_point
+        if self.predictor.classes != 2 or not point.is_fitted:
+            return self.predictor.cut_for(np.empty((0, 1)), self.y[:0])
+        positions, score = self.choosers(pattern, logits)
+        return point.cut(score, self.y[positions])
+
+    def choosers(self, pattern: np.ndarray, logits: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The positions and log-odds of the rows that choose a pattern's threshold. The arguments are `cut`'s."""
+        point = self.predictor.operating_point
+        pattern = self.deciding(pattern)
         positions = self.positions_for(pattern | self.telling)
-        pattern = pattern & ~self.telling
-        logits = self.logits(pattern, self.masked(pattern, positions))
-        return self.predictor.cut_for(logits, self.y[positions])
+        if point.is_rate:
+            positions = self._with_enough_counted(pattern, positions)
+        outputs = self.logits(pattern, self.masked(pattern, positions)) if logits is None else logits[positions]
+        score = outputs[:, 0]
+        if point.is_rate and self._has_gaps:
+            speaking = self._speaking_for(pattern, positions, score)
+            return positions[speaking], score[speaking]
+        return positions, score
+
+    def cuts(self, missing: np.ndarray) -> np.ndarray:
+        """The threshold of each row with these gaps (rows, inputs), as log-odds."""
+        return row_values(self.deciding(missing), self.cut)
 
     def predictions(self, logits: np.ndarray, missing: np.ndarray) -> np.ndarray:
         """The predictions for rows with these logits and gaps. As in scoring, each pattern has its own threshold."""
-        predictions = np.empty(len(logits), np.int64)
-        for pattern, positions in by_pattern(missing & ~self.usual & ~self.telling):
-            predictions[positions] = predictions_at(logits[positions], self.cut(pattern))
-        return predictions
+        return predictions_at(logits, self.cuts(missing))
+
+    @cached_property
+    def _has_gaps(self) -> bool:
+        return bool(self.missing.any())
+
+    def _with_enough_counted(self, pattern: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """These positions; or, where they hold too few cases to meet a target on, also the nearest other rows."""
+        point = self.predictor.operating_point
+        counted = point.counted(self.y)
+        enough = min(max(_FEWEST_COUNTED, ceil(1 / point.allowance)), np.count_nonzero(counted))
+        if np.count_nonzero(counted[positions]) >= enough:
+            return positions
+        further_gaps = self.missing[:, ~pattern].sum(1)
+        return np.flatnonzero(further_gaps <= np.sort(further_gaps[counted])[enough - 1])
+
+    def _speaking_for(self, pattern: np.ndarray, positions: np.ndarray, score: np.ndarray) -> np.ndarray:
+        """The mask of the rows at `positions` on which to meet the target.
+
+        Patients who were not tested differ from those who were masked to look so. They speak for themselves where
+        they are many, or where the threshold of all clearly misses the target in them.
+        """
+        point = self.predictor.operating_point
+        y = self.y[positions]
+        true_to_pattern = (self.missing[positions] == pattern).all(1)
+        counted = true_to_pattern & point.counted(y)
+        everyone = np.ones(len(positions), bool)
+        if not counted.any() or self.is_small_group(positions[counted]):
+            return everyone
+        if np.count_nonzero(counted) >= max(FEWEST_ROWS, 1 / point.allowance):
+            return true_to_pattern
+        against = rate(point.is_against(score, point.cut(score, y)), self.rows.patients[positions], counted)
+        return true_to_pattern if against.low > point.allowance else everyone
 
     def _goes_with_label(self, lacking: np.ndarray) -> bool:
         """Whether the rows in this mask are clearly more of one class than of the other."""
@@ -125,10 +185,25 @@ class ValidationRows:
         return gap.low > 0 or gap.high < 0
 
 
+def row_values(patterns: np.ndarray, value_of: Callable[[np.ndarray], float]) -> np.ndarray:
+    """For each row, the value of its pattern (rows, inputs). Each distinct pattern is asked for once."""
+    values = np.empty(len(patterns))
+    for pattern, positions in by_pattern(patterns):
+        values[positions] = value_of(pattern)
+    return values
+
+
+def pooled_cuts(folds: Folds) -> np.ndarray:
+    """Each pooled row's threshold as log-odds: that of its pattern of absence, from its fold's validation rows."""
+    by_fold = [ValidationRows(fold.predictor, fold.validation).cuts(fold.test.missing) for fold in folds.members]
+    return np.concatenate(by_fold)
+
+
+def pooled_thresholds(folds: Folds) -> np.ndarray:
+    """Each pooled row's threshold on the model's own probability."""
+    return expit(pooled_cuts(folds))
+
+
 def pooled_predictions(folds: Folds, logits: np.ndarray) -> np.ndarray:
     """The prediction for each pooled row, from its `logits` and the thresholds of its fold's validation rows."""
-    by_fold = [
-        ValidationRows(fold.predictor, fold.validation).predictions(logits[rows], fold.test.missing)
-        for fold, rows in zip(folds.members, folds.slices, strict=True)
-    ]
-    return np.concatenate(by_fold)
+    return predictions_at(logits, pooled_cuts(folds))

@@ -51,7 +51,7 @@ def _node(question: Question[Any]) -> Node:
 
 
 def _answering_step(name: str) -> Callable[..., Any]:
-    @step(uses=question_named(name).uses)
+    @step(uses=(*question_named(name).uses, "audit.operating_point"))  # it comes with the folds' predictors
     def answer_question(
         study: Study,
         model: Model,

@@ -17,11 +17,11 @@ def predict(logits: np.ndarray, threshold: float = 0.5) -> np.ndarray:
     return predictions_at(logits, logit(threshold))
 
 
-def predictions_at(logits: np.ndarray, cut: float) -> np.ndarray:
-    """The predicted class. `cut` is the threshold as log-odds, and applies to two classes only."""
+def predictions_at(logits: np.ndarray, cut: float | np.ndarray) -> np.ndarray:
+    """The predicted class. `cut` is the threshold as log-odds, for all rows or each, and applies to two classes only."""
     if logits.shape[-1] > 1:
         return logits.argmax(-1)
-    return (logits[..., 0] >= np.float64(cut)).astype(np.int64)
+    return (logits[..., 0] >= np.asarray(cut, np.float64)).astype(np.int64)
 
 
 def confusion_counts(y: np.ndarray, predictions: np.ndarray, classes: int) -> np.ndarray:

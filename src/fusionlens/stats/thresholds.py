@@ -1,6 +1,51 @@
-"""The cut on the log-odds that gives the best balanced accuracy (Youden's index)."""
+"""Cuts on the log-odds: at a risk, at a share of some rows, and at the best balanced accuracy (Youden's index)."""
+
+from math import floor, isfinite
 
 import numpy as np
+from scipy.special import logit
+
+_TIED = 1e-5  # rounding, which depends on a row's place in its batch, moves its log-odds by less
+_PAST_THE_END = 0.01  # how far beyond the most extreme row a cut lies
+
+
+def cut_at_risk(risk: float) -> float:
+    """The log-odds that flag a row whose probability is at least `risk`, also where it is exactly that."""
+    cut = float(logit(risk))
+    if not cut or not isfinite(cut):
+        return cut
+    return cut - 2 * float(np.spacing(abs(cut) + 2))  # a row's own log-odds may have been rounded the other way
+
+
+def allowed_rank(rows: int, share: float) -> int:
+    """The highest rank among `rows` that a new row falls below with a chance of at most `share`; 0 if there is none.
+
+    >>> allowed_rank(19, 0.1), allowed_rank(8, 0.1)
+    (2, 0)
+    """
+    return min(floor((rows + 1) * share + 1e-9), rows)
+
+
+def cut_below(score: np.ndarray, counted: np.ndarray, share: float) -> float:
+    """The highest cut under which at most `share` of new rows like those in the mask `counted` are expected to lie.
+
+    It is halfway from the counted row at `allowed_rank` to the next lower score. Where the counted rows are too few
+    for so small a share, it is under them all; and where there are none, under every row.
+
+    >>> cut_below(np.arange(20.0), counted=np.arange(20) > 0, share=0.1)
+    1.5
+    """
+    score = score.astype(np.float64)
+    values = score[counted]
+    position = max(allowed_rank(len(values), share) - 1, 0)
+    edge = np.partition(values, position)[position] if len(values) else score.min()
+    lower = score[score < edge - _TIED]
+    return float((edge + lower.max()) / 2 if len(lower) else edge - _PAST_THE_END)
+
+
+def cut_above(score: np.ndarray, counted: np.ndarray, share: float) -> float:
+    """The mirror of `cut_below`: the lowest cut that at most `share` of such new rows are expected to reach."""
+    return -cut_below(-score, counted, share)
 
 
 def balanced_cut(score: np.ndarray, y: np.ndarray) -> float:

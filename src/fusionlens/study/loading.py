@@ -10,7 +10,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from fusionlens.errors import InputError
-from fusionlens.study.schema import Study
+from fusionlens.study.schema import THRESHOLD_CONFLICT, Study
 from fusionlens.study.text import read_settings, read_values
 
 M = TypeVar("M", bound=BaseModel)
@@ -48,7 +48,12 @@ def load_study(name: str, overrides: Mapping[str, Any] | None = None, *, folders
         raise InputError(f"{files[name]} must hold settings such as `data:` and `inputs:`.")
     _check_removals(settings, overrides or {}, Study, str(files[name]))
     settings = _merged(settings, overrides or {}) | {"name": name}
-    return checked(Study, _with_numeric_fillers(settings), str(files[name]))
+    study = checked(Study, _with_numeric_fillers(settings), str(files[name]))
+    # Only here is a `balanced` that was typed told from the default.
+    typed = study.model.threshold if study.model and "threshold" in study.model.model_fields_set else None
+    if typed == "balanced" and study.operating_point.kind != "balanced":
+        raise InputError(f"Wrong settings in {files[name]}: {THRESHOLD_CONFLICT}.")
+    return study
 
 
 def read_file(file: Path) -> Any:
@@ -126,6 +131,8 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
     for key, value in changes.items():
         if value is None:
             merged.pop(key, None)
+        elif isinstance(value, Mapping) and key == "operating_point":  # one target replaces another
+            merged[key] = _merged({}, value)
         elif isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
             merged[key] = _merged(merged[key], value)
         elif isinstance(value, Mapping) and key in _SHORT_FOR_COLUMN and key in merged:

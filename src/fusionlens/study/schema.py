@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, field_
 
 from fusionlens.inputs import Input
 from fusionlens.section import Location, Section
+from fusionlens.stats.operating_point import DEFAULT_ZONES, OperatingPoint
 from fusionlens.stats.pooling import MAX_FOLDS
 from fusionlens.study.model_card import ModelCard
 from fusionlens.study.own_model import OwnModel
@@ -15,6 +16,7 @@ from fusionlens.study.training import NetworkSettings, TrainingSettings, with_de
 DATE = "(date)"  # the column of a cohort that holds `data.date`; an input or a subgroup may be named "date"
 RESERVED_COLUMNS = ("id", "patient", "label", "split", "problem", DATE)
 MAX_INPUTS = 256
+THRESHOLD_CONFLICT = "`model.threshold` and `audit.operating_point` conflict; set only one"
 # The keys of `data` that shape a training cohort. Other patients are in no split, and are all wanted.
 TRAINING_ONLY = ("split", "official_split", "balance")
 
@@ -38,8 +40,16 @@ class SplitSettings(Section):
         return self
 
 
+class ZoneSettings(Section):
+    sensitivity: float = Field(DEFAULT_ZONES.sensitivity, gt=0.5, lt=1)  # the share of cases that is not ruled out
+    specificity: float = Field(DEFAULT_ZONES.specificity, gt=0.5, lt=1)  # the share of others that is not ruled in
+
+
 class AuditSettings(Section):
     folds: int | Literal["auto"] = "auto"  # 0 for a single split
+    operating_point: Literal["balanced"] | dict[str, float] | None = None  # balanced, or `model.threshold`, if empty
+    prevalence: float | None = Field(None, gt=0, lt=1)  # where the model will be used, if not as in the cohort
+    zones: ZoneSettings = ZoneSettings()
     importance: str | None = None  # a method's name; the library's default if empty
     reliability: str | None = None  # a score's name; the library's default if empty
     compare: tuple[str, ...] | None = None  # the reliability scores that the report compares
@@ -54,6 +64,13 @@ class AuditSettings(Section):
         if isinstance(folds, bool) or str(folds) not in ("auto", "0", *map(str, range(2, MAX_FOLDS + 1))):
             raise ValueError(f"must be auto, a number from 2 to {MAX_FOLDS}, or 0 for a single split")
         return folds
+
+    @field_validator("operating_point", mode="before")
+    @classmethod
+    def _check_operating_point(cls, setting: Any) -> Any:
+        if setting is not None:
+            OperatingPoint.of(setting)
+        return setting
 
     def among(self, inputs: Collection[str]) -> Self:
         """These settings for a source that has only some of the study's inputs."""
@@ -88,6 +105,22 @@ class Study(Section):
     audit: AuditSettings = AuditSettings()
     model_card: ModelCard = ModelCard()
     pipelines: dict[str, dict[str, Any]] = Field(default_factory=dict)  # by pipeline, which checks its own
+
+    @property
+    def operating_point(self) -> OperatingPoint:
+        """How the threshold is chosen: by `audit.operating_point`, or else by an own model's `threshold`."""
+        if self.audit.operating_point is not None:
+            return OperatingPoint.of(self.audit.operating_point)
+        if self.model and self.model.threshold != "balanced":
+            return OperatingPoint("risk", self.model.threshold)
+        return OperatingPoint()
+
+    @model_validator(mode="after")
+    def _check_threshold(self) -> Self:
+        fixed = self.model.threshold if self.model else "balanced"
+        if fixed != "balanced" and self.operating_point != OperatingPoint("risk", fixed):
+            raise ValueError(THRESHOLD_CONFLICT)
+        return self
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:

@@ -11,6 +11,7 @@ from fusionlens.auditing.refits import Refits, fit_baselines, refit, study_folds
 from fusionlens.auditing.stored import answers_report
 from fusionlens.cohort import Cohort, SourceRows
 from fusionlens.cohort.assembly import require_every_class
+from fusionlens.head.predictor import require_two_classes_for
 from fusionlens.models import EncodedCohort, FrozenFeatures, Model, adopt, encode_frozen, model_files, train
 from fusionlens.project.steps import step
 from fusionlens.report import Chapter, Report
@@ -20,6 +21,7 @@ from fusionlens.study import Study
 @step(uses=("model",), costly=True, watch=lambda study, *_: model_files(study))
 def run_frozen_encoders(study: Study, cohort: Cohort, _after: object = None, *, work: Path) -> FrozenFeatures:
     require_every_class(cohort)
+    require_two_classes_for(study.operating_point, len(cohort.classes))  # before any training
     if study.model:
         return FrozenFeatures()
     return encode_frozen(cohort.pixels, cohort.inputs, accelerator=study.training.accelerator, cache=work)
