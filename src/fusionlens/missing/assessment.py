@@ -12,6 +12,7 @@ from fusionlens.missing.costs import TOLERANCE, frontier, greedy_path, prices
 from fusionlens.missing.evaluation import MissingEvaluation, judge_forecasts
 from fusionlens.missing.loss import missing_inputs, require_two_classes, with_forecasts
 from fusionlens.missing.measurement import measure_folds, measure_patterns
+from fusionlens.missing.pattern_thresholds import PatternThresholds
 from fusionlens.missing.patterns import MAX_EXHAUSTIVE, countable, named, observed
 
 
@@ -91,9 +92,9 @@ def assess_missing(
         seed=seed,
     )
     subsets = named(layout, forecast.table["missing"])
-    cuts = forecast.table["cut"].to_numpy()
-    measured = measure_folds(folds, subsets, cuts)
-    outcome = measure_patterns(predictor, folds.own.test, subsets, cuts) if folds.count else measured
+    thresholds = PatternThresholds.of_table(predictor, forecast.rows, forecast.table)
+    measured = measure_folds(folds, subsets, thresholds)
+    outcome = measure_patterns(predictor, folds.own.test, subsets, thresholds) if folds.count else measured
     shares_missing = pd.DataFrame(subsets @ forecast.shares.to_numpy(), columns=forecast.shares.columns)
 
     table = with_forecasts(measured, subsets, metric, forecast.shares)

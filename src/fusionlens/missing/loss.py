@@ -16,6 +16,7 @@ from fusionlens.missing.costs import TOLERANCE, frontier, greedy_path, prices
 from fusionlens.missing.evaluation import MissingEvaluation, judge_forecasts
 from fusionlens.missing.linear_rule import GivenShares, linear_rule, published_method, shares_by_method
 from fusionlens.missing.measurement import measure_patterns
+from fusionlens.missing.pattern_thresholds import PatternThresholds
 from fusionlens.missing.patterns import MAX_EXHAUSTIVE, distinct, named, to_measure
 from fusionlens.stats.metrics import check_metric
 
@@ -125,7 +126,7 @@ class MissingInputs:
         rows = self.head.rows(z, y, patients=patients, missing=missing)
         require_two_classes(rows)
         patterns = named(self.head.layout, self.table["missing"])
-        test = measure_patterns(self.head, rows, patterns, self.table["cut"].to_numpy())
+        test = measure_patterns(self.head, rows, patterns, PatternThresholds.of_table(self.head, self.rows, self.table))
         shares_missing = pd.DataFrame(patterns @ self.shares.to_numpy(), columns=self.shares.columns)
         return judge_forecasts(self.metric, self.table, test, shares_missing)
 

@@ -1,4 +1,4 @@
-"""A model's performance on labelled rows with each pattern of inputs taken away."""
+"""A model's performance on labelled rows with each pattern of inputs taken away, at the thresholds of scoring."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,6 +11,7 @@ from scipy.special import expit
 
 from fusionlens.head import CheckedSample, Folds, InputPredictor
 from fusionlens.head.predictor import require_inputs
+from fusionlens.missing.pattern_thresholds import LOGITS_AT_ONCE, PatternThresholds, RowThresholds
 from fusionlens.missing.validation_rows import pooled_predictions
 from fusionlens.progress import progress
 from fusionlens.stats.estimates import Estimate, area_under_roc, difference, measure, measure_predictions
@@ -18,104 +19,122 @@ from fusionlens.stats.metrics import predictions_at
 from fusionlens.stats.threads import one_blas_thread
 from fusionlens.stats.thresholds import balanced_cut_and_predictions
 
-_LOGITS_AT_ONCE = 1 << 19
+_LeftOut = tuple[np.ndarray, np.ndarray]  # rows' positions, and their leave-one-out predictions
 
 
 @one_blas_thread
 def measure_patterns(
-    predictor: InputPredictor, rows: CheckedSample, patterns: np.ndarray, cuts: np.ndarray | None = None
+    predictor: InputPredictor, rows: CheckedSample, patterns: np.ndarray, chosen: PatternThresholds | None = None
 ) -> pd.DataFrame:
     """A row a pattern: every metric with its interval, and the fall in AUROC (`loss`) from having all inputs.
 
     Args:
-        cuts: for test rows, each pattern's threshold as log-odds, which validation rows chose.
+        chosen: for test rows, the thresholds of the validation rows. Without them, these rows choose.
     """
     full_logits = predictor.logits_without(rows.z, np.zeros_like(patterns[:1]))[0]
     full_auroc = area_under_roc(full_logits, rows.labels, rows.patients)
+    thresholds = chosen or PatternThresholds(predictor, rows)
+    of_rows = RowThresholds(thresholds, rows.missing, len(patterns))
+    is_flattered = chosen is None and predictor.classes == 2 and predictor.operating_point.kind == "balanced"
 
     def measure_part(part: slice) -> list[dict[str, Any]]:
+        subsets = patterns[part]
+        logits = predictor.logits_without(rows.z, subsets)
+        left_out = {}
+        if is_flattered:
+            for place in thresholds.with_own_threshold(subsets):
+                left_out[place] = _leave_one_out(thresholds, subsets[place], logits[place])
+        elif chosen is None:
+            thresholds.learn(subsets, logits)
+        predictions = predictions_at(logits, of_rows.cuts(subsets))
         lines = []
-        for position, logits in enumerate(predictor.logits_without(rows.z, patterns[part]), part.start):
-            cut = None if cuts is None else cuts[position]
-            line = _measure(predictor, rows, logits, cut, full_auroc)
-            lines.append({"missing": predictor.layout.named(patterns[position]), **line})
+        for place, cut in enumerate(thresholds.cuts(subsets)):
+            metrics = _metrics(rows, logits[place], predictions[place], left_out.get(place))
+            cells = _cells(metrics, full_auroc, np.ptp(predictions[place]) == 0, cut)
+            lines.append({"missing": predictor.layout.named(subsets[place]), **cells})
         return lines
 
     return _in_parts(measure_part, len(patterns), len(rows))
 
 
 @one_blas_thread
-def measure_folds(folds: Folds, patterns: np.ndarray, own_cuts: np.ndarray) -> pd.DataFrame:
+def measure_folds(folds: Folds, patterns: np.ndarray, own: PatternThresholds) -> pd.DataFrame:
     """The table of `measure_patterns` for the pooled rows, at thresholds that each fold's validation rows choose.
 
     Args:
-        patterns: the first lacks nothing. Its rows are predicted as in scoring, so its line is the model's performance.
-        own_cuts: each pattern's threshold as log-odds for `folds.own`. They are the table's `cut`.
+        patterns: the first lacks nothing. Its line is the model's performance.
+        own: the thresholds of `folds.own`. The table's `cut` is that of the model which is kept.
     """
     rows = folds.rows
-    layout = folds.predictor.layout
+    predictor = require_inputs(folds.predictor, "Measuring missing inputs")
     full_logits = folds.logits()
     full_auroc = folds.auroc(full_logits)
+    by_fold = []
+    for fold in folds.members:
+        model = require_inputs(fold.predictor, "Measuring missing inputs")
+        thresholds = own if fold is folds.own else PatternThresholds(model, fold.validation)
+        by_fold.append(RowThresholds(thresholds, fold.test.missing, len(patterns)))
+    keeps_all_rows = folds.final_validation is not None  # which are the pooled rows, in another order
+    kept = PatternThresholds(predictor, rows) if keeps_all_rows else own
 
     def measure_part(part: slice) -> list[dict[str, Any]]:
-        logits = folds.logits(lambda model, z: model.logits_without(z, patterns[part]))
-        predictions = _fold_predictions(folds, patterns[part], logits, own_cuts[part])
-        if part.start == 0:
+        subsets = patterns[part]
+        logits = folds.logits(lambda model, z: model.logits_without(z, subsets))
+        if keeps_all_rows:
+            kept.learn(subsets, logits)
+        if folds.count and not folds.refitted:
+            for of_rows, test in zip(by_fold, folds.slices, strict=True):
+                of_rows.thresholds.learn(subsets, np.delete(logits, test, axis=1))
+        predictions = predictions_at(logits, np.hstack([of_rows.cuts(subsets) for of_rows in by_fold]))
+        if part.start == 0:  # the quick way to take inputs away rounds otherwise
             logits[0] = full_logits
             predictions[0] = pooled_predictions(folds, full_logits)
         lines = []
-        for pattern, cut, outputs, predicted in zip(patterns[part], own_cuts[part], logits, predictions, strict=True):
+        for subset, cut, outputs, predicted in zip(subsets, kept.cuts(subsets), logits, predictions, strict=True):
             rates = measure_predictions(predicted, rows.labels, rows.patients, binary=outputs.shape[-1] == 1)
             metrics = {"auroc": folds.auroc(outputs), **rates}
             one_class = all(np.ptp(predicted[fold]) == 0 for fold in folds.slices)
-            lines.append({"missing": layout.named(pattern), **_cells(metrics, full_auroc, one_class, cut)})
+            lines.append({"missing": predictor.layout.named(subset), **_cells(metrics, full_auroc, one_class, cut)})
         return lines
 
     return _in_parts(measure_part, len(patterns), len(rows))
 
 
-def _fold_predictions(folds: Folds, patterns: np.ndarray, logits: np.ndarray, own_cuts: np.ndarray) -> np.ndarray:
-    """The predictions (patterns, rows) for the pooled rows' `logits` (patterns, rows, outputs)."""
-    predictions = np.empty(logits.shape[:2], np.int64)
-    for fold, rows in zip(folds.members, folds.slices, strict=True):
-        predictor = require_inputs(fold.predictor, "Measuring missing inputs")
-        cuts = own_cuts.tolist()
-        if fold is not folds.own:
-            if folds.refitted:
-                validation_logits = predictor.logits_without(fold.validation.z, patterns)
-            else:
-                validation_logits = np.delete(logits, rows, axis=1)
-            cuts = [predictor.cut_for(outputs, fold.validation.labels) for outputs in validation_logits]
-        for position, cut in enumerate(cuts):
-            predictions[position, rows] = predictions_at(logits[position, rows], cut)
-    return predictions
-
-
 def _in_parts(measure_part: Callable[[slice], list[dict[str, Any]]], patterns: int, rows: int) -> pd.DataFrame:
-    step = max(1, _LOGITS_AT_ONCE // rows)
+    """The largest subsets go first: with a row's own gaps, a smaller one takes their thresholds."""
+    step = max(1, LOGITS_AT_ONCE // rows)
     parts = [slice(start, start + step) for start in range(0, patterns, step)]
     measured = Parallel(prefer="threads")(
-        delayed(measure_part)(part) for part in progress(parts, "Measuring missing inputs")
+        delayed(measure_part)(part) for part in progress(parts[::-1], "Measuring missing inputs")
     )
-    return pd.DataFrame([line for lines in measured for line in lines])
+    return pd.DataFrame([line for lines in measured[::-1] for line in lines])
 
 
-def _measure(
-    predictor: InputPredictor, rows: CheckedSample, logits: np.ndarray, cut: float | None, full_auroc: Estimate
-) -> dict[str, Any]:
-    """One pattern's cells. Without a `cut`, these rows choose it."""
-    if cut is None:
-        cut, fair_predictions = _choose_cut(predictor, logits, rows.labels)
-    else:
-        fair_predictions = predictions_at(logits, cut)
+def _leave_one_out(thresholds: PatternThresholds, subset: np.ndarray, logits: np.ndarray) -> _LeftOut:
+    """Choose a subset's balanced threshold, and predict each row that gets it as if it had had no say."""
+    validation = thresholds.validation
+    positions, score = validation.choosers(subset, logits)
+    cut, predictions = balanced_cut_and_predictions(score, validation.y[positions])
+    thresholds.remember(subset[None], [cut])
+    gets_it = ~(validation.deciding(validation.missing[positions]) & ~subset).any(1)
+    return positions[gets_it], predictions[gets_it]
+
+
+def _metrics(
+    rows: CheckedSample, logits: np.ndarray, predictions: np.ndarray, left_out: _LeftOut | None
+) -> dict[str, Estimate]:
+    """One pattern's metrics. Rows flatter a threshold that they chose, so those in `left_out` are predicted so."""
+    fair_predictions = predictions.copy()
+    if left_out is not None:
+        positions, predicted = left_out
+        fair_predictions[positions] = predicted
     metrics = measure(logits, rows.labels, rows.patients, fair_predictions)
-    predictions = predictions_at(logits, cut)
     if not np.array_equal(fair_predictions, predictions):
         # Leave-one-out predictions are unbiased but noisy, so the intervals also span those at the cut as chosen.
         for name, at_cut in measure_predictions(predictions, rows.labels, rows.patients, binary=True).items():
             fair = metrics[name]
             metrics[name] = replace(fair, low=min(fair.low, at_cut.low), high=max(fair.high, at_cut.high))
-    return _cells(metrics, full_auroc, predictions.min() == predictions.max(), cut)
+    return metrics
 
 
 def _cells(metrics: dict[str, Estimate], full_auroc: Estimate, one_class: bool, cut: float) -> dict[str, Any]:
@@ -124,11 +143,3 @@ def _cells(metrics: dict[str, Estimate], full_auroc: Estimate, one_class: bool, 
         line |= estimate.columns(name)
     line |= difference(full_auroc, metrics["auroc"]).columns("loss")
     return line | {"one_class": one_class, "threshold": expit(cut), "cut": cut}
-
-
-def _choose_cut(predictor: InputPredictor, logits: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
-    """The threshold as log-odds, and predictions for these validation rows that its choice does not flatter."""
-    if predictor.threshold == "balanced" and predictor.classes == 2:
-        return balanced_cut_and_predictions(logits[:, 0], y)
-    cut = predictor.cut_for(logits, y)
-    return cut, predictions_at(logits, cut)

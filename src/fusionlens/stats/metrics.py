@@ -18,7 +18,7 @@ def predict(logits: np.ndarray, threshold: float = 0.5) -> np.ndarray:
 
 
 def predictions_at(logits: np.ndarray, cut: float | np.ndarray) -> np.ndarray:
-    """The predicted class. `cut` is the threshold as log-odds, for all rows or each, and applies to two classes only."""
+    """The predicted class. With two classes, `cut` is the threshold as log-odds, for all rows or for each."""
     if logits.shape[-1] > 1:
         return logits.argmax(-1)
     return (logits[..., 0] >= np.asarray(cut, np.float64)).astype(np.int64)

@@ -114,7 +114,7 @@ class ZoneTargets:
         setting = {} if setting is None else setting
         if not isinstance(setting, Mapping) or setting.keys() - {"sensitivity", "specificity"}:
             raise InputError(
-                f"`zones` takes a sensitivity and a specificity, as in {{'sensitivity': 0.98}}: {setting!r}."
+                f"`zones` must be targets such as {{'sensitivity': 0.98, 'specificity': 0.9}}: {setting!r}"
             )
         targets = {name: as_share(value, f"`zones.{name}`") for name, value in setting.items()}
         if min(targets.values(), default=1) <= 0.5:
