@@ -23,6 +23,7 @@ from fusionlens.cohort import Cohort
 from fusionlens.cohort.splits import assign_splits
 from fusionlens.head import Folds, FusionHead
 from fusionlens.missing.measurement import measure_folds
+from fusionlens.missing.pattern_thresholds import PatternThresholds
 from fusionlens.models import FittedModel, FrozenFeatures, train
 from fusionlens.stats.resampling import interval
 from fusionlens.storage.records import Weights
@@ -100,7 +101,7 @@ def truths(head: FusionHead, z: np.ndarray, risk: np.ndarray) -> pd.Series:
 
 def auroc_intervals(folds: Folds) -> dict[tuple[str, str], list[float]]:
     """The low and high ends for AUROC, and for the loss without each input."""
-    table = measure_folds(folds, PATTERNS, np.zeros(len(PATTERNS)))
+    table = measure_folds(folds, PATTERNS, PatternThresholds(folds.predictor, folds.own.validation))
     ends = {("AUROC", "all"): table.loc[0, ["auroc_low", "auroc_high"]].tolist()}
     for position, name in enumerate(EFFECTS, 1):
         ends["loss", name] = table.loc[position, ["loss_low", "loss_high"]].tolist()

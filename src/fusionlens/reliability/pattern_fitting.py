@@ -61,8 +61,7 @@ class PatternFitter:
         positions = self.validation.positions_for(pattern)
         z = self.validation.masked(pattern, positions)
         logits = self.validation.logits(pattern, z)
-        is_shared = self.validation.telling.any()
-        cut = self.validation.cut(pattern) if is_shared else self.predictor.cut_for(logits, self.y[positions])
+        cut = self.validation.cut(pattern)
         limits = self._limits(pattern, z)
         curves = self._fit(pattern, logits, positions, cut, limits)
         # A test that was not ordered says something of the patient. Where those who truly have this pattern
