@@ -31,7 +31,7 @@ class AuditedModel:
 
     @cached_property
     def head(self) -> InputPredictor:
-        return self.fitted.head(self.moments)
+        return self.fitted.head(self.moments).at(self.study.operating_point)
 
 
 @dataclass(frozen=True)
