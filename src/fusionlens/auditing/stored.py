@@ -9,6 +9,7 @@ from fusionlens.auditing.answers import Answers, answer_types
 from fusionlens.auditing.cohort_chapter import cohort_chapter, cohort_report
 from fusionlens.auditing.governance import Subject, for_committee
 from fusionlens.auditing.governance.subject import period_of
+from fusionlens.auditing.reference import ReferenceRows
 from fusionlens.auditing.training_chapter import training_chapter
 from fusionlens.cohort import Cohort
 from fusionlens.head import FusionHead, InputPredictor, Moments
@@ -42,7 +43,7 @@ class StoredAudit:
     """
 
     model: AuditedModel = field(metadata=records.APART)
-    reference: EncodedCohort | None = field(default=None, metadata=records.APART)
+    reference: ReferenceRows | None = field(default=None, metadata=records.APART)
     checksum: str = field(default="", metadata=records.UNSTORED)
     unshared: Model | None = field(default=None, metadata=records.APART)
 
@@ -60,7 +61,8 @@ class StoredAudit:
         moments = head.moments if isinstance(head, FusionHead) else None
         shared = fitted.shared()
         audited = AuditedModel(study, shared, moments, results, cohort.simulated)
-        return cls(audited, features, unshared=None if shared is fitted else fitted)
+        reference = ReferenceRows.with_pictures(features, cohort)
+        return cls(audited, reference, unshared=None if shared is fitted else fitted)
 
     @classmethod
     def load(cls, folder: str | Path) -> "StoredAudit":
