@@ -45,7 +45,7 @@ def test_the_findings_at_low_prevalence(tmp_path):
     assert findings["Cost"].text.startswith("Leaving out sex cuts the cost from 55 to 50")
     assert findings["Trust in a prediction"].text.startswith("A prediction of “ill” is right for ")
     assert "sensitivity" in findings["When to defer"].text
-    assert "does worse where site is abroad" in findings["Subgroups"].text
+    assert page.summary["subgroups"][0]["auroc"] < 0.6 < page.summary["subgroups"][1]["auroc"]
     assert page.summary["deferral"]["accuracy"] > max(page.summary["reliability"]["right_by_call"]["ill"], 0.9)
     assert "accuracy can rise while the model gets worse" in (html := page.html())
     assert "P7x" not in html

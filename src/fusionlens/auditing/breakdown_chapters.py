@@ -1,16 +1,13 @@
 """The chapters on deferring the least reliable predictions, and on subgroups."""
 
 import pandas as pd
-from scipy.special import ndtri
 
 from fusionlens.auditing.formats import metric_cells, percent_value, share_text
 from fusionlens.privacy import SMALLEST_GROUP
 from fusionlens.reliability import ReliabilityEvaluation
 from fusionlens.reliability.plots import plot_coverage, plot_subgroups
 from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Table, Text
-from fusionlens.report.wording import cells, listed, percent, triple
-from fusionlens.stats.calibration import TOLERANCE
-from fusionlens.stats.estimates import Z
+from fusionlens.report.wording import cells, percent, triple
 
 DEFERRED = 0.2
 _HEADINGS = {
@@ -64,12 +61,12 @@ def _rate(line: pd.Series, name: str) -> str:
 
 
 def subgroup_chapters(test: ReliabilityEvaluation) -> list[Chapter]:
-    """The chapter on subgroups, or no chapter where none were named."""
+    """The appendix on reliability within each subgroup, or no chapter where none were named."""
     if test.subgroups is None:
         return []
     groups = test.subgroups[test.subgroups["patients"] >= SMALLEST_GROUP]  # format 1 stored smaller ones too
     if groups.empty:
-        return [Chapter("Subgroups", [Text(f"No subgroup has {SMALLEST_GROUP} patients, so none can be judged.")])]
+        return []
     table = pd.DataFrame(
         {"Subgroup": groups["column"] + ": " + groups["level"], "Patients": groups["patients"]}
         | {"AUROC": cells(groups, "auroc")}
@@ -82,44 +79,12 @@ def subgroup_chapters(test: ReliabilityEvaluation) -> list[Chapter]:
             "Each subgroup with 95% intervals; dotted lines mark all rows, and a reliability that holds. Left of them "
             "is worse. Among many subgroups, one in twenty misses a line by chance.",
         ),
-        Table(
-            table,
-            f"Performance and mean reliability. Groups of under {SMALLEST_GROUP} patients are pooled with others.",
-        ),
+        Table(table, "Performance and mean reliability."),
     ]
-    overall = test.table.iloc[0]
-    usual_gap = overall.get("accuracy", 0) - overall.get("stated", 0)  # a fault of the whole cohort is no subgroup's
+    findings = []
+    if "auroc_ratio" not in groups:  # such an audit has no answer on subgroups, so this table is all that there is
+        text = "An earlier release made this audit, and did not compare the groups' error rates. Audit the model again."
+        findings.append(Finding("Subgroups", text, unsettled=True))
     kept = ["column", "level", "rows", "patients", "auroc", "sensitivity", "specificity", "accuracy", "stated"]
     summary = {"subgroups": groups[kept].to_dict("records")}
-    return [Chapter("Subgroups", blocks, [_subgroup_finding(groups, usual_gap)], summary)]
-
-
-def _subgroup_finding(groups: pd.DataFrame, usual_gap: float) -> Finding:
-    groups = groups.reindex(columns=groups.columns.union(["behind", "behind_low", "behind_high"]))
-    # Among many subgroups some miss a 95% interval by chance, so a finding needs Bonferroni's wider one.
-    wider = ndtri(1 - 0.05 / max(len(groups), 2)) / Z
-
-    def is_sure(name: str, kind_end: str) -> pd.Series:
-        """Whether the wider interval misses 0, on the side that speaks for the model."""
-        return groups[name].abs() > wider * (groups[name] - groups[kind_end]).abs()
-
-    is_behind = is_sure("behind", "behind_low") & (groups["behind"] > 0.03)
-    is_flattered = is_sure("gap", "gap_high") & (groups["gap"] < min(usual_gap, 0) - TOLERANCE)
-    sentences = []
-    for group in groups[is_behind].nlargest(2, "behind").to_dict("records"):
-        sentences.append(
-            f"The model does worse where {group['column']} is {group['level']}: "
-            f"AUROC {group['auroc']:.2f} against {group['auroc'] + group['behind']:.2f}."
-        )
-    for group in groups[is_flattered].nsmallest(2, "gap").to_dict("records"):
-        sentences.append(
-            f"Reliability is overstated by {-100 * group['gap']:.0f} in 100 "
-            f"where {group['column']} is {group['level']}."
-        )
-    if sentences:
-        return Finding("Subgroups", " ".join(sentences), warning="subgroup")
-    text = f"No subgroup by {listed(groups['column'].unique())} has a clearly lower AUROC"
-    largest_gap = groups["behind_high"].max()
-    if largest_gap > 0.1:
-        text += f", but there are too few patients to rule out a gap of {largest_gap:.2f}"
-    return Finding("Subgroups", text + ". Their error rates may still differ: see the table.")
+    return [Chapter("Reliability by subgroup", blocks, findings, summary, appendix=True)]

@@ -165,13 +165,19 @@ def _clustered_mean(values: np.ndarray, patients: np.ndarray, among: np.ndarray 
     return _ClusteredMean(value, influence, rows, patient_count)
 
 
-def _wilson(value: float, size: float) -> tuple[float, float]:
+def wilson(value: np.ndarray | float, size: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+    """The ends of Wilson's interval for rates `value` of `size` independent rows each."""
     centre = value + Z**2 / (2 * size)
-    margin = Z * sqrt(value * (1 - value) / size + (Z / (2 * size)) ** 2)
+    margin = Z * np.sqrt(value * (1 - value) / size + (Z / (2 * size)) ** 2)
     scale = 1 + Z**2 / size
-    low = max((centre - margin) / scale, 0)
-    high = min((centre + margin) / scale, 1)
-    return min(low, value), max(high, value)
+    low = np.maximum((centre - margin) / scale, 0)
+    high = np.minimum((centre + margin) / scale, 1)
+    return np.minimum(low, value), np.maximum(high, value)
+
+
+def _wilson(value: float, size: float) -> tuple[float, float]:
+    low, high = wilson(value, size)
+    return float(low), float(high)
 
 
 def _area(score: np.ndarray, positive: np.ndarray, patients: np.ndarray) -> Estimate:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fusionlens.auditing.question import Question
-from fusionlens.auditing.questions import baselines, importance, missing, performance, reliability, stability
+from fusionlens.auditing.questions import baselines, importance, missing, performance, reliability, stability, subgroups
 
 # In the order of the report. A question comes after those whose answers it takes.
 QUESTIONS: list[Question[Any]] = [
@@ -12,5 +12,6 @@ QUESTIONS: list[Question[Any]] = [
     importance.QUESTION,
     missing.QUESTION,
     reliability.QUESTION,
+    subgroups.QUESTION,
     stability.QUESTION,
 ]

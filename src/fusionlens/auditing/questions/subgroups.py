@@ -1,0 +1,225 @@
+"""Does the model do as well in each named group of patients as in the others?"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from fusionlens import privacy
+from fusionlens.auditing.formats import metric_text, metric_value
+from fusionlens.auditing.outcomes import pooled_outcomes
+from fusionlens.auditing.question import Inquiry, Question
+from fusionlens.auditing.subgroup_tables import MEASURE_NAMES, detailed_tables, overview_table
+from fusionlens.fairness import FOUND, RULED_OUT, TOO_FEW, Subgroups
+from fusionlens.fairness.gaps import BY_PREVALENCE, TOLERATED_GAP
+from fusionlens.fairness.subgroups import MOST_CROSSED, judge_outcomes
+from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Text
+from fusionlens.report.wording import estimate, listed, triple
+from fusionlens.stats.sample_size import more_patients
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+TOPIC = "Subgroups"
+_ERROR_RATES = ("sensitivity", "false_alarms")  # which a finding names before the other measures
+_MOST_DRAWN = 40  # groups
+_MOST_LISTED = 4  # names in a sentence
+_WORDS_FOR_ONE_GAP = 18  # with more, a finding has no room for a second
+
+
+def subgroup_chapters(answer: Subgroups, classes: tuple[str, ...]) -> list[Chapter]:
+    """The chapter on subgroups. `classes` are the classes' names, the negative one first."""
+    summary: dict[str, Any] = {"fairness": _verdict_summary(answer)}
+    finding = _finding(answer, classes)
+    if answer.table.empty:
+        return [Chapter(TOPIC, [], [finding], summary)]
+
+    text = (
+        "Each group is compared with all the other patients, at the threshold that they share. A gap is found only if "
+        f"chance cannot explain it among so many comparisons, and ruled out if it is surely under {_tolerance()}."
+    )
+    blocks: list[Block] = [Text(text)]
+    if not answer.gaps.empty:
+        caption = "Each group with its 95% interval; a gap that was found is red. Grey marks are the other patients."
+        blocks.append(Picture.of(subgroup_figure(answer), caption))
+    blocks += [overview_table(answer, classes), *map(Text, _limits(answer, classes)), *detailed_tables(answer, classes)]
+
+    crossed = answer.table["crossed"]
+    lines = answer.table.drop(columns="crossed")
+    summary["subgroups"] = lines[~crossed].to_dict("records")
+    summary["fairness"]["crossed"] = lines[crossed].dropna(axis=1, how="all").to_dict("records")
+    return [Chapter(TOPIC, blocks, [finding], summary)]
+
+
+def subgroup_figure(answer: Subgroups) -> "Figure":
+    """Each named group's error rates and AUROC, and those of each crossed group in which a gap was found."""
+    from fusionlens.plotting import BLUE, GREY, RED, figure
+
+    if answer.gaps.empty:
+        with figure(size=(6.4, 1)) as (fig, ax):
+            ax.set_title("No subgroups could be compared")
+            ax.axis("off")
+        return fig
+    keys = ["column", "level"]
+    gaps = answer.gaps.assign(found=answer.gaps.index.isin(answer.found.index))
+    groups = gaps.groupby(keys, sort=False)[["crossed", "found"]].any()
+    groups = groups[groups["found"] | ~groups["crossed"]]
+    groups = groups[groups["found"].rank(method="first", ascending=False) <= _MOST_DRAWN]
+    panels = [name for name in ("sensitivity", "false_alarms", "auroc") if (gaps["measure"] == name).any()]
+    places = np.arange(len(groups))
+    with figure(1, len(panels), size=(7.2, 1.0 + 0.26 * len(groups)), sharey=True) as (fig, axes):
+        for ax, name in zip(axes, panels, strict=True):
+            of_measure = gaps[gaps["measure"] == name]
+            # With over two classes a group has a sensitivity for each, and the surest gap is drawn.
+            lines = of_measure.sort_values("strength").groupby(keys).tail(1).set_index(keys).loc[groups.index]
+            colours = np.where(lines["found"], RED, BLUE)
+            ax.scatter(lines["others"], places, marker="|", color=GREY)
+            ax.hlines(places, lines["value_low"], lines["value_high"], colors=colours)
+            ax.scatter(lines["value"], places, color=colours, s=16, zorder=3)
+            is_of_one_class = len(of_measure) > len(gaps) / 2
+            ax.set_xlabel("Sensitivity, in the class that differs most" if is_of_one_class else MEASURE_NAMES[name])
+        labels = [f"{column}: {level}" for column, level in groups.index]
+        axes[0].set(yticks=places, yticklabels=labels, ylim=(len(places) - 0.4, -0.6))
+    return fig
+
+
+def _finding(answer: Subgroups, classes: tuple[str, ...]) -> Finding:
+    if answer.verdict == FOUND:
+        return _warning(answer.found, classes)
+    if answer.gaps.empty:
+        text = "No subgroups were named, so nothing shows that the model serves all kinds of patients alike."
+        if answer.undivided:
+            text = f"No groups could be compared: {_undivided(answer)}."
+        return Finding(TOPIC, text, minor=not answer.undivided, unsettled=True)
+
+    gaps = answer.gaps
+    single = gaps[~gaps["crossed"]]
+    unsettled = single[single["verdict"] == TOO_FEW]
+    by_prevalence = single[single["verdict"] == BY_PREVALENCE]
+    looks_unequal = unsettled["value"].isna() | (unsettled["measure"].isin(_ERROR_RATES) & (unsettled["harm"] > 1))
+    if not by_prevalence.empty and not looks_unequal.any():
+        line = by_prevalence.loc[by_prevalence["harm"].idxmax()]
+        text = f"{_gap_sentence(line, classes)} Its prevalence explains that. "
+        text += "No gap in error rates is proven" + ("." if unsettled.empty else ", but not all are ruled out.")
+    elif not unsettled.empty:
+        text = _unsettled_text(unsettled, classes)
+    else:
+        text = f"Gaps of over {_tolerance()} are ruled out by {_some(list(single['column'].unique()))}."
+        if answer.undivided:
+            text += f" But {_undivided(answer)}."
+        elif answer.verdict != RULED_OUT:
+            text += " Some crossed groups have too few patients to tell."
+    return Finding(TOPIC, text, unsettled=answer.verdict != RULED_OUT)
+
+
+def _warning(found: pd.DataFrame, classes: tuple[str, ...]) -> Finding:
+    """Names the largest gap, and the largest in another measure if there is room."""
+    surest = found.drop_duplicates("measure")
+    is_error_rate = surest["measure"].isin(_ERROR_RATES)
+    order = pd.DataFrame({"worse": surest["harm"] > 0, "rate": is_error_rate, "size": surest["harm"].abs()})
+    worst = surest.loc[order.sort_values(list(order), ascending=False).index]
+    sentences = [_gap_sentence(line, classes) for _, line in worst.head(2).iterrows()]
+    if max(len(sentence.split()) for sentence in sentences) > _WORDS_FOR_ONE_GAP:
+        sentences = sentences[:1]
+    if more := len(found) - len(sentences):
+        sentences.append("One more gap was found." if more == 1 else f"{more} more gaps were found.")
+    return Finding(TOPIC, " ".join(sentences), warning="subgroup", about=worst["column"].iloc[0])
+
+
+def _unsettled_text(unsettled: pd.DataFrame, classes: tuple[str, ...]) -> str:
+    """Names a group that could not be measured, or else the likeliest gap."""
+    order = pd.DataFrame({"empty": unsettled["value"].isna(), "worse": unsettled["harm"] > 0})
+    order["rate"] = unsettled["measure"].isin(_ERROR_RATES)
+    order["sure"] = unsettled["strength"]
+    line = unsettled.loc[order.sort_values(list(order), ascending=False, kind="stable").index[0]]
+    needed = more_patients(line["patients_needed"], line["patients"])
+    if pd.isna(line["value"]) or pd.isna(line["others"]):
+        return f"Too few to tell. {_measure_name(line, classes)} cannot be compared where {line['where']}: {needed}."
+    return f"A gap is neither proven nor ruled out. {_gap_sentence(line, classes)} In that group, {needed}."
+
+
+def _gap_sentence(line: pd.Series, classes: tuple[str, ...]) -> str:
+    measure = line["measure"]
+    if measure == "observed_over_expected":
+        ratio = estimate(*triple(line, "value"), digits=1)
+        return f"Cases are {ratio} times those predicted where {line['where']}, against {line['others']:.1f} elsewhere."
+    verb = "are" if measure == "false_alarms" else "is"
+    return (
+        f"{_measure_name(line, classes)} {verb} {metric_text(measure, *triple(line, 'value'))} where {line['where']}, "
+        f"against {metric_value(measure, line['others'])} elsewhere."
+    )
+
+
+def _measure_name(line: pd.Series, classes: tuple[str, ...]) -> str:
+    name = MEASURE_NAMES[line["measure"]]
+    return f"{name} for “{classes[line['label']]}”" if len(classes) > 2 and line["measure"] == "sensitivity" else name
+
+
+def _limits(answer: Subgroups, classes: tuple[str, ...]) -> list[str]:
+    """One paragraph on what could not be examined, if anything."""
+    sentences = []
+    if answer.undivided:
+        sentences.append(f"Not compared: {_undivided(answer)}.")
+    if answer.pooled:
+        sentences.append(
+            f"Some values of {listed(answer.pooled)} were judged only together with others, as they have {privacy.FEW} "
+            f"patients or are not among the {privacy.MOST_LEVELS} commonest."
+        )
+    if answer.uncrossed:
+        sentences.append(
+            f"Not crossed: {_some(list(answer.uncrossed))}. Only the first {MOST_CROSSED} columns are, and only where "
+            f"that gives new groups of {privacy.SMALLEST_GROUP} patients."
+        )
+    if len(classes) > 2:
+        sentences.append("With over two classes, false alarms, PPV, flag rate and calibration are left out.")
+    return [" ".join(sentences)] if sentences else []
+
+
+def _undivided(answer: Subgroups) -> str:
+    verb = "has" if len(answer.undivided) == 1 else "each have"
+    return f"{_some(list(answer.undivided))} {verb} no two groups of {privacy.SMALLEST_GROUP} patients"
+
+
+def _some(names: list[str]) -> str:
+    """Names as a sentence lists them, with a count in place of the last of many."""
+    if len(names) > _MOST_LISTED:
+        names = [*names[: _MOST_LISTED - 1], f"{len(names) - _MOST_LISTED + 1} more"]
+    return listed(names)
+
+
+def _tolerance() -> str:
+    return f"{100 * TOLERATED_GAP:.0f} points"
+
+
+def _verdict_summary(answer: Subgroups) -> dict[str, Any]:
+    summary: dict[str, Any] = {"verdict": answer.verdict, "gaps": [], "unsettled": [], "undivided": answer.undivided}
+    if answer.gaps.empty:
+        return summary
+    kept = ["column", "level", "measure", "label", "value", "value_low", "value_high", "others", "gap"]
+    summary["gaps"] = answer.found[[*kept, "gap_low", "gap_high"]].to_dict("records")
+    unsettled = answer.gaps[answer.gaps["verdict"] == TOO_FEW]
+    by_group = unsettled.groupby(["column", "level"], sort=False)
+    needs = by_group.agg(measures=("measure", "unique"), patients_needed=("patients_needed", "max"))
+    summary["unsettled"] = needs.round().reset_index().to_dict("records")
+    return summary
+
+
+def _answer(inquiry: Inquiry) -> Subgroups:
+    groups = inquiry.folds.groups
+    if groups is None:
+        return Subgroups()
+    answer = judge_outcomes(pooled_outcomes(inquiry.folds), groups)
+    reliability = inquiry.earlier.get("reliability")
+    return answer.with_reliability(reliability.reported.subgroups) if reliability else answer
+
+
+QUESTION = Question(
+    name="subgroups",
+    title=TOPIC,
+    answer_type=Subgroups,
+    answer=_answer,
+    chapters=lambda answer, context: subgroup_chapters(answer, context.classes),
+    preview=subgroup_figure,
+    takes=("reliability",),
+    node="judge_subgroups",
+)

@@ -1,0 +1,155 @@
+"""The tables of the chapter on subgroups."""
+
+import numpy as np
+import pandas as pd
+
+from fusionlens.auditing.formats import metric_text
+from fusionlens.fairness import FOUND, RULED_OUT, TOO_FEW, Subgroups
+from fusionlens.fairness.gaps import BY_PREVALENCE
+from fusionlens.report.blocks import Block, Details, Table
+from fusionlens.report.wording import estimate, listed, triple
+from fusionlens.stats.sample_size import more_patients
+
+MEASURE_NAMES = {
+    "sensitivity": "Sensitivity",
+    "false_alarms": "False alarms",
+    "accuracy": "Accuracy",
+    "auroc": "AUROC",
+    "prevalence": "Prevalence",
+    "flag_rate": "Flag rate",
+    "ppv": "PPV",
+    "npv": "NPV",
+    "observed_over_expected": "Observed over expected",
+}
+_IN_A_VERDICT = {"auroc": "AUROC", "false_alarms": "false alarms", "observed_over_expected": "calibration"}
+_NO_VALUE = "\N{EN DASH}"
+
+
+def overview_table(answer: Subgroups, classes: tuple[str, ...]) -> Table:
+    """Each named group's error rates, with the verdict on it."""
+    caption = "Sensitivity is the share of cases that are flagged, and false alarms that of the other patients."
+    if len(classes) > 2:
+        caption = "Sensitivity is the mean over the group's classes. Each class is judged by itself."
+    return Table(_overview(answer, answer.table[~answer.table["crossed"]]), caption)
+
+
+def detailed_tables(answer: Subgroups, classes: tuple[str, ...]) -> list[Block]:
+    """The gaps that were found, the other measures, their differences and ratios, and the crossed groups."""
+    single = answer.table[~answer.table["crossed"]]
+    crossed = answer.table[answer.table["crossed"]]
+    details: list[Block] = []
+    if not answer.found.empty:
+        caption = (
+            "The gap is a difference, and for calibration a ratio. The largest of many gaps tends to be overstated."
+        )
+        details.append(Details("Every gap that was found", [Table(_found(answer.found, classes), caption)]))
+    details.append(Details("Other measures, differences and ratios", _comparisons(single)))
+    if not crossed.empty:
+        caption = "Values are merged where a crossed group would be too small to show."
+        details.append(Details("Crossed groups", [Table(_overview(answer, crossed), caption), *_comparisons(crossed)]))
+    return details
+
+
+def _overview(answer: Subgroups, groups: pd.DataFrame) -> pd.DataFrame:
+    names = ["sensitivity", "false_alarms" if "false_alarms" in groups else "accuracy", "auroc"]
+    gaps = dict(list(answer.gaps.groupby(["column", "level"]))) if len(answer.gaps) else {}
+    verdicts = [_verdict(gaps.get(key)) for key in zip(groups["column"], groups["level"], strict=True)]
+    shown = {MEASURE_NAMES[name]: _values(groups, name) for name in names}
+    return pd.DataFrame({"Group": _names(groups), "Patients": groups["patients"], **shown, "Gap": verdicts})
+
+
+def _verdict(gaps: pd.DataFrame | None) -> str:
+    """What was learnt of one group, from its lines of `Subgroups.gaps`."""
+    if gaps is None:
+        return "Nobody to compare with"
+    parts = []
+    found = gaps[gaps["verdict"] == FOUND]
+    for opening, lines in (("worse", found[found["harm"] > 0]), ("better", found[~(found["harm"] > 0)])):
+        if len(lines):
+            parts.append(f"{opening} in {_measures(lines)}")
+    if (gaps["verdict"] == BY_PREVALENCE).any():
+        parts.append("calibration follows its prevalence")
+    unsettled = gaps[gaps["verdict"] == TOO_FEW]
+    if len(unsettled) and found.empty:
+        needed = more_patients(unsettled["patients_needed"].max(), gaps["patients"].iloc[0])
+        parts.append(f"{TOO_FEW}: {needed}")
+    text = "; ".join(parts) or RULED_OUT
+    return text[0].upper() + text[1:]
+
+
+def _measures(lines: pd.DataFrame) -> str:
+    return listed(_IN_A_VERDICT.get(name, name) for name in lines["measure"].unique())
+
+
+def _found(found: pd.DataFrame, classes: tuple[str, ...]) -> pd.DataFrame:
+    lines = []
+    for line in found.to_dict("records"):
+        measure = line["measure"]
+        name = MEASURE_NAMES[measure]
+        if len(classes) > 2 and measure == "sensitivity":
+            name += f" for “{classes[line['label']]}”"
+        own, others = (_value(measure, *triple(line, side)) for side in ("value", "others"))
+        gap = (
+            _ratio(*triple(line, "gap")) if measure == "observed_over_expected" else _gap(measure, *triple(line, "gap"))
+        )
+        lines.append((f"{line['column']}: {line['level']}", name, own, others, gap))
+    return pd.DataFrame(lines, columns=["Group", "Measure", "In the group", "Elsewhere", "Gap"])
+
+
+def _comparisons(groups: pd.DataFrame) -> list[Block]:
+    who = {"Group": _names(groups)}
+    others = [name for name in ("prevalence", "flag_rate", "ppv", "npv", "observed_over_expected") if name in groups]
+    compared = [name for name in MEASURE_NAMES if f"{name}_ratio" in groups]
+    differences = {
+        MEASURE_NAMES[name]: [_gap(name, *line) for line in _triples(groups, f"{name}_difference")] for name in compared
+    }
+    ratios = {MEASURE_NAMES[name]: [_ratio(*line) for line in _triples(groups, f"{name}_ratio")] for name in compared}
+    blocks: list[Block] = []
+    if others:
+        caption = (
+            "PPV is the share of flagged patients who are cases. It and the flag rate follow a group's prevalence even "
+            "if the model treats all alike, so they raise no warning. Observed over expected is the cases over the sum "
+            "of the model's own risks: above 1, its risks are too low."
+        )
+        blocks.append(
+            Table(pd.DataFrame(who | {MEASURE_NAMES[name]: _values(groups, name) for name in others}), caption)
+        )
+    return [
+        *blocks,
+        Table(pd.DataFrame(who | differences), "Each group minus all the other patients. Rates differ in points."),
+        Table(pd.DataFrame(who | ratios), "Each group over the largest group of its column."),
+    ]
+
+
+def _names(groups: pd.DataFrame) -> pd.Series:
+    return groups["column"] + ": " + groups["level"]
+
+
+def _triples(groups: pd.DataFrame, name: str) -> np.ndarray:
+    return groups[[name, f"{name}_low", f"{name}_high"]].to_numpy()
+
+
+def _values(groups: pd.DataFrame, name: str) -> list[str]:
+    return [_value(name, *line) for line in _triples(groups, name)]
+
+
+def _value(measure: str, value: float, low: float, high: float) -> str:
+    if np.isnan(value):
+        return _NO_VALUE
+    return _ratio(value, low, high) if measure == "observed_over_expected" else metric_text(measure, value, low, high)
+
+
+def _gap(measure: str, value: float, low: float, high: float) -> str:
+    if np.isnan(value):
+        return _NO_VALUE
+    if measure in ("auroc", "observed_over_expected"):
+        return estimate(value, low, high)
+    return estimate(100 * value, 100 * low, 100 * high, digits=0 if high - low > 0.05 else 1)
+
+
+def _ratio(value: float, low: float, high: float) -> str:
+    if np.isnan(value):
+        return _NO_VALUE
+    if low == high:
+        return f"{value:g}"
+    return estimate(value, low, high) if np.isfinite(high) else f"{value:.2f} (at least {low:.2f})"
