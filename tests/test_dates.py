@@ -2,7 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fusionlens.dates import DateReadings, months_covered
+from fusionlens.dates import DateReadings, days_covered
+from fusionlens.errors import InputError
+from fusionlens.head.context import as_dates
 
 SPELLINGS = [
     *("2024-01-31", "2024/1/31", "2024.01.31", "2024. 01. 31.", "2024年1月31日", "20240131", "'20240131", "45322"),
@@ -38,5 +40,16 @@ def test_what_is_no_date_gets_none():
 
 def test_the_period_is_not_a_few_patients_own():
     dates = np.array(["1999-07-04"] * 30 + ["2024-02-10"] * 20 + ["2024-05-01"] * 20 + ["NaT"], "datetime64[D]")
-    assert months_covered(dates, [0] * 30 + list(range(1, 42))) == ("2024-02", "2024-05")
-    assert months_covered(dates[25:35], np.arange(10)) is None
+    assert days_covered(dates, [0] * 30 + list(range(1, 42))) == (dates[30], dates[50])
+    assert days_covered(dates[25:35], np.arange(10)) is None
+
+
+def test_dates_from_python_are_read_as_a_tables_are():
+    days = pd.date_range("2024-01-01", periods=31)
+    late = (days + pd.Timedelta(hours=23)).tz_localize("America/New_York")
+    for given in (days, pd.Series(late), days.date, days.strftime("%d/%m/%Y"), days.strftime("%Y%m%d").astype(float)):
+        assert (as_dates(given, 31) == days).all()
+    assert pd.isna(as_dates(["2024-01-31", None, ""], 3)).tolist() == [False, True, True]
+    for given in (["01/02/2024", "03/04/2024"], [1, 2]):
+        with pytest.raises(InputError, match=r"pandas\.to_datetime"):
+            as_dates(given, 2)

@@ -112,21 +112,18 @@ def without_times(text: pd.Series) -> pd.Series:
     return text.str.replace(_TIME, " ", regex=True).str.strip(" ,'")
 
 
-def months_covered(dates: np.ndarray | pd.Series, patients: privacy.Column) -> tuple[str, str] | None:
-    """The first and the last month of the dates, as 2024-01. None if too few patients have one.
+def days_covered(dates: np.ndarray | pd.Series, patients: privacy.Column) -> tuple[pd.Timestamp, pd.Timestamp] | None:
+    """The first and the last of the dates, but for ten patients at either end. None if too few patients have one.
 
-    Fewer than 11 patients at either end do not count, so that neither month is theirs alone.
-
-    >>> months_covered(pd.date_range("2024-01-01", "2024-06-30"), np.arange(182))
-    ('2024-01', '2024-06')
+    >>> [f"{day:%d %b}" for day in days_covered(pd.date_range("2024-01-01", "2024-01-31"), np.arange(31))]
+    ['11 Jan', '21 Jan']
     """
     by_patient = pd.Series(np.asarray(dates)).groupby(np.asarray(patients))
     firsts = by_patient.min().dropna().nsmallest(privacy.SMALLEST_GROUP)
     lasts = by_patient.max().dropna().nlargest(privacy.SMALLEST_GROUP)
     if len(firsts) < privacy.SMALLEST_GROUP:
         return None
-    first, last = sorted([firsts.max(), lasts.min()])
-    return f"{first:%Y-%m}", f"{last:%Y-%m}"
+    return min(firsts.max(), lasts.min()), max(firsts.max(), lasts.min())
 
 
 def _certain_dates(days: pd.Series, digits: pd.Series) -> pd.Series:

@@ -11,7 +11,8 @@ from fusionlens.auditing.governance import Subject, for_committee
 from fusionlens.auditing.governance.subject import period_of
 from fusionlens.auditing.reference import ReferenceRows
 from fusionlens.auditing.training_chapter import training_chapter
-from fusionlens.cohort import Cohort
+from fusionlens.cohort import DATE, Cohort
+from fusionlens.dates import DateOrder
 from fusionlens.head import FusionHead, InputPredictor, Moments
 from fusionlens.models import EncodedCohort, Model
 from fusionlens.report import Chapter, Report
@@ -29,6 +30,7 @@ class AuditedModel:
     moments: Moments | None  # None for a model that is too wide to have them
     results: Answers = field(metadata=records.typed_by(lambda _: answer_types()))
     simulated: bool  # whether it was trained on simulated data
+    date_order: DateOrder | None = None  # of day and month in the training table, which reads later ones
 
     @cached_property
     def head(self) -> InputPredictor:
@@ -46,6 +48,7 @@ class StoredAudit:
     reference: ReferenceRows | None = field(default=None, metadata=records.APART)
     checksum: str = field(default="", metadata=records.UNSTORED)
     unshared: Model | None = field(default=None, metadata=records.APART)
+    version: int | None = field(default=None, metadata=records.UNSTORED)  # in the registry, if it was taken from there
 
     def __post_init__(self) -> None:
         if self.unshared is not None:
@@ -60,14 +63,15 @@ class StoredAudit:
         head = fitted.audited_head(features)
         moments = head.moments if isinstance(head, FusionHead) else None
         shared = fitted.shared()
-        audited = AuditedModel(study, shared, moments, results, cohort.simulated)
+        audited = AuditedModel(study, shared, moments, results, cohort.simulated, cohort.date_order)
         reference = ReferenceRows.with_pictures(features, cohort)
         return cls(audited, reference, unshared=None if shared is fitted else fitted)
 
     @classmethod
-    def load(cls, folder: str | Path) -> "StoredAudit":
+    def load(cls, folder: str | Path, version: int | None = None) -> "StoredAudit":
         """The audit in `folder`, with its reference rows if they are there."""
-        return replace(records.load(cls, Path(folder)), checksum=folder_checksum(Path(folder, "model")))
+        checksum = folder_checksum(Path(folder, "model"))
+        return replace(records.load(cls, Path(folder)), checksum=checksum, version=version)
 
     @classmethod
     def load_shared(cls, model_folder: Path) -> "StoredAudit":
@@ -78,6 +82,11 @@ class StoredAudit:
     def model_id(self) -> str:
         """The name of this very model in scores: its study, and the checksum that the registry knows it by."""
         return f"{self.model.study.name}-{self.checksum or 'unsaved'}"
+
+    @property
+    def model_name(self) -> str:
+        """The model's id for a page, after its version in the registry if it has one."""
+        return self.model_id if self.version is None else f"version {self.version} ({self.model_id})"
 
 
 def answers_report(
@@ -93,5 +102,6 @@ def answers_report(
 def audit_report(cohort: Cohort, audited: AuditedModel, model_id: str = "") -> Report:
     """The whole report on a model that was audited on `cohort`. `model_id` is that of its `StoredAudit`."""
     study = audited.study
-    subject = Subject.of_study(study, audited.fitted, model_id or study.name, period_of(None))
+    period = period_of(cohort.table.get(DATE), cohort.table["patient"])
+    subject = Subject.of_study(study, audited.fitted, model_id or study.name, period)
     return for_committee(answers_report(study, cohort, audited.fitted, audited.results), subject)

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fusionlens.cohort.types import DATE, SPLITS, Cohort, FlowStep
+from fusionlens.cohort.types import SPLITS, Cohort, FlowStep
 from fusionlens.errors import InputError
-from fusionlens.study.schema import SplitSettings
+from fusionlens.study.schema import DATE, SplitSettings
 
 Starts = tuple[pd.Timestamp, pd.Timestamp]  # the first days of the validation and of the test period
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from fusionlens.dates import DateOrder, months_covered
+from fusionlens.dates import DateOrder
 from fusionlens.inputs import Input, cell_inputs, file_inputs
 from fusionlens.inputs.number_format import NumberFormat
-from fusionlens.study.schema import DATE
 
 SPLITS = ("train", "validation", "test")
 
@@ -99,11 +98,6 @@ class Cohort:
     def missing(self) -> np.ndarray:
         """True where a row lacks an input: (rows, inputs)."""
         return np.column_stack([spec.absent(name, self.table) for name, spec in self.inputs.items()])
-
-    @property
-    def period(self) -> tuple[str, str] | None:
-        """The first and the last month of the rows, as 2024-01, which may be shared. None without dates."""
-        return months_covered(self.table[DATE], self.table["patient"]) if DATE in self.table else None
 
     def rows_of(self, split: str) -> np.ndarray:
         """The positions of the rows in `split`."""

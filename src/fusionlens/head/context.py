@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fusionlens.dates import DateReadings, without_times
 from fusionlens.errors import InputError
 from fusionlens.head.rows import one_a_row
 
@@ -24,21 +25,24 @@ def as_against(against: Any, count: int) -> pd.DataFrame | None:
 
 
 def as_dates(dates: Any, count: int) -> np.ndarray | None:
-    """The dates of `count` rows as `datetime64`, with NaT for a gap. Text must start with the year."""
+    """The days of `count` rows as `datetime64`, with NaT for a gap. Text is read as a table's is."""
     if dates is None:
         return None
     values = pd.Series(one_a_row(dates, count, "dates")).infer_objects()
-    if pd.api.types.is_numeric_dtype(values):
-        raise InputError("`dates` holds numbers. Convert them with `pandas.to_datetime`.")
-    try:
-        stamps = pd.to_datetime(values, format="ISO8601", utc=True)
-    except (TypeError, ValueError):
-        # The message of pandas would quote a patient's date.
+    if pd.api.types.is_datetime64_any_dtype(values):
+        return values.dt.tz_localize(None).dt.normalize().to_numpy()
+    text = without_times(values.astype("str").str.replace(r"^(\d+)\.0$", r"\1", regex=True)).replace("", None)
+    readings = DateReadings.of(text.dropna().unique())
+    orders = readings.possible_orders()
+    days = readings.dates(orders[0] if orders else None)
+    if not readings.agree(orders):
         raise InputError(
-            "`dates` must be dates, or text such as 2024-03-31. Convert other text with `pandas.to_datetime`, "
-            "which can be told whether the day comes first."
-        ) from None
-    return stamps.dt.tz_localize(None).to_numpy()
+            "The day, month and year of `dates` can be read in two orders. Convert them with `pandas.to_datetime`, "
+            "which can be told the format."
+        )
+    if (days.isna() & ~readings.blank).any():
+        raise InputError("`dates` holds values that are no dates. Convert them with `pandas.to_datetime`.")
+    return days.reindex(text).to_numpy()
 
 
 def _as_frame(columns: Any, count: int, argument: str, unnamed: str) -> pd.DataFrame | None:

@@ -174,7 +174,7 @@ class _Step:
         if isinstance(value, Study):
             return value.model_dump(mode="json", include=None if self.uses is None else _included(self.uses))
         origin = origin_of(value)
-        return origin.version if origin else content_digest(value)
+        return (origin.version, origin.registered) if origin else content_digest(value)
 
 
 def _included(settings: Sequence[str]) -> dict[str, Any]:

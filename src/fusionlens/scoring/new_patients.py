@@ -85,7 +85,15 @@ def reading_study(audit: StoredAudit, new: str | Path | None, changes: Changes =
         data["label"] = label | {"allow_unused": True}
     settled_inputs = study.inputs | audit.model.fitted.inputs
     study = amended(study.model_copy(update={"data": DataSettings(**data), "inputs": settled_inputs}), changes or {})
-    return study.model_copy(update={"source": source})
+    return study.model_copy(update={"source": source, "data": _with_trained_dates(study.data, audit)})
+
+
+def _with_trained_dates(data: DataSettings, audit: StoredAudit) -> DataSettings:
+    """Other patients need no dates, and any that they have are read in the order that training settled."""
+    settings = data.model_dump()
+    if not settings.get("date"):
+        return data
+    return DataSettings(**settings | {"trained_date_order": audit.model.date_order or "unsettled"})
 
 
 def _inside_the_folder(settings: dict[str, Any]) -> dict[str, Any]:
@@ -113,6 +121,7 @@ def _named_columns(study: Study) -> Iterator[tuple[str, list[tuple[str, ...]]]]:
         yield f"inputs.{name}.column", [spec.column_names(name)]
         template = getattr(spec, "path", None) or ""
         yield f"inputs.{name}.path", [(column,) for column in template_columns(template)]
+    yield "data.date", [(str(date),)] if (date := getattr(study.data, "date", None)) else []
     for key in ("id", "patient"):
         setting = getattr(study.data, key, None) or key
         yield f"data.{key}", [(str(setting.get("column") if isinstance(setting, dict) else setting),)]

@@ -99,10 +99,10 @@ def find_model(model: StoredModel) -> StoredAudit:
     # Asking the registry would create one, which a mistyped name must not.
     may_be_registered = os.environ.get("MLFLOW_TRACKING_URI") and str(model).isidentifier()
     if registry.audits.path.is_dir() or may_be_registered:
-        folder, _ = registry.in_use()
+        folder, champion = registry.in_use()
         upgrade_registries(registry.data)
         if folder:
-            return StoredAudit.load(folder)
+            return StoredAudit.load(folder, champion.number if champion else None)
     raise InputError(f"{str(model)!r} is neither the folder of an audited model nor a study with a finished audit.")
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from fusionlens import __version__
 from fusionlens.auditing.settings import QuestionSettings
+from fusionlens.dates import days_covered
 from fusionlens.errors import InputError
 from fusionlens.head import Folds
 from fusionlens.inputs import FileKind, file_inputs
@@ -91,7 +92,7 @@ class Subject:
             classes=classes,
             inputs=predictor.layout.names,
             settings=dict(flattened({"folds": folds.count, "threshold": predictor.threshold, **vars(settings)})),
-            period=period_of(folds.dates),
+            period=period_of(folds.dates, folds.rows.patients),
             seed=settings.seed,
             card=statements,
         )
@@ -121,16 +122,14 @@ class Subject:
         }
 
 
-def period_of(dates: np.ndarray | pd.Series | None) -> str:
-    """The first and last month of the dates; empty if there are none. A day could single out a patient.
+def period_of(dates: np.ndarray | pd.Series | None, patients: np.ndarray | pd.Series) -> str:
+    """The first and last month of the dates, but for a small group at either end; empty if there are none.
 
-    >>> period_of(np.array(["2024-03-09", "NaT", "2025-01-30"], "datetime64[D]"))
+    >>> period_of(pd.date_range("2024-03-09", "2025-01-30"), patients=np.arange(328))
     'March 2024 to January 2025'
     """
-    known = pd.Series(dates if dates is not None else []).dropna()
-    if known.empty:
-        return ""
-    return " to ".join(dict.fromkeys(f"{day:%B %Y}" for day in (known.min(), known.max())))
+    days = None if dates is None else days_covered(dates, patients)
+    return " to ".join(dict.fromkeys(f"{day.month_name()} {day.year}" for day in days or ()))
 
 
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -37,26 +37,27 @@ class ModelInUseDataset(RegistryDataset, StoredDataset):
     """The registry's champion, else the last finished audit. It is chosen once for all of a run's nodes."""
 
     _folder: Path | None = None
+    _registered: int | None = None
 
     def load(self) -> "StoredAudit":
         from fusionlens.auditing.stored import StoredAudit
 
         if self._folder:
-            return StoredAudit.load(self._folder)
+            return StoredAudit.load(self._folder, self._registered)
         folder, champion = self.registry.in_use()
         if folder is None:
             raise InputError(
                 f"Study {self.registry.study!r} has no audited model, and this pipeline never trains one. "
                 f"Run --pipeline=rcc --params=study={self.registry.study} first."
             )
-        audited = StoredAudit.load(folder)
+        audited = StoredAudit.load(folder, champion.number if champion else None)
         if champion:
             log.info("Using the champion, version %d of %s: %s", champion.number, self.registry.name, audited.model_id)
         else:
             log.info("Using the model of the last finished audit (%s): %s", folder.name, audited.model_id)
-        self._folder = folder
+        self._folder, self._registered = folder, audited.version
         return audited
 
     def origin(self) -> Origin:
         assert self._folder, "the model is chosen when it is first loaded"
-        return Origin(self._folder, {})
+        return Origin(self._folder, {}, self._registered)

@@ -25,6 +25,7 @@ class Origin:
 
     folder: Path
     lineage: dict[str, str]
+    registered: int | None = None  # a model's version in the registry, which the reports on it name
 
     @property
     def version(self) -> str:
