@@ -9,8 +9,12 @@ from scipy.special import expit
 from fusionlens.errors import InputError
 from fusionlens.head import Folds
 from fusionlens.missing.validation_rows import ValidationRows, pooled_predictions
+from fusionlens.performance.assurance import Assurance, assure
+from fusionlens.performance.threshold_table import flag_measures, threshold_table
 from fusionlens.stats.estimates import measure_predictions, rate
 from fusionlens.stats.metrics import class_log_odds, confusion_counts
+from fusionlens.stats.operating_point import OperatingPoint
+from fusionlens.stats.population import Population
 from fusionlens.stats.roc import roc_band
 from fusionlens.stats.threads import one_blas_thread
 
@@ -31,6 +35,10 @@ class Performance:
         account: which patients were judged, and why.
         own: with folds, the performance of the model that is kept, on its own test rows.
         refitted: whether each fold had a model of its own, trained on these very labels.
+        thresholds: with two classes, a row for each round threshold on the model's own output, with every measure.
+        operating_point: how the threshold was chosen; None with more classes, or in an audit that did not store it.
+        assurance: where the target is a rate, how sure the threshold that is kept is to meet it.
+        prevalence: if it was stated. The measures that end in `_at_prevalence` are for it.
     """
 
     metrics: dict[str, tuple[float, float, float]]
@@ -45,6 +53,10 @@ class Performance:
     account: str = ""
     own: "Performance | None" = None
     refitted: bool = False
+    thresholds: pd.DataFrame | None = None
+    operating_point: OperatingPoint | None = None
+    assurance: Assurance | None = None
+    prevalence: float | None = None
 
     @property
     def of_kept_model(self) -> "Performance":
@@ -53,18 +65,19 @@ class Performance:
 
 
 @one_blas_thread
-def measure_performance(folds: Folds, *, seed: int = 0) -> Performance:
+def measure_performance(folds: Folds, *, prevalence: float | None = None, seed: int = 0) -> Performance:
     """Measure a model on test rows. As in scoring, each pattern of absence has a threshold of its own.
 
     Args:
         folds: the models, with the validation rows that choose their thresholds and the test rows that judge them.
+        prevalence: where the model will be used, if that is not the rows' own.
         seed: of the ROC curve's band.
 
     Returns:
-        The metrics with their intervals, the confusion matrix and the ROC curves.
+        The metrics with their intervals, the confusion matrix, the ROC curves and a table of thresholds.
 
     Raises:
-        InputError: if the validation or test rows lack a class.
+        InputError: if the validation or test rows lack a class, or a prevalence is stated for over two classes.
 
     Example:
         >>> from fusionlens.head import PredictionColumn, Sample
@@ -73,18 +86,21 @@ def measure_performance(folds: Folds, *, seed: int = 0) -> Performance:
         0.75
     """
     classes = folds.predictor.classes
+    if prevalence is not None and classes > 2:
+        raise InputError(f"`prevalence` is that of the positive class, so it needs two classes. There are {classes}.")
     named_rows = [*(("validation", fold.validation) for fold in folds.members), ("test", folds.rows)]
     for name, rows in named_rows:
         if len(np.unique(rows.labels)) < classes:
             raise InputError(f"The {name} rows do not hold all {classes} classes, so the model cannot be judged.")
-    performance = _measure(folds, seed)
+    performance = _measure(folds, prevalence, seed)
     if folds.count and min(folds.own.test.patients_by_class(classes)):
-        return replace(performance, own=_measure(Folds((folds.own,), folds.own), seed))
+        return replace(performance, own=_measure(Folds((folds.own,), folds.own), prevalence, seed))
     return performance
 
 
-def _measure(folds: Folds, seed: int) -> Performance:
+def _measure(folds: Folds, prevalence: float | None, seed: int) -> Performance:
     head = folds.predictor
+    point = head.operating_point
     classes = head.classes
     test_rows = folds.rows
     validation_rows = folds.final_validation or folds.own.validation
@@ -95,16 +111,14 @@ def _measure(folds: Folds, seed: int) -> Performance:
     logits = folds.comparable(outputs)
 
     metrics = {"auroc": folds.auroc(outputs), **measure_predictions(predictions, y, patients, binary=classes == 2)}
-    if classes == 2:
-        metrics["ppv"] = rate(y == 1, patients, predictions == 1)
-        metrics["npv"] = rate(y == 0, patients, predictions == 0)
     metrics["majority"] = rate(y == np.bincount(y).argmax(), patients)
     scores = {1: logits[:, 0]} if classes == 2 else dict(enumerate(class_log_odds(logits).T))
-    return Performance(
+    kept = ValidationRows(head, validation_rows)
+    performance = Performance(
         metrics={name: estimate.triple for name, estimate in metrics.items()},
         confusion=confusion_counts(y, predictions, classes),
         roc={k: roc_band(score, (y == k).astype(int), patients, seed=seed) for k, score in scores.items()},
-        threshold=float(expit(ValidationRows(head, validation_rows).cut(head.layout.mask(())))),
+        threshold=float(expit(kept.cut(head.layout.mask(())))) if point.is_fitted else point.target,
         rows=len(test_rows),
         patients=test_rows.patient_count,
         rarest_patients=min(test_rows.patients_by_class(classes)),
@@ -112,4 +126,15 @@ def _measure(folds: Folds, seed: int) -> Performance:
         folds=folds.count,
         account=folds.account,
         refitted=folds.refitted,
+    )
+    if classes > 2:
+        return performance
+    population = Population(y, patients, prevalence)
+    return replace(
+        performance,
+        metrics=performance.metrics | flag_measures(predictions == 1, population),
+        thresholds=threshold_table(outputs[:, 0], population),
+        operating_point=point,
+        assurance=assure(kept),
+        prevalence=prevalence,
     )

@@ -3,11 +3,21 @@
 from typing import Any
 
 from fusionlens.auditing.question import Question
-from fusionlens.auditing.questions import baselines, importance, missing, performance, reliability, stability, subgroups
+from fusionlens.auditing.questions import (
+    baselines,
+    importance,
+    missing,
+    performance,
+    reliability,
+    stability,
+    subgroups,
+    zones,
+)
 
 # In the order of the report. A question comes after those whose answers it takes.
 QUESTIONS: list[Question[Any]] = [
     performance.QUESTION,
+    zones.QUESTION,
     baselines.QUESTION,
     importance.QUESTION,
     missing.QUESTION,

@@ -1,48 +1,37 @@
 """How well does the model tell the classes apart on test rows?"""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from fusionlens import privacy
-from fusionlens.auditing.formats import metric_text
+from fusionlens.auditing.formats import share_text
 from fusionlens.auditing.question import Inquiry, Question
+from fusionlens.auditing.threshold_blocks import (
+    measures_table,
+    risk_text,
+    target_findings,
+    target_summary,
+    threshold_blocks,
+)
 from fusionlens.performance.discrimination import Performance, measure_performance
-from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Table
+from fusionlens.performance.threshold_table import as_cells
+from fusionlens.report.blocks import Block, Chapter, Details, Finding, Picture, Text
 from fusionlens.report.wording import estimate, listed, percent
+from fusionlens.stats.sample_size import more_patients, patients_for_auroc
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FEW_PATIENTS = 20  # of the rarest class among the test rows; with fewer, an AUROC is known to no better than 0.1
-_NAMES = {
-    "auroc": "AUROC (0.5 is chance, 1 is perfect)",
-    "balanced_accuracy": "Balanced accuracy",
-    "sensitivity": "Sensitivity",
-    "specificity": "Specificity",
-    "ppv": "Positive calls that are right",
-    "npv": "Negative calls that are right",
-    "accuracy": "Accuracy",
-    "majority": "Accuracy of always calling the commonest class",
-}
 
 
 def performance_chapter(performance: Performance, classes: tuple[str, ...]) -> Chapter:
-    """The ROC curve, the confusion matrix and the metrics. `classes` are the classes' names."""
-    metrics = {name: performance.metrics[name] for name in _NAMES if name in performance.metrics}
-    table = pd.DataFrame(
-        {
-            "Measure": [_NAMES[name] for name in metrics],
-            "On test rows": [metric_text(name, *triple) for name, triple in metrics.items()],
-        }
-    )
-    caption = f"{performance.rows:,} test rows of {performance.patients:,} patients"
+    """The ROC curve, the confusion matrix, the thresholds and the metrics. `classes` are the classes' names."""
+    caption = f"{performance.rows:,} rows of {performance.patients:,} patients"
     caption += f", pooled over {performance.folds} folds." if performance.folds else "."
-    if len(classes) == 2:
-        caption += f" A row with every input is called {classes[1]} from an output of {performance.threshold:.3g}."
-        if performance.folds:
-            caption += " That threshold is for new patients; each fold was judged at its own."
+    measures = measures_table(performance, caption)
+    thresholds = threshold_blocks(performance)
     blocks: list[Block] = [
         Picture.of(
             roc_figure(performance, classes),
@@ -50,16 +39,33 @@ def performance_chapter(performance: Performance, classes: tuple[str, ...]) -> C
         ),
         Picture.of(
             _confusion_figure(performance.confusion, classes),
-            "Test rows by truth and call, with each line's percentages. Right calls lie on the diagonal.",
+            "Rows by truth and prediction, with each line's percentages. Right predictions lie on the diagonal.",
         ),
-        Table(table, caption),
     ]
-    summary: dict[str, float] = {}
-    for name, (value, low, high) in metrics.items():
-        summary |= {name: value, f"{name}_low": low, f"{name}_high": high}
-    summary |= {"threshold": performance.threshold, "test_rows": performance.rows}
-    summary |= {"patients": performance.patients, "folds": performance.folds}
-    return Chapter("Performance", blocks, _findings(performance, classes), {"model": summary})
+    if len(classes) == 2:
+        blocks.append(Text(_threshold_text(performance)))
+    blocks += [*thresholds, Details("Every measure at the threshold in use", [measures])] if thresholds else [measures]
+    model = as_cells(performance.metrics) | {"threshold": performance.threshold, "test_rows": performance.rows}
+    model |= {"patients": performance.patients, "folds": performance.folds}
+    if performance.prevalence is not None:
+        model["stated_prevalence"] = performance.prevalence
+    summary: dict[str, Any] = {"model": model, **target_summary(performance)}
+    if performance.thresholds is not None:
+        summary["thresholds"] = performance.thresholds.to_dict("records")
+    return Chapter("Performance", blocks, _findings(performance, classes), summary)
+
+
+def _threshold_text(performance: Performance) -> str:
+    point = performance.operating_point
+    text = f"A patient with every input is flagged from an output of {risk_text(performance.threshold)}"
+    if point is None or not point.is_fitted:
+        return f"{text}."
+    text += f", which validation patients chose for {point}."
+    if point.kind == "balanced":
+        text += " To choose that trade yourself, set an operating point."
+    if performance.folds:
+        text += " That threshold is for new patients; each fold was judged at its own."
+    return text
 
 
 def roc_figure(performance: Performance, classes: tuple[str, ...] = ()) -> "Figure":
@@ -97,38 +103,61 @@ def _confusion_figure(confusion: np.ndarray, classes: tuple[str, ...]) -> "Figur
         ticks = np.arange(len(classes)) + 0.5
         ax.set_xticks(ticks, classes, rotation=0 if len(classes) == 2 else 60)
         ax.set_yticks(ticks, classes)
-        ax.set(xlabel="The model's call", ylabel="Truth", ylim=(len(classes), 0))
+        ax.set(xlabel="Prediction", ylabel="Truth", ylim=(len(classes), 0))
     return fig
 
 
 def _findings(performance: Performance, classes: tuple[str, ...]) -> list[Finding]:
-    metrics = performance.metrics
-    patients = "patients" if performance.folds else "test patients"
-    text = f"On {performance.patients:,} {patients} its AUROC is {estimate(*metrics['auroc'])}, where 0.5 is chance. "
-    if len(classes) == 2:
-        text += f"It finds {percent(*metrics['sensitivity'])} of the “{classes[1]}” cases, "
-        if not privacy.is_small(performance.rarest_patients):
-            text += f"which are {performance.confusion[1].sum() / performance.rows:.0%} of all, "
-        text += f"and clears {percent(*metrics['specificity'])} of the others."
-    else:
-        text += f"Averaged over the classes, it calls {percent(*metrics['balanced_accuracy'])} of rows right."
-    findings = [Finding("How good it is", text)]
+    findings = [Finding("How good it is", _how_good(performance, classes)), *target_findings(performance)]
     if performance.account:
-        findings.append(Finding("Which patients", performance.account))
+        findings.append(Finding("Which patients", performance.account, minor=True))
+    _, low, high = performance.metrics["auroc"]
     reversal = _reversal(performance, classes)
     if performance.rarest_patients < FEW_PATIENTS:
-        count = privacy.count_text(performance.rarest_patients)
-        opening = count.capitalize() if privacy.is_small(performance.rarest_patients) else f"Only {count}"
-        few = f"{opening} {patients} are in the rarest class: too few to conclude anything."
-        findings.insert(0, Finding("Too little data", few, warning="too_little_data"))
-    elif metrics["auroc"][1] <= 0.5 and not reversal:
+        findings.insert(0, Finding("Too little data", _too_little(performance), warning="too_little_data"))
+    elif low <= 0.5 and not reversal:
         chance = "The model cannot be told from chance on these patients, so nothing below shows that it is useful."
-        if metrics["auroc"][2] < 0.5:
+        if high < 0.5:
             chance = "The model does worse than chance on these patients: what it learned in training does not hold."
         findings.append(Finding("No better than chance", chance, warning="chance"))
     if reversal:
         findings.insert(0, Finding("Worse than chance", reversal, warning="chance"))
     return findings
+
+
+def _how_good(performance: Performance, classes: tuple[str, ...]) -> str:
+    metrics = performance.metrics
+    text = f"On {performance.patients:,} patients its AUROC is {estimate(*metrics['auroc'])}. "
+    if len(classes) > 2:
+        return f"{text}Averaged over the classes, {percent(*metrics['balanced_accuracy'])} of predictions are right."
+    point = performance.operating_point
+    aim = f"Set for {point}, it" if point and point.is_rate else "It"
+    text += f"{aim} finds {percent(*metrics['sensitivity'])} of the “{classes[1]}” cases"
+    if "flag_rate" not in metrics or privacy.is_small(performance.rarest_patients):
+        return f"{text}, and clears {percent(*metrics['specificity'])} of the others."
+    stated = "" if performance.prevalence is None else "_at_prevalence"
+    flagged, ppv = share_text(*metrics[f"flag_rate{stated}"]), metrics[f"ppv{stated}"]
+    if not metrics["flag_rate"][0]:
+        return f"{text}, as it flags nobody at this threshold."
+    if performance.prevalence is None:
+        return f"{text} by flagging {flagged} of all; {percent(*ppv)} of the flags are right."
+    return (
+        f"{text}. At {risk_text(performance.prevalence)} prevalence it would flag {flagged}, {percent(*ppv)} rightly."
+    )
+
+
+def _too_little(performance: Performance) -> str:
+    """With a small group in the rarest class, the count of patients needed must not give its size away."""
+    rarest = performance.rarest_patients
+    opening = privacy.FEW.capitalize() if privacy.is_small(rarest) else f"Only {rarest}"
+    share = max(rarest, privacy.SMALLEST_GROUP - 1) / max(performance.patients, 2 * privacy.SMALLEST_GROUP)
+    auroc = float(np.clip(performance.metrics["auroc"][0], 0.6, 0.8))  # a higher one may be luck
+    more = more_patients(patients_for_auroc(min(share, 0.5), auroc), performance.patients)
+    at_least = ", if not more" if privacy.is_small(rarest) else ""
+    return (
+        f"{opening} of the judged patients are in the rarest class: too few to conclude anything. "
+        f"To know the AUROC within 0.05, {more}{at_least}."
+    )
 
 
 def _reversal(performance: Performance, classes: tuple[str, ...]) -> str:
@@ -151,7 +180,7 @@ def _reversal(performance: Performance, classes: tuple[str, ...]) -> str:
 
 
 def _answer(inquiry: Inquiry) -> Performance:
-    return measure_performance(inquiry.folds, seed=inquiry.settings.seed)
+    return measure_performance(inquiry.folds, prevalence=inquiry.settings.prevalence, seed=inquiry.settings.seed)
 
 
 QUESTION = Question(
@@ -161,6 +190,6 @@ QUESTION = Question(
     answer=_answer,
     chapters=lambda performance, context: [performance_chapter(performance, context.classes)],
     preview=roc_figure,
-    uses=("seed",),
+    uses=("audit.prevalence", "seed"),
     node="judge_model",
 )
