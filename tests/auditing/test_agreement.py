@@ -50,13 +50,16 @@ def test_every_estimate_on_the_first_screen_is_in_its_chapter_s_tables_letter_fo
 
 def test_the_model_has_one_performance(report):
     by_title = {chapter.title: chapter for chapter in report.chapters}
-    performance = by_title["Performance"].blocks[-1].frame.set_index("Measure").iloc[:, 0]
+    performance = by_title["Performance"].blocks[-1].blocks[0].frame.set_index("Measure").iloc[:, 0]
     figures = next(block for block in by_title["Missing inputs"].blocks if isinstance(block, Details))
     nothing_missing = next(block for block in figures.blocks if isinstance(block, Table)).frame.iloc[0]
-    nothing_deferred = by_title["Deferring calls"].blocks[-1].frame.iloc[0]
     assert nothing_missing["AUROC"] == performance.iloc[0]
     for metric in ("Sensitivity", "Specificity", "Accuracy"):
-        assert nothing_missing[metric] == nothing_deferred[metric] == performance[metric]
+        assert nothing_missing[metric] == performance[metric]
+        assert (
+            report.results.reliability.reported.coverage.at[0, metric.lower()]
+            == report.summary["model"][metric.lower()]
+        )
     aurocs = re.findall(r"(?:AUROC is|AUROC falls from|against) (0\.\d+)", " ".join(report.summary["findings"]))
     assert aurocs == [f"{report.summary['model']['auroc']:.2f}"] * 3
 

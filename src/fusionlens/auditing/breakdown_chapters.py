@@ -2,12 +2,12 @@
 
 import pandas as pd
 
-from fusionlens.auditing.formats import metric_cells, percent_value, share_text
+from fusionlens.auditing.formats import metric_cells, percent_value
 from fusionlens.privacy import SMALLEST_GROUP
 from fusionlens.reliability import ReliabilityEvaluation
 from fusionlens.reliability.plots import plot_coverage, plot_subgroups
 from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Table, Text
-from fusionlens.report.wording import cells, percent, triple
+from fusionlens.report.wording import cells
 
 DEFERRED = 0.2
 _HEADINGS = {
@@ -18,46 +18,28 @@ _HEADINGS = {
 }
 
 
-def coverage_chapter(test: ReliabilityEvaluation, classes: tuple[str, ...]) -> Chapter:
-    """What is gained by leaving the least reliable predictions to a clinician."""
+def coverage_chapter(test: ReliabilityEvaluation, classes: tuple[str, ...], *, papers: bool = False) -> Chapter:
+    """Performance without the least reliable predictions. With two classes only the papers' studies show it."""
     coverage = test.coverage.set_index("deferred", drop=False)
-    shown = coverage.loc[[0, 0.1, 0.2, 0.3, 0.5]]
     kept = coverage.loc[DEFERRED]
+    summary = {"deferral": {name: kept[name] for name in ("deferred", "below", *_HEADINGS) if name in kept}}
+    title = "Deferring predictions"
+    if len(classes) == 2 and not papers:
+        return Chapter(title, [], summary=summary)
+    shown = coverage.loc[[0, 0.1, 0.2, 0.3, 0.5]]
     table = pd.DataFrame(
         {"Deferred": shown["deferred"].map("{:.0%}".format), "Reliability under": shown["below"].map(percent_value)}
         | {heading: metric_cells(shown, name) for name, heading in _HEADINGS.items() if name in shown}
     )
     blocks: list[Block] = [
         Text(
-            "Calls that are out of range or least reliable can be left to a clinician. These figures are for the rest."
+            "These figures leave out the least reliable predictions. That is no rule to work by: the predictions of a "
+            "rare class go first, so accuracy can rise while its cases are no longer found."
         ),
-        Picture.of(
-            plot_coverage(test.coverage),
-            "Error against coverage, with 95% intervals. Read from the right: a line that falls means that deferring "
-            "removes errors. Where a class is rare, the overall error can fall while its own rises.",
-        ),
+        Picture.of(plot_coverage(test.coverage), "Error against coverage, with 95% intervals. Read from the right."),
         Table(table, "Performance on the rows that are kept."),
     ]
-    summary = {"deferral": {name: kept[name] for name in ("deferred", "below", *_HEADINGS) if name in kept}}
-    return Chapter("Deferring calls", blocks, [_deferral_finding(coverage.loc[0], kept, classes)], summary)
-
-
-def _deferral_finding(everyone: pd.Series, kept: pd.Series, classes: tuple[str, ...]) -> Finding:
-    text = (
-        f"Defer the least reliable {DEFERRED:.0%} (reliability under {kept['below']:.0%}) and accuracy goes from "
-        f"{_rate(everyone, 'accuracy')} to {percent(*triple(kept, 'accuracy'))}"
-    )
-    finds_fewer = bool(kept.get("sensitivity", 1) < everyone.get("sensitivity", 1) - 0.05)
-    if pd.notna(kept.get("sensitivity")):
-        joint = "but" if finds_fewer else "and"
-        text += f", {joint} sensitivity from {_rate(everyone, 'sensitivity')} to {_rate(kept, 'sensitivity')}"
-    if pd.notna(kept.get("cases_deferred")):
-        text += f". The deferred hold {_rate(kept, 'cases_deferred')} of all true “{classes[1]}” cases"
-    return Finding("When to defer", f"{text}.", warning="miscalibrated" if finds_fewer else None)
-
-
-def _rate(line: pd.Series, name: str) -> str:
-    return share_text(*triple(line, name))
+    return Chapter(title, blocks, summary=summary, appendix=True)
 
 
 def subgroup_chapters(test: ReliabilityEvaluation) -> list[Chapter]:

@@ -127,7 +127,7 @@ def _findings(performance: Performance, classes: tuple[str, ...]) -> list[Findin
 
 def _how_good(performance: Performance, classes: tuple[str, ...]) -> str:
     metrics = performance.metrics
-    text = f"On {performance.patients:,} patients its AUROC is {estimate(*metrics['auroc'])}. "
+    text = f"On {performance.patients:,} {_whom(performance)} its AUROC is {estimate(*metrics['auroc'])}. "
     if len(classes) > 2:
         return f"{text}Averaged over the classes, {percent(*metrics['balanced_accuracy'])} of predictions are right."
     point = performance.operating_point
@@ -146,6 +146,10 @@ def _how_good(performance: Performance, classes: tuple[str, ...]) -> str:
     )
 
 
+def _whom(performance: Performance) -> str:
+    return "patients" if performance.folds else "test patients"
+
+
 def _too_little(performance: Performance) -> str:
     """With a small group in the rarest class, the count of patients needed must not give its size away."""
     rarest = performance.rarest_patients
@@ -155,7 +159,7 @@ def _too_little(performance: Performance) -> str:
     more = more_patients(patients_for_auroc(min(share, 0.5), auroc), performance.patients)
     at_least = ", if not more" if privacy.is_small(rarest) else ""
     return (
-        f"{opening} of the judged patients are in the rarest class: too few to conclude anything. "
+        f"{opening} {_whom(performance)} are in the rarest class: too few to conclude anything. "
         f"To know the AUROC within 0.05, {more}{at_least}."
     )
 

@@ -24,7 +24,7 @@ def reliability_chapters(
     """The chapter on the curves, and for the appendix any comparison of scores and, with `papers`, equation 6.11."""
     test = assessment.reported
     chapters = [_curves_chapter(assessment, classes)]
-    chapters += [coverage_chapter(test, classes), *subgroup_chapters(test)]
+    chapters += [coverage_chapter(test, classes, papers=papers), *subgroup_chapters(test)]
     if len(assessment.scores) > 1:
         chapters.append(_scores_chapter(assessment, classes))
     if papers and not assessment.absence.empty:

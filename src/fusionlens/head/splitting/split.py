@@ -21,7 +21,7 @@ from fusionlens.head.outputs import (
     labels_for,
     settled_output,
 )
-from fusionlens.head.predictor import Threshold, check_threshold
+from fusionlens.head.predictor import DEFAULT_THRESHOLD, Threshold, chosen_threshold
 from fusionlens.head.rows import Sample
 from fusionlens.head.splitting.arguments import first_calls
 from fusionlens.head.splitting.batches import Call
@@ -30,6 +30,7 @@ from fusionlens.head.splitting.encoder import Encoder
 from fusionlens.head.splitting.first_batches import Inputs, blaming_the_batch, read_first_batches
 from fusionlens.head.splitting.fitting import fit_encoder
 from fusionlens.progress import progress
+from fusionlens.stats.operating_point import OperatingSetting
 
 Unpack = Callable[[Any], Any] | None
 
@@ -107,7 +108,8 @@ def split_model(
     select: Select = None,
     target: int | None = None,
     output: Output | None = None,
-    threshold: Threshold = 0.5,
+    threshold: Threshold = DEFAULT_THRESHOLD,
+    operating_point: OperatingSetting | None = None,
     absent: Mapping[str, Any] | None = None,
     whole: bool = False,
     unpack: Unpack = None,
@@ -133,6 +135,8 @@ def split_model(
             that plainly returns probabilities is refused.
         threshold: the probability from which a row is predicted positive, or "balanced" to choose it on validation
             patients.
+        operating_point: in place of `threshold`, a target for each pattern of absence, such as `{"sensitivity": 0.9}`;
+            or `specificity`, `flag_rate` or `risk`.
         absent: by argument, the value or the one row that the model is given for an absent input. By default that
             input takes its training mean at the cut, or its commonest category.
         whole: whether to cut nowhere, and run the whole model for every question.
@@ -161,7 +165,7 @@ def split_model(
     if not isinstance(model, nn.Module):
         raise InputError("`split_model` takes a PyTorch or Lightning module. Pass any other model to `FusionHead`.")
     check_output(output or "logits")
-    check_threshold(threshold)
+    chosen_threshold(threshold, operating_point)  # refuses a wrong one before any row is read
     if whole and at is not None:
         raise InputError("A model that is run `whole` has no cut. Leave `at` out.")
     with torch.random.fork_rng([]):  # starting a data loader draws from the global generator
@@ -183,7 +187,7 @@ def split_model(
     if y is not None:
         check_labels(y, train.outputs, output)
     layout = Layout.of(encoder.widths, _categories(encoder, train.z) if categorical is None else categorical, wide=True)
-    options = {"output": settled, "threshold": threshold}
+    options = {"output": settled, "threshold": threshold, "operating_point": operating_point}
     if absent:
         options["absent"] = _absent_features(encoder, peeked[0], absent, train.z, layout)
     head = encoder.head(train.z, encoder.widths, layout.categorical, **options)
