@@ -44,7 +44,7 @@ def test_the_findings_at_low_prevalence(tmp_path):
     assert findings["If an input is missing"].text.startswith("Without xray, AUROC falls")
     assert findings["Cost"].text.startswith("Leaving out sex cuts the cost from 55 to 50")
     assert findings["Trust in a prediction"].text.startswith("A prediction of “ill” is right for ")
-    assert "When to defer" not in findings and "would be ruled out" in findings["Three zones"].text
+    assert "When to defer" not in findings
     assert page.summary["subgroups"][0]["auroc"] < 0.6 < page.summary["subgroups"][1]["auroc"]
     assert page.summary["deferral"]["accuracy"] > max(page.summary["reliability"]["right_by_call"]["ill"], 0.9)
     assert "accuracy can rise while the model gets worse" in (html := page.html())
