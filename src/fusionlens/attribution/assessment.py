@@ -1,5 +1,6 @@
 """What an audit says about importance: one method's shares, and how far the published methods agree with it."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import cast
@@ -9,11 +10,13 @@ import pandas as pd
 
 from fusionlens.attribution.effort import WIDEST_COMPARED, published_methods_are_quick
 from fusionlens.attribution.game import By
+from fusionlens.attribution.groups import InputGroup, assess_groups
 from fusionlens.attribution.pooled import PooledEstimator
 from fusionlens.attribution.results import Importance
 from fusionlens.attribution.shares import DEFAULT, PUBLISHED, WITHOUT_FEATURES, ShareEstimator
 from fusionlens.head import CheckedSample, FeaturePredictor, Folds
 from fusionlens.head.predictor import require_inputs
+from fusionlens.inputs.wildcards import group_members
 from fusionlens.stats.resampling import interval
 
 _COMPARED_VALUES = 200_000  # rows times columns that the methods for comparison are run on
@@ -39,6 +42,8 @@ class ImportanceAssessment:
         by_refit: where the model was refitted over folds, each refit's shares, inputs by folds.
         own: then also the shares of the model that is kept, on its own test rows.
         too_slow: whether methods were left out only because they would take too long.
+        groups: the named groups of inputs, and those found to matter together; the largest fall first.
+        patients: the number of patients behind `rows`.
     """
 
     default: Importance
@@ -56,6 +61,8 @@ class ImportanceAssessment:
     by_refit: pd.DataFrame | None = None
     own: Importance | None = None
     too_slow: bool = False
+    groups: tuple[InputGroup, ...] = ()
+    patients: int = 0
 
     @property
     def of_kept_model(self) -> Importance:
@@ -64,19 +71,25 @@ class ImportanceAssessment:
 
 
 def assess_importance(
-    folds: Folds, *, method: str | None = None, metric: str = "auroc", seed: int = 0
+    folds: Folds,
+    *,
+    method: str | None = None,
+    metric: str = "auroc",
+    input_groups: Mapping[str, str | Sequence[str]] | None = None,
+    seed: int = 0,
 ) -> ImportanceAssessment:
     """Score the test rows by one method, and by the published methods for comparison.
 
     Args:
         folds: the models, with the rows that judge them.
         method, metric, seed: as for `importance`.
+        input_groups: by name, inputs to shuffle together, as names or patterns. Correlated ones are found besides.
 
     Returns:
         Every method's shares, and how far they agree.
 
     Raises:
-        InputError: if the model cannot be scored by `method`.
+        InputError: if the model cannot be scored by `method`, or a group lists what is no input.
 
     Example:
         >>> import fusionlens as fl
@@ -86,6 +99,7 @@ def assess_importance(
         ['reliance', 'gradient', 'permutation', 'lime', 'shap', 'average']
     """
     predictor = require_inputs(folds.predictor, "Importance")
+    named_groups = group_members(input_groups or {}, predictor.layout.names)
     rows = folds.rows
     on_all_rows = PooledEstimator(folds.by_model, metric, tolerance=_TOLERANCE, seed=seed, widening=folds.widening)
     reported = on_all_rows.importance(method)
@@ -133,6 +147,8 @@ def assess_importance(
         by_refit=by_refit,
         own=own,
         too_slow=isinstance(predictor, FeaturePredictor) and not runs_all,
+        groups=assess_groups(on_all_rows, named_groups),
+        patients=rows.patient_count,
     )
 
 

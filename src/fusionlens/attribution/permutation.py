@@ -16,24 +16,36 @@ _ROUNDING = 1e-6
 
 
 def metric_falls(
-    predictor: InputPredictor, rows: CheckedSample, weights: np.ndarray, *, by: By, metric: str, repeats: int, seed: int
+    predictor: InputPredictor,
+    rows: CheckedSample,
+    weights: np.ndarray,
+    *,
+    by: By,
+    metric: str,
+    repeats: int,
+    seed: int,
+    groups: np.ndarray | None = None,
 ) -> np.ndarray:
     """How far the metric falls when each player is shuffled: (weightings, players).
 
     Every player gets the same shuffles, so that re-encoding one input moves no result.
+
+    Args:
+        groups: (groups, inputs), True for the inputs of each. If given, these are the players.
     """
     if len(rows) < 2:
         raise InputError("Shuffling needs at least two rows. To explain a single row, use `shapley`.")
-    shuffles, same_shuffles = tee(_shuffles(len(rows), repeats, seed))
+    all_donors, same_donors = tee(shuffles(len(rows), repeats, seed))
     if by == "input":
-        shuffled_logits = predictor.logits_swapped(rows.z, shuffles)
+        shuffled_logits = predictor.logits_swapped(rows.z, all_donors, groups)
     else:
-        shuffled_logits = require_features(predictor, "`by='column'`").logits_swapped_by_column(rows.z, shuffles)
+        shuffled_logits = require_features(predictor, "`by='column'`").logits_swapped_by_column(rows.z, all_donors)
     intact_logits = predictor.logits(rows.z)
     cut = predictor.cut_for(intact_logits, rows.labels)
     intact = RowTerms(metric, rows.labels, predictor.classes, cut, variants=1)
-    shuffled = RowTerms(metric, rows.labels, predictor.classes, cut, variants=len(player_names(predictor, by)))
-    for logits, donors in zip(shuffled_logits, same_shuffles, strict=True):
+    players = len(player_names(predictor, by) if groups is None else groups)
+    shuffled = RowTerms(metric, rows.labels, predictor.classes, cut, variants=players)
+    for logits, donors in zip(shuffled_logits, same_donors, strict=True):
         intact.add(intact_logits[None], donors)  # so that a donor is credited with the fall alone
         shuffled.add(logits, donors)
     falls = intact.resampled(weights) - shuffled.resampled(weights)
@@ -53,12 +65,12 @@ def reliance(falls: np.ndarray) -> np.ndarray:
     return np.sqrt(gains)
 
 
-def any_is_needed(falls: np.ndarray) -> bool:
-    """Whether some player's fall is beyond chance, allowing for how many are tried."""
-    return bool((falls[0] > ndtri(1 - 0.025 / falls.shape[1]) * falls[1:].std(0)).any())
+def beyond_chance(falls: np.ndarray) -> np.ndarray:
+    """Whether each player's fall, from `metric_falls`, is beyond chance, allowing for how many are tried."""
+    return falls[0] > ndtri(1 - 0.025 / falls.shape[1]) * falls[1:].std(0)
 
 
-def _shuffles(rows: int, repeats: int, seed: int) -> Iterator[np.ndarray]:
+def shuffles(rows: int, repeats: int, seed: int) -> Iterator[np.ndarray]:
     """For each repeat, the row from which each row takes its values. No row keeps its own."""
     rng = np.random.default_rng(seed)
     for _ in range(repeats):

@@ -42,8 +42,10 @@ class PooledEstimator(ShareEstimator):
 
     def falls(self, by: By) -> np.ndarray:
         """The mean fall in the metric when each input is shuffled. Refits may differ in their columns."""
-        falls = self._mean([part.falls(by) for part in self.parts])
-        return falls[0] + self.widening * (falls - falls[0])
+        return self._widened(self._mean([part.falls(by) for part in self.parts]))
+
+    def group_falls(self, groups: np.ndarray) -> np.ndarray:
+        return self._widened(self._mean([part.group_falls(groups) for part in self.parts]))
 
     def row_scores(self, method: str, by: By) -> np.ndarray:
         return np.concatenate([part.row_scores(method, by) for part in self.parts])
@@ -63,6 +65,9 @@ class PooledEstimator(ShareEstimator):
         if method == "permutation" and by == "column":
             return self._mean([part._scores(method, by) for part in self.parts])
         return super()._scores(method, by)
+
+    def _widened(self, falls: np.ndarray) -> np.ndarray:
+        return falls[0] + self.widening * (falls - falls[0])
 
     def _mean(self, by_part: list[np.ndarray]) -> np.ndarray:
         sizes = np.array([len(part.rows) for part in self.parts])

@@ -12,7 +12,7 @@ from torch import Tensor
 from fusionlens.attribution.contributions import integrated_gradients, shapley
 from fusionlens.attribution.game import By, FeatureGame, by_input, feature_games, player_names
 from fusionlens.attribution.gradients import LocalFit, block_spread, gradients
-from fusionlens.attribution.permutation import any_is_needed, metric_falls, reliance
+from fusionlens.attribution.permutation import beyond_chance, metric_falls, reliance
 from fusionlens.attribution.results import Importance
 from fusionlens.errors import InputError
 from fusionlens.head import CheckedSample, FeaturePredictor, InputPredictor, Moments, Predictor
@@ -119,6 +119,11 @@ class ShareEstimator:
         swapped_rows = _SWAPPED_ROWS_IF_WIDE if self.predictor.layout.wide else _SWAPPED_ROWS
         return self.repeats or int(np.clip(swapped_rows // len(self.rows), 5, 50))
 
+    @property
+    def has_enough_cases(self) -> bool:
+        """Whether two classes have enough patients for a fall in the metric to mean anything."""
+        return sum(size >= _FEW_CASES for size in self.rows.patients_by_class(self.predictor.classes)) >= 2
+
     def importance(self, method: str | None = None, by: By | None = None) -> Importance:
         """One method's shares with their intervals, and a note if they are in doubt."""
         method = check_method(method)
@@ -148,16 +153,12 @@ class ShareEstimator:
     def falls(self, by: By) -> np.ndarray:
         """The fall in the metric when each player is shuffled: (1 + resamples, players)."""
         if by not in self._falls:
-            self._falls[by] = metric_falls(
-                self.predictor,
-                self.rows,
-                self.weights,
-                by=by,
-                metric=self.metric,
-                repeats=self.shuffles,
-                seed=self.seed,
-            )
+            self._falls[by] = self._metric_falls(by)
         return self._falls[by]
+
+    def group_falls(self, groups: np.ndarray) -> np.ndarray:
+        """The same when the inputs of each of `groups` (groups, inputs) move together: (1 + resamples, groups)."""
+        return self._metric_falls("input", groups)
 
     def row_scores(self, method: str, by: By) -> np.ndarray:
         """The size of each input's effect on each row, (rows, inputs), by "shap", "ig", "gradient" or "lime"."""
@@ -168,6 +169,18 @@ class ShareEstimator:
         else:
             return self._slope_scores(method, by)
         return self._summed(np.abs(contributions.values.to_numpy()), by)
+
+    def _metric_falls(self, by: By, groups: np.ndarray | None = None) -> np.ndarray:
+        return metric_falls(
+            self.predictor,
+            self.rows,
+            self.weights,
+            by=by,
+            metric=self.metric,
+            repeats=self.shuffles,
+            seed=self.seed,
+            groups=groups,
+        )
 
     def _scores(self, method: str, by: By) -> np.ndarray:
         if method == "average":
@@ -204,10 +217,9 @@ class ShareEstimator:
         """Why the labels cannot say what the model relies on; empty if they can."""
         instead = "The shares show what moves the model's output, rightly or not."
         falls = self.falls(by)
-        class_sizes = self.rows.patients_by_class(self.predictor.classes)
-        if sum(size >= _FEW_CASES for size in class_sizes) < 2:
+        if not self.has_enough_cases:
             return f"There are too few cases to tell which inputs help. {instead}"
-        if not any_is_needed(falls):
+        if not beyond_chance(falls).any():
             return f"Shuffling any one input does no measurable harm. {instead}"
         return ""
 

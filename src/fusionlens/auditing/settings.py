@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 
@@ -30,6 +30,7 @@ class QuestionSettings:
     metric: str = "auroc"
     costs: Mapping[str, float] = field(default_factory=dict)
     patterns: tuple[tuple[str, ...], ...] = ()
+    input_groups: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
     prevalence: float | None = None
     zones: ZoneTargets = DEFAULT_ZONES
     seed: int = 0
@@ -54,6 +55,7 @@ class QuestionSettings:
             metric=audit.metric,
             costs=audit.costs,
             patterns=audit.patterns,
+            input_groups=audit.input_groups,
             prevalence=audit.prevalence,
             zones=ZoneTargets(**audit.zones.model_dump()),
             seed=study.seed,

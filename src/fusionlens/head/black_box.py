@@ -123,15 +123,20 @@ class BlackBox(InputPredictor):
             filled[name][absent[:, position]] = value
         return filled
 
-    def logits_swapped(self, z: np.ndarray, shuffles: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        """For each shuffle of row positions, the output with each input in turn shuffled: (inputs, rows, outputs)."""
+    def logits_swapped(
+        self, z: np.ndarray, shuffles: Iterable[np.ndarray], groups: np.ndarray | None = None
+    ) -> Iterator[np.ndarray]:
+        """For each shuffle, the output with each input, or each of `groups`, shuffled: (those, rows, outputs)."""
         swapped = z.copy()
         for donors in shuffles:
             logits = []
-            for name in self.layout.names:
-                swapped[name] = z[name][donors]
+            for group in np.eye(len(self.absent), dtype=bool) if groups is None else groups:
+                names = self.layout.named(group)
+                for name in names:
+                    swapped[name] = z[name][donors]
                 logits.append(self.logits(swapped))
-                swapped[name] = z[name]
+                for name in names:
+                    swapped[name] = z[name]
             yield np.stack(logits)
 
     def _empty(self, records: np.ndarray) -> np.ndarray:

@@ -56,7 +56,10 @@ class Evaluator:
 
         `owner` (columns,) is sorted, and counts from 0.
         """
-        swap = owner == torch.arange(int(owner[-1]) + 1, device=owner.device)[:, None]
+        return self.swapped(z, donors, owner == torch.arange(int(owner[-1]) + 1, device=owner.device)[:, None])
+
+    def swapped(self, z: Tensor, donors: Tensor, swap: Tensor) -> Tensor:
+        """The logits when the columns in `swap` (variants, columns) come from `donors` (rows, columns)."""
 
         def tile(rows: slice, variants: slice) -> Tensor:
             return self.forward(torch.where(swap[variants], donors[rows, None], z[rows, None]))

@@ -176,9 +176,11 @@ class FusionHead(FeaturePredictor):
         logits = evaluator.masked(evaluator.tensor(z), evaluator.tensor(self.moments.absent), keep)
         return tie_empty_rows(logits.transpose(0, 1).contiguous().cpu().numpy(), patterns)
 
-    def logits_swapped(self, z: np.ndarray, shuffles: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        """For each shuffle of row positions, the output with each input in turn shuffled: (inputs, rows, outputs)."""
-        return self._swapped(z, shuffles, self.layout.owner)
+    def logits_swapped(
+        self, z: np.ndarray, shuffles: Iterable[np.ndarray], groups: np.ndarray | None = None
+    ) -> Iterator[np.ndarray]:
+        """For each shuffle, the output with each input, or each of `groups`, shuffled: (those, rows, outputs)."""
+        return self._swapped(z, shuffles, self.layout.owner, groups)
 
     def logits_swapped_by_column(self, z: np.ndarray, shuffles: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """For each shuffle of row positions, the output with each column in turn shuffled: (columns, rows, outputs)."""
@@ -190,17 +192,21 @@ class FusionHead(FeaturePredictor):
     def _run(self, z: np.ndarray) -> torch.Tensor:
         return self.network(self.network.tensor(z))
 
-    def _swapped(self, z: np.ndarray, shuffles: Iterable[np.ndarray], owner: np.ndarray) -> Iterator[np.ndarray]:
-        """Columns with the same `owner` are swapped together. Every shuffle fills the same array."""
+    def _swapped(
+        self, z: np.ndarray, shuffles: Iterable[np.ndarray], owner: np.ndarray, groups: np.ndarray | None = None
+    ) -> Iterator[np.ndarray]:
+        """Columns with the same `owner`, or of one group of owners, move together. All shuffles fill the same array."""
         evaluator = self.evaluator()
-        owner_on_device = torch.as_tensor(owner, device=self.network.device)
-        logits = torch.empty(int(owner[-1]) + 1, len(z), self.network.outputs, dtype=self.network.dtype).numpy()
+        swap = evaluator.shuffled if groups is None else evaluator.swapped
+        columns = torch.as_tensor(owner if groups is None else groups[:, owner], device=self.network.device)
+        variants = int(owner[-1]) + 1 if groups is None else len(groups)
+        logits = torch.empty(variants, len(z), self.network.outputs, dtype=self.network.dtype).numpy()
         for donors in shuffles:
             for start in range(0, len(z), _SWAPPED_ROWS):
                 block = slice(start, start + _SWAPPED_ROWS)
                 own_rows = evaluator.tensor(z[block])
                 donor_rows = evaluator.tensor(z[donors[block]])
-                swapped = evaluator.shuffled(own_rows, donor_rows, owner_on_device)
+                swapped = swap(own_rows, donor_rows, columns)
                 logits[:, block] = swapped.transpose(0, 1).cpu().numpy()
             yield logits
 

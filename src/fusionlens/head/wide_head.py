@@ -127,13 +127,16 @@ class WideHead(InputPredictor):
                 logits[position, part] = self.logits(self.without(z[part], pattern))
         return logits
 
-    def logits_swapped(self, z: np.ndarray, shuffles: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        """For each shuffle of row positions, the output with each input in turn shuffled: (inputs, rows, outputs)."""
+    def logits_swapped(
+        self, z: np.ndarray, shuffles: Iterable[np.ndarray], groups: np.ndarray | None = None
+    ) -> Iterator[np.ndarray]:
+        """For each shuffle, the output with each input, or each of `groups`, shuffled: (those, rows, outputs)."""
         own = [self._blocks(z, position) for position in range(len(self.absent))]
         for donors in shuffles:
+            donated = [[blocks[donor] for donor in donors] for blocks in own]
             logits = []
-            for position, blocks in enumerate(own):
-                swapped = [*own[:position], [blocks[donor] for donor in donors], *own[position + 1 :]]
+            for group in np.eye(len(own), dtype=bool) if groups is None else groups:
+                swapped = [donated[position] if moves else own[position] for position, moves in enumerate(group)]
                 logits.append(self._run(swapped, set(z["source"])))
             yield np.stack(logits)
 

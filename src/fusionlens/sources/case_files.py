@@ -14,7 +14,8 @@ from fusionlens.inputs.number_format import DecimalMark
 from fusionlens.section import Section, Values
 from fusionlens.sources.table_files import CellTable, Encoding, find_tables, matching_tables, read_table
 from fusionlens.sources.table_files.combining import joined, refuse_repeated_files, stacked
-from fusionlens.sources.table_files.files import has_sheet
+from fusionlens.sources.table_files.files import has_sheet, read_column_names
+from fusionlens.sources.table_files.header import ColumnNames
 
 
 class Saving(Section):
@@ -125,6 +126,26 @@ class CaseTable:
         if any(column not in table for column in asked.expected):
             table.notes += obstacles
         return table, matches
+
+    def column_names(self, saving: Saving, known: Sequence[str], aliases: Mapping[str, Sequence[str]]) -> ColumnNames:
+        """The columns of all the files, whose headers are found by the `known` columns. No cell is read."""
+        own = [
+            read_column_names(part, [], optional=known, aliases=aliases, sheet=saving.sheet, encoding=saving.encoding)
+            for part in self.parts
+        ]
+        whole = own[0]
+        for header in own[1:]:
+            whole = whole.together_with(header)
+        for join, files in self.joins:
+            for file in files:
+                if not (join.table or has_sheet(file, join.sheet or "")):
+                    continue
+                options = {"sheet": join.sheet, "encoding": join.encoding or saving.encoding}
+                asked = [*known, *join.columns]
+                header = read_column_names(file, join.keys.values(), optional=asked, aliases=aliases, **options)
+                offered = [header.spellings[column] for column in join.columns if column in header.spellings]
+                whole = whole.together_with(replace(header, names=offered or header.names))
+        return whole
 
     def _own_table(self, saving: Saving, asked: Asked) -> CellTable:
         table = self._stack(self.parts, saving, asked)

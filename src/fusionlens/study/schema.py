@@ -6,6 +6,8 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, field_validator, model_validator
 
 from fusionlens.inputs import Input
+from fusionlens.inputs.expectation import OneOrMore
+from fusionlens.inputs.wildcards import group_members, named_by
 from fusionlens.section import Location, Section
 from fusionlens.stats.operating_point import DEFAULT_ZONES, OperatingPoint
 from fusionlens.stats.pooling import MAX_FOLDS
@@ -57,6 +59,7 @@ class AuditSettings(Section):
     metric: str = "auroc"
     costs: dict[str, NonNegativeFloat] = Field(default_factory=dict)  # by input, in any one unit
     patterns: tuple[tuple[str, ...], ...] = ()  # patterns of absence to measure, past a dozen inputs
+    input_groups: dict[str, OneOrMore[str]] = Field(default_factory=dict)  # inputs to shuffle together, by name
 
     @field_validator("folds", mode="before")
     @classmethod
@@ -76,7 +79,12 @@ class AuditSettings(Section):
         """These settings for a source that has only some of the study's inputs."""
         costs = {name: cost for name, cost in self.costs.items() if name in inputs}
         patterns = tuple(tuple(name for name in pattern if name in inputs) for pattern in self.patterns)
-        return self.model_copy(update={"costs": costs, "patterns": patterns})
+        groups = {
+            group: members
+            for group, entries in self.input_groups.items()
+            if (members := tuple(name for entry in entries for name in named_by(entry, inputs)))
+        }
+        return self.model_copy(update={"costs": costs, "patterns": patterns, "input_groups": groups})
 
 
 class Study(Section):
@@ -129,6 +137,7 @@ class Study(Section):
         named = [*self.audit.costs, *(name for pattern in self.audit.patterns for name in pattern)]
         if unknown := [name for name in named if name not in self.inputs]:
             raise ValueError(f"audit names {unknown[0]!r}, which is not an input")
+        group_members(self.audit.input_groups, self.inputs)
         if self.model and (fault := self.model.fault(self.inputs)):
             raise ValueError(fault)
         return self

@@ -184,7 +184,13 @@ def _chapters(assessment: ImportanceAssessment, context: ChapterContext) -> list
 
 def _answer(inquiry: Inquiry) -> ImportanceAssessment:
     settings = inquiry.settings
-    return assess_importance(inquiry.folds, method=settings.method, metric=settings.metric, seed=settings.seed)
+    return assess_importance(
+        inquiry.folds,
+        method=settings.method,
+        metric=settings.metric,
+        input_groups=settings.input_groups,
+        seed=settings.seed,
+    )
 
 
 QUESTION = Question(
@@ -196,7 +202,7 @@ QUESTION = Question(
     preview=lambda assessment: assessment.default.plot(),
     needs=(WHOLE_INPUTS,),
     uses=("audit", "seed"),
-    options=("method", "metric"),
+    options=("method", "metric", "input_groups"),
     node="measure_importance",
     on_gpu=True,
 )

@@ -54,6 +54,7 @@ def index(study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFram
     settings = source_settings(BreastSettings, study)
     name, spec = _image_input(study)
     clinical = _read(locate(study, settings, frame), study, settings, labelled=labelled)
+    inputs = {one: clinical.inputs[one] if one != "side" else own for one, own in study.inputs.items()}
     rows = _with_ids(clinical.table, settings, labelled)
     if labelled and spec.copies == "stop":
         refuse_copies(rows, name, spec, rows[name])
@@ -66,7 +67,7 @@ def index(study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFram
     if not labelled:
         rows["problem"] = (rows["problem"] + (" There is no MIP: " + mips["reason"] + ".").fillna("")).str.strip()
         notes = (*clinical.notes, *_mixed_planes(mips["plane"], rows["patient"]))
-        return replace(clinical, table=rows, inputs=study.inputs, notes=notes)
+        return replace(clinical, table=rows, inputs=inputs, notes=notes)
 
     _refuse_unusable(rows, name, spec, set_aside)
     _write_for_checking(rows, name, mips["plane"], set_aside, clinical.classes, work / "check")
@@ -79,7 +80,7 @@ def index(study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFram
         flow.keep(flow.rows.index.isin(drawn), "Left out at random to balance the classes")
     steps = (*clinical.flow, *flow.steps[1:])
     notes = (*clinical.notes, *_mixed_planes(mips["plane"][flow.rows.index], flow.rows["patient"]))
-    return replace(clinical, table=flow.rows.reset_index(drop=True), inputs=study.inputs, flow=steps, notes=notes)
+    return replace(clinical, table=flow.rows.reset_index(drop=True), inputs=inputs, flow=steps, notes=notes)
 
 
 def _mixed_planes(planes: pd.Series, patients: pd.Series) -> list[str]:

@@ -17,7 +17,7 @@ from fusionlens.errors import InputError
 from fusionlens.inputs.number_format import DecimalMark
 from fusionlens.sources.table_files.cells import CellTable
 from fusionlens.sources.table_files.finding import PARQUET, WORKBOOKS
-from fusionlens.sources.table_files.header import HEADER_ROWS, TOP_ROWS, Aliases, Header, Wanted
+from fusionlens.sources.table_files.header import HEADER_ROWS, TOP_ROWS, Aliases, ColumnNames, Header, Wanted
 from fusionlens.sources.table_files.text import READ_AS_WINDOWS, WINDOWS, read_text
 from fusionlens.sources.table_files.words import TOTAL
 from fusionlens.spelling import fold
@@ -62,16 +62,7 @@ def read_table(
     """
     is_frame = isinstance(table, pd.DataFrame)
     wanted = Wanted(frame_name if is_frame else table, tuple(columns), tuple(optional), aliases or {})
-    if is_frame:
-        body = _frame(table, wanted)
-    elif not table.is_file():
-        raise InputError(f"The table {table} does not exist.")
-    elif table.name.lower().endswith(PARQUET):
-        body = _parquet(table, wanted)
-    elif table.name.lower().endswith(WORKBOOKS):
-        body = _workbook(table, wanted, sheet)
-    else:
-        body = _delimited(table, wanted, encoding)
+    body = _read(table, wanted, sheet, encoding)
 
     # A frame has no blank lines, and its caller expects a result for each row.
     cells = CellTable(body.cells, wanted.path, decimal, strict, body.separator, keep_empty_rows=is_frame and not strict)
@@ -89,6 +80,23 @@ def read_table(
     return cells
 
 
+def read_column_names(
+    table: Path | pd.DataFrame,
+    columns: Iterable[str],
+    *,
+    optional: Iterable[str] = (),
+    aliases: Aliases | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> ColumnNames:
+    """All the names in the header that `read_table` finds with the same arguments."""
+    path = FRAME if isinstance(table, pd.DataFrame) else table
+    wanted = Wanted(path, tuple(columns), tuple(optional), aliases or {}, names_only=True)
+    header = _read(table, wanted, sheet, encoding).header
+    spellings = {column: header.names.get(at, column) for column, at in header.places.items()}
+    return ColumnNames(path, list(header.names.values()), spellings)
+
+
 def has_sheet(file: Path, sheet: str) -> bool:
     """Whether `file`, which `read_table` could read, is a workbook with this sheet."""
     from python_calamine import CalamineWorkbook
@@ -97,6 +105,18 @@ def has_sheet(file: Path, sheet: str) -> bool:
         return False
     with CalamineWorkbook.from_path(file) as book:
         return fold(sheet) in map(fold, book.sheet_names)
+
+
+def _read(table: Path | pd.DataFrame, wanted: Wanted, sheet: str | None, encoding: str | None) -> _Body:
+    if isinstance(table, pd.DataFrame):
+        return _frame(table, wanted)
+    if not table.is_file():
+        raise InputError(f"The table {table} does not exist.")
+    if table.name.lower().endswith(PARQUET):
+        return _parquet(table, wanted)
+    if table.name.lower().endswith(WORKBOOKS):
+        return _workbook(table, wanted, sheet)
+    return _delimited(table, wanted, encoding)
 
 
 def _delimited(path: Path, wanted: Wanted, encoding: str | None) -> _Body:
@@ -110,7 +130,8 @@ def _delimited(path: Path, wanted: Wanted, encoding: str | None) -> _Body:
         # Without `strict`, a quote that is never closed would swallow the rest of the file in silence.
         reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
         first_rows = list(islice(reader, TOP_ROWS))
-        body = _body(chain(first_rows, reader), wanted.header(first_rows), path, separator)
+        rows = iter(()) if wanted.names_only else chain(first_rows, reader)
+        body = _body(rows, wanted.header(first_rows), path, separator)
     except csv.Error as error:
         raise _invalid_csv(path, text) from error
     except InputError as error:
@@ -152,7 +173,7 @@ def _workbook(path: Path, wanted: Wanted, sheet: str | None) -> _Body:
             for row in rows[top + 1 : bottom + 1]:
                 if any(cell != "" for cell in row):
                     row[column] = rows[top][column]
-    return _body(iter(rows), header, path)
+    return _body(iter(() if wanted.names_only else rows), header, path)
 
 
 def _body(rows: Iterator[list[Any]], header: Header, path: Path, separator: str | None = None) -> _Body:
@@ -248,7 +269,8 @@ def _parquet(path: Path, wanted: Wanted) -> _Body:
 def _frame(frame: pd.DataFrame, wanted: Wanted) -> _Body:
     _check_length(wanted.path, len(frame))
     top = [list(frame.columns)]
-    header = wanted.header(top) if wanted.required or wanted.best_row(top)[0] else Header({}, {})
+    unasked = Header({}, {}, names=dict(enumerate(map(str, frame.columns))))
+    header = wanted.header(top) if wanted.required or wanted.best_row(top)[0] else unasked
     numbered = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
     cells = {column: numbered.iloc[:, at] for column, at in header.places.items()}
     return _Body(pd.DataFrame(cells, numbered.index), header)

@@ -36,6 +36,27 @@ class Header:
     rows: list[Row] = field(default_factory=list)  # the row of names, and those below it that belong to the header
     end: int = 0  # the number of rows before the first patient's
     notes: tuple[str, ...] = ()
+    names: dict[int, str] = field(default_factory=dict)  # by place, of all columns; only if `Wanted.names_only`
+
+
+@dataclass(frozen=True)
+class ColumnNames:
+    """All the columns of a table, each by a name that fits it alone.
+
+    Attributes:
+        spellings: for each column that was asked for and found, which of `names` it is.
+    """
+
+    path: Path | str
+    names: list[str]
+    spellings: dict[str, str]
+
+    def together_with(self, other: "ColumnNames") -> "ColumnNames":
+        """These columns, and then those that only `other` has. Another spelling is not another column."""
+        known = set(map(_loose, self.names))
+        known.update(_loose(name) for column, name in other.spellings.items() if column in self.spellings)
+        further = [name for name in other.names if _loose(name) not in known]
+        return ColumnNames(self.path, [*self.names, *further], other.spellings | self.spellings)
 
 
 @dataclass(frozen=True)
@@ -46,6 +67,7 @@ class Wanted:
     required: tuple[str, ...]
     optional: tuple[str, ...]
     aliases: Aliases
+    names_only: bool = False  # whether to list every column, and read no cell
 
     def names(self) -> dict[str, list[str]]:
         """Each column's names, the preferred one first."""
@@ -82,7 +104,8 @@ class Wanted:
                 choices = " or ".join(repr(choice) for choice in block.choices(found_as[column], found))
                 raise InputError(f"{self.path} has more than one column named {found_as[column]!r}. Write {choices}.")
         single = {column: found[0] for column, found in places.items()}
-        return Header(single, found_as, block.rows(), block.end(), block.notes(found_as, single))
+        all_names = block.all_names() if self.names_only else {}
+        return Header(single, found_as, block.rows(), block.end(), block.notes(found_as, single), all_names)
 
     def _require(self, places: Mapping[str, object], header: Sequence[str]) -> None:
         if not places:  # then `header` may be a patient's row, and is not shown
@@ -143,6 +166,17 @@ class _Block:
             paths = [" ".join(group.split()) + _LEVELS + name for group in groups[::-1] if group]
             choices.append(next((path for path in paths if self.find(path) == [at]), f"{name} #{number}"))
         return choices
+
+    def all_names(self) -> dict[int, str]:
+        """By place, a name that fits each column alone. A column without any is left out."""
+        names = {}
+        for at, own in enumerate(self.names):
+            others = (self.levels[level][at] for level in self._naming_levels()) if not own else ()
+            name = own or next(filter(None, others), "")
+            places = self.find(name) if name else []
+            if at in places:
+                names[at] = name if len(places) == 1 else self.choices(name, places)[places.index(at)]
+        return names
 
     def rows(self) -> list[Row]:
         return [self.top[at] for at in self.positions[self.anchor : self.last + 1]]
