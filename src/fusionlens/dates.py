@@ -59,13 +59,14 @@ class DateReadings:
 
     @classmethod
     def of(cls, cells: Sequence[str] | pd.Index, pattern: str | None = None) -> Self:
-        """Read distinct `cells`. With a `pattern` as for `strptime`, nothing else is tried."""
+        """Read distinct `cells`. With a `pattern` as for `strptime`, only ISO dates are tried besides."""
         text = pd.Series(cells, cells, dtype="str")
         days = without_times(text)
         digits = days.str.replace(r"[-/._ 年月日]+", "-", regex=True).str.strip("-")
         blank = digits.str.fullmatch(_PLACEHOLDERS)
         if pattern:
-            certain = _parsed(days, [pattern, re.sub(r"[T ,_:]*%[HI].*", "", pattern)])
+            typed = [] if pattern.startswith("%Y-") else ["%Y-%m-%d"]  # as a workbook or a data frame gives them
+            certain = _parsed(days, [pattern, re.sub(r"[T ,_:]*%[HI].*", "", pattern), *typed])
             return cls(certain, pd.DataFrame(index=text.index, columns=ORDERS, dtype=_DAYS), blank)
 
         certain = _certain_dates(days, digits).mask(blank)

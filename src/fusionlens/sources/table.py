@@ -18,6 +18,7 @@ from fusionlens.inputs.paths import file_sizes
 from fusionlens.section import Section, Values
 from fusionlens.sources import identities, reading_notes
 from fusionlens.sources.case_files import Asked, CaseTable, Join, Saving
+from fusionlens.sources.column_patterns import with_matched_columns
 from fusionlens.sources.columns import input_columns, number_formats, read_inputs
 from fusionlens.sources.labels import Label
 from fusionlens.sources.marker import is_stand_in
@@ -126,6 +127,8 @@ def read_cases(
         labelled: if not, these are new patients. They need no label and no column, and a fault stays with its row.
         may_lack: the inputs that need no column in any case.
     """
+    reserved = [*settings.identity_columns, settings.label.column, settings.split, settings.date]
+    inputs = with_matched_columns(inputs, cases, settings, reserved, labelled=labelled)
     groups = [name for name in subgroups if name not in inputs]
     table, matches = _read_cells(cases, settings, inputs, groups, labelled=labelled, may_lack=may_lack)
     found = tuple(table.found_as.values())
