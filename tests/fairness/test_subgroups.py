@@ -121,7 +121,7 @@ def test_a_gap_that_only_a_crossed_group_has_is_named():
     ("sizes", "prevalence", "words"),
     [
         ([3000, 8], 0.2, "No groups could be compared: site has no two groups of 11 patients"),
-        ([3000, 40], np.array([0.2, 0]), "Sensitivity cannot be compared where site is 1: about 490 more patients"),
+        ([3000, 40], np.array([0.2, 0]), "Sensitivity cannot be compared where site is 1: about 470 more patients"),
         ([3000, 60], 0.2, "A gap is neither proven nor ruled out"),
     ],
 )
