@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fusionlens.attribution import importance as importance
     from fusionlens.attribution import shapley as shapley
     from fusionlens.auditing.audit import audit as audit
+    from fusionlens.auditing.predictions import audit_predictions as audit_predictions
     from fusionlens.head import BlackBox as BlackBox
     from fusionlens.head import FusionHead as FusionHead
     from fusionlens.head import Sample as Sample
@@ -34,6 +35,7 @@ _HOMES = {
     "Reliability": "reliability",
     "Sample": "head",
     "audit": "auditing.audit",
+    "audit_predictions": "auditing.predictions",
     "evaluate": "tracking.in_use",
     "importance": "attribution",
     "missing_inputs": "missing",

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fusionlens.auditing.baselines import Baselines
-from fusionlens.auditing.question import ChapterContext
+from fusionlens.auditing.question import ChapterContext, LeftOut
 from fusionlens.auditing.questions import QUESTIONS
 from fusionlens.auditing.settings import QuestionSettings
 from fusionlens.head import Folds
@@ -39,7 +39,12 @@ class Answers(dict[str, Any]):
             truth: each input's true share of importance, where the data are simulated.
             papers: whether to add the published papers' comparisons.
         """
-        context = ChapterContext(classes, truth, papers)
+        context = ChapterContext(
+            classes,
+            truth,
+            papers,
+            answers={name: answer for name, answer in self.items() if not isinstance(answer, LeftOut)},
+        )
         chapters = []
         for question in QUESTIONS:
             if question.name in self:

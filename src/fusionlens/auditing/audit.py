@@ -1,18 +1,20 @@
 """The whole audit of a model, from Python."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from fusionlens.auditing.answers import Answers, ask_all
+from fusionlens.auditing.governance import Subject, for_committee
 from fusionlens.auditing.settings import QuestionSettings
 from fusionlens.errors import InputError
 from fusionlens.head import Folds, Predictor, Sample
 from fusionlens.head.rows import as_array
 from fusionlens.report import Chapter, Report
+from fusionlens.stats.operating_point import OperatingSetting, ZoneTargets
 from fusionlens.stats.pooling import DEFAULT_FOLDS, MAX_FOLDS
 
 
@@ -21,7 +23,7 @@ class AuditReport(Report):
     """What `audit` returns, and has an example of: a `Report` with the results behind it.
 
     Attributes:
-        results: each question's answer, as `performance`, `importance`, `missing` and `reliability`.
+        results: each question's answer, such as `performance`, `calibration`, `importance` and `reliability`.
     """
 
     results: Answers
@@ -36,10 +38,18 @@ def audit(
     folds: int | None = None,
     title: str = "Model audit",
     classes: Sequence[str] | None = None,
+    operating_point: OperatingSetting | None = None,
+    prevalence: float | None = None,
+    zones: Mapping[str, float] | None = None,
+    benefit_range: tuple[float, float] | None = None,
+    against: Any = None,
+    model_card: Mapping[str, str] | None = None,
+    papers: bool = False,
     method: str | None = None,
     score: str | None = None,
     compare: Iterable[str] | None = None,
     metric: str = "auroc",
+    input_groups: Mapping[str, str | Sequence[str]] | None = None,
     costs: Mapping[str, float] | None = None,
     patterns: Iterable[Iterable[str]] = (),
     seed: int = 0,
@@ -57,10 +67,22 @@ def audit(
         folds: the number of folds for `rows`, from 2 to 20; 5 by default.
         title: the report's heading.
         classes: the classes' names, the negative one first.
+        operating_point: "balanced", or a target such as `{"sensitivity": 0.9}`; also `specificity`, `flag_rate`, or a
+            fixed `risk` on the model's own output. By default, the head's own.
+        prevalence: the share of cases where the model will be used, if these rows were sampled by their outcome.
+        zones: the share of cases not to rule out and of others not to rule in, as
+            `{"sensitivity": 0.95, "specificity": 0.95}`.
+        benefit_range: the lowest and highest threshold of the decision curve; by default around the prevalence.
+        against: clinical scores or other models' predictions for the rows that are judged: a data frame, or names to
+            values. They may be on any scale, run the other way, and have gaps.
+        model_card: what people state about the model, with the keys of a study's `model_card`.
+        papers: whether the appendix holds the published papers' comparisons.
         method: the importance method, if not the default.
         score: the reliability score, if not the default.
-        compare: the reliability scores that the report compares; all by default.
+        compare: the reliability scores to compare in the appendix; by default all with `papers`, and else none.
         metric: what importance and the forecasts for missing inputs measure.
+        input_groups: by name, inputs to shuffle together, such as `{"liver": ["ast", "alt"], "labs": "lab_*"}`. Groups
+            of correlated inputs are found without it.
         costs: what each input costs, to find the cheapest sets that keep performance.
         patterns: patterns of absence to measure, where there are too many inputs to try them all.
         seed: of folds, shuffles and resamples.
@@ -81,20 +103,44 @@ def audit(
         >>> report.summary["model"]["auroc"], report.summary["importance"]
         (1.0, {'lactate': 1.0})
     """
-    class_names = _class_names(classes, head.classes)
+    if not isinstance(head, Predictor):
+        raise InputError(
+            f"`head` is a {type(head).__name__}. Wrap a model in a `FusionHead` or a `BlackBox`. For a column of "
+            "predictions, use `fl.audit_predictions(y, risk)`."
+        )
+    names = class_names(classes, head.classes)
+    head = head.with_operating_point(operating_point)
     settings = QuestionSettings(
         method=method,
         score=score,
         compare=None if compare is None else tuple(compare),
         metric=metric,
+        input_groups=input_groups or {},
         costs=dict(costs or {}),
         patterns=tuple(head.layout.named(head.layout.mask(pattern)) for pattern in patterns),
+        prevalence=prevalence,
+        zones=ZoneTargets.of(zones),
+        benefit_range=benefit_range,
+        papers=papers,
         seed=seed,
     )
     if rows is not None and validation is None and test is None:
-        judged = _across_folds(head, _as_sample(rows, "rows"), folds, seed)
+        judged = _across_folds(head, _as_sample(rows, "rows", against), folds, seed)
     else:
-        judged = _single_split(head, rows, validation, test, folds)
+        judged = _single_split(head, rows, validation, test, folds, against)
+    return report_on(judged, settings, names, title, model_card)
+
+
+def report_on(
+    judged: Folds,
+    settings: QuestionSettings,
+    classes: tuple[str, ...],
+    title: str,
+    model_card: Mapping[str, str] | None,
+    further: Iterable[Chapter] = (),
+) -> AuditReport:
+    """Ask every question of `judged`, and lay out the answers and any `further` chapters for a committee."""
+    subject = Subject.of_call(judged, classes, settings, model_card)
     answers = ask_all(judged, settings)
 
     samples = [judged.rows] if judged.count else [judged.own.validation, judged.own.test]
@@ -102,7 +148,8 @@ def audit(
     patients = sum(sample.patient_count for sample in samples)
     counts = Chapter("Cohort", [], summary={"cohort": {"rows": row_count, "patients": patients}})
     subtitle = f"{row_count:,} {'rows' if judged.count else 'validation and test rows'} of {patients:,} patients."
-    return AuditReport(title, [*answers.chapters(class_names), counts], subtitle, results=answers)
+    chapters = [*answers.chapters(classes, papers=settings.papers), *further, counts]
+    return for_committee(AuditReport(title, chapters, subtitle, results=answers), subject)
 
 
 def _across_folds(head: Predictor, rows: Sample, folds: int | None, seed: int) -> Folds:
@@ -115,18 +162,23 @@ def _across_folds(head: Predictor, rows: Sample, folds: int | None, seed: int) -
     return Folds.across(head, rows, count, seed)
 
 
-def _single_split(head: Predictor, rows: Any, validation: Any, test: Any, folds: int | None) -> Folds:
+def _single_split(head: Predictor, rows: Any, validation: Any, test: Any, folds: int | None, against: Any) -> Folds:
     if test is None or (rows is None) == (validation is None):
         raise InputError("Pass either one set of `rows`, or both `validation` and `test`.")
     if folds:
         raise InputError("`folds` is for one set of `rows`. `validation` and `test` are a single split.")
     validation_rows = _as_sample(validation if rows is None else rows, "validation")
-    test_rows = _as_sample(test, "test")
+    test_rows = _as_sample(test, "test", against)
     _require_different_patients(validation_rows, test_rows)
     return Folds.single(head, validation_rows, test_rows)
 
 
-def _as_sample(rows: Any, name: str) -> Sample:
+def _as_sample(rows: Any, name: str, against: Any = None) -> Sample:
+    if against is not None:
+        sample = _as_sample(rows, name)
+        if sample.against is not None:
+            raise InputError(f"Pass `against` once: `{name}` has it already.")
+        return replace(sample, against=against)
     if isinstance(rows, Sample):
         return rows
     if isinstance(rows, Mapping):
@@ -144,9 +196,10 @@ def _require_different_patients(validation: Sample, test: Sample) -> None:
         raise InputError(f"{len(in_both)} patients are in both `validation` and `test`. Split by patient.")
 
 
-def _class_names(names: Sequence[str] | None, classes: int) -> tuple[str, ...]:
-    if not names:
+def class_names(names: Sequence[str] | None, classes: int) -> tuple[str, ...]:
+    """A caller's names for so many `classes`, or the default ones."""
+    if names is None or not len(names):
         return ("negative", "positive") if classes == 2 else tuple(map(str, range(classes)))
     if len(names) != classes:
-        raise InputError(f"`classes` has {len(names)} names, but the head has {classes} classes.")
-    return tuple(names)
+        raise InputError(f"`classes` has {len(names)} names, but the model has {classes} classes.")
+    return tuple(map(str, names))

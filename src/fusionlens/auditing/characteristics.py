@@ -29,6 +29,7 @@ class _Describer:
         self.table = table
         self.patients = pd.factorize(table["patient"])[0]
         self.splits = {split: (table["split"] == split).to_numpy() for split in SPLITS if "split" in table}
+        self.splits = {split: rows for split, rows in self.splits.items() if rows.any()}
         self.parts = self.splits | {"all": np.ones(len(table), bool)}
 
     def sizes(self) -> list[Line]:

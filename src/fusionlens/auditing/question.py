@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from fusionlens.auditing.baselines import Baselines
@@ -63,8 +63,8 @@ FUSION_FEATURES = Need(
 )
 REFITS = Need("a model that is trained again in each of several folds", lambda inquiry: inquiry.folds.refitted)
 BASELINES = Need(
-    "simpler models, which are fitted where a study trains its model on a table or on frozen features",
-    lambda inquiry: bool(inquiry.baselines.models),
+    "another score to compare with (`against`), or the simpler models that are fitted where a study trains its own",
+    lambda inquiry: bool(inquiry.baselines.models) or inquiry.folds.against is not None,
 )
 
 
@@ -86,11 +86,13 @@ class ChapterContext:
         classes: the classes' names, the negative one first.
         truth: each input's true share of importance, where the data are simulated.
         papers: whether the appendix is to hold the published papers' comparisons.
+        answers: all that the report has, by question, for a chapter that sets another's figure beside its own.
     """
 
     classes: tuple[str, ...]
     truth: dict[str, float] | None = None
     papers: bool = False
+    answers: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from joblib import Parallel, delayed
 from fusionlens.auditing.baselines import Baseline, Baselines
 from fusionlens.auditing.plan import FoldPlan, without_frozen_images
 from fusionlens.cohort import Cohort
-from fusionlens.head import Fold, Folds
+from fusionlens.head import Fold, Folds, Predictor, Sample
 from fusionlens.head.folds import shared_folds
 from fusionlens.models import EncodedCohort, FittedModel, FrozenFeatures, Model, train
 from fusionlens.models.baselines import BOOSTING, LOGISTIC, baseline_logits, baseline_method
@@ -69,13 +69,16 @@ def fit_baselines(study: Study, cohort: Cohort, frozen: FrozenFeatures, plan: Fo
 
 def study_folds(study: Study, model: Model, features: EncodedCohort, plan: FoldPlan, refits: Refits) -> Folds:
     """The folds that the study's questions are put to. `model` is the one that is stored."""
+    if study.predictions and plan.fold_of_row is not None:  # no split is the model's own
+        head = model.audited_head(features).at(study.operating_point)
+        shared = _shared_folds(study, head, features, plan.fold_of_row)
+        every_row = Folds(shared, shared[0]).rows
+        return Folds(shared, shared[0], plan.account, final_validation=every_row)
     own = _fold(study, model, features)
     if plan.fold_of_row is None:
         return Folds((own,), own, plan.account)
     if not plan.splits:
-        judged = np.flatnonzero(plan.fold_of_row >= 0)
-        rows = features.take(judged).sample(subgroups=study.subgroups)
-        return Folds(shared_folds(own.predictor, rows, plan.fold_of_row[judged]), own, plan.account)
+        return Folds(_shared_folds(study, own.predictor, features, plan.fold_of_row), own, plan.account)
     members = [_fold(study, one.model, one.features) for one in refits.models]
     if plan.judges_stored_model:
         members.insert(0, own)
@@ -112,6 +115,18 @@ def _epochs_unlogged() -> Iterator[None]:
 
 def _fold(study: Study, model: Model, features: EncodedCohort) -> Fold:
     head = model.audited_head(features).at(study.operating_point)
-    fold = Fold.of(head, features.sample("validation"), features.sample("test", study.subgroups))
+    fold = Fold.of(head, features.sample("validation"), _judged_sample(study, features, "test"))
     split = features.table["split"]
     return replace(fold, validation_ids=np.flatnonzero(split == "validation"), test_ids=np.flatnonzero(split == "test"))
+
+
+def _shared_folds(study: Study, head: Predictor, features: EncodedCohort, fold_of_row: np.ndarray) -> tuple[Fold, ...]:
+    judged = np.flatnonzero(fold_of_row >= 0)
+    return shared_folds(head, _judged_sample(study, features.take(judged)), fold_of_row[judged])
+
+
+def _judged_sample(study: Study, features: EncodedCohort, split: str | None = None) -> Sample:
+    """The rows of one split, or all of them, with what the questions may know besides."""
+    table = features.table if split is None else features.table[features.table["split"] == split]
+    against = {name: table[field] for name, field in study.against_fields.items() if field in table}
+    return replace(features.sample(split, study.subgroups), against=against)

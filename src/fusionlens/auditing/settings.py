@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 
 from fusionlens.attribution.shares import check_method
+from fusionlens.performance.decision_curve import as_span
 from fusionlens.reliability.scores import check_score
 from fusionlens.stats.metrics import check_metric
 from fusionlens.stats.operating_point import DEFAULT_ZONES, ZoneTargets, as_share
@@ -20,7 +21,7 @@ class QuestionSettings:
     """The keywords of `fl.audit` that change its answers, which are described there.
 
     Raises:
-        InputError: if a method, metric or score is unknown, or the prevalence is no share.
+        InputError: if a method, metric or score is unknown, or the prevalence or range is not of shares.
     """
 
     method: str | None = None
@@ -33,6 +34,7 @@ class QuestionSettings:
     input_groups: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
     prevalence: float | None = None
     zones: ZoneTargets = DEFAULT_ZONES
+    benefit_range: tuple[float, float] | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -42,6 +44,8 @@ class QuestionSettings:
         check_method(self.method)
         if self.prevalence is not None:
             object.__setattr__(self, "prevalence", as_share(self.prevalence, "`prevalence`"))
+        if self.benefit_range is not None:
+            object.__setattr__(self, "benefit_range", as_span(self.benefit_range))
 
     @classmethod
     def of(cls, study: Study, inputs: Collection[str] | None = None) -> Self:
@@ -57,6 +61,7 @@ class QuestionSettings:
             patterns=audit.patterns,
             input_groups=audit.input_groups,
             prevalence=audit.prevalence,
+            benefit_range=audit.benefit_range,
             zones=ZoneTargets(**audit.zones.model_dump()),
             seed=study.seed,
         )

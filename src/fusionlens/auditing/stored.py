@@ -9,6 +9,7 @@ from fusionlens.auditing.answers import Answers, answer_types
 from fusionlens.auditing.cohort_chapter import cohort_chapter, cohort_report
 from fusionlens.auditing.governance import Subject, for_committee
 from fusionlens.auditing.governance.subject import period_of
+from fusionlens.auditing.left_out_rows import unpredicted_chapters
 from fusionlens.auditing.reference import ReferenceRows
 from fusionlens.auditing.training_chapter import training_chapter
 from fusionlens.cohort import DATE, Cohort
@@ -94,6 +95,7 @@ def answers_report(
 ) -> Report:
     """The chapters on whichever `answers` there are, any `further` ones, and the account of cohort and training."""
     chapters = [*answers.chapters(cohort.classes, cohort.truth, papers=study.audit.papers), *further]
+    chapters += unpredicted_chapters(cohort)
     return cohort_report(
         study, cohort, [*chapters, cohort_chapter(cohort), training_chapter(model.history, model.choices)]
     )

@@ -4,12 +4,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import logit
 
 from fusionlens.errors import InputError
 from fusionlens.head.layout import Layout
 from fusionlens.head.network import Output, check_classes, check_output, logits_from
-from fusionlens.head.predictor import Predictor, Threshold, check_threshold
+from fusionlens.head.predictor import DEFAULT_THRESHOLD, Predictor, Threshold, chosen_threshold
 from fusionlens.head.rows import CheckedSample, as_array, as_missing
+from fusionlens.stats.operating_point import OperatingSetting
+
+_MOST_LOG_ODDS = 69  # short of those that stand for exactly 0 and 1
 
 
 class PredictionColumn(Predictor):
@@ -22,6 +26,7 @@ class PredictionColumn(Predictor):
         output: what the predictions are.
         threshold: the probability from which a row is predicted positive, or "balanced" to choose it on the
             validation rows.
+        operating_point: in place of `threshold`, a target such as `{"sensitivity": 0.9}`.
 
     Raises:
         InputError: if an argument is none of the above.
@@ -32,13 +37,19 @@ class PredictionColumn(Predictor):
         [[0.0], [2.2]]
     """
 
-    def __init__(self, *, classes: int = 2, output: Output = "probabilities", threshold: Threshold = 0.5) -> None:
+    def __init__(
+        self,
+        *,
+        classes: int = 2,
+        output: Output = "probabilities",
+        threshold: Threshold = DEFAULT_THRESHOLD,
+        operating_point: OperatingSetting | None = None,
+    ) -> None:
         check_classes(classes)
         check_output(output)
-        check_threshold(threshold)
         self.classes = classes
         self.output = output
-        self.threshold = threshold
+        self.threshold = chosen_threshold(threshold, operating_point, classes)
         self.layout = Layout((), ())
 
     def __repr__(self) -> str:
@@ -52,7 +63,12 @@ class PredictionColumn(Predictor):
 
     def logits(self, z: np.ndarray) -> np.ndarray:
         """Checked predictions as log-odds (rows, 1) for two classes, and as logits (rows, classes) for more."""
-        return logits_from(torch.tensor(np.ascontiguousarray(z)), self.output).numpy()
+        logits = logits_from(torch.tensor(np.ascontiguousarray(z)), self.output).numpy()
+        if self.classes > 2 or self.output == "logits":
+            return logits
+        # Worked out as a threshold's log-odds are, so that a risk which equals the threshold is flagged.
+        exact = logit(z[:, -1:])
+        return np.where(np.isfinite(exact), exact.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS), logits)
 
     def _as_predictions(self, z: Any) -> np.ndarray:
         try:

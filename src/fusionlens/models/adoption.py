@@ -12,8 +12,9 @@ from fusionlens.models.files.adoption import adopt_file
 from fusionlens.models.files.formats import parts_of
 from fusionlens.models.importing import module_files
 from fusionlens.models.model import Model
+from fusionlens.models.predictions import adopt_predictions
 from fusionlens.study import Study
-from fusionlens.study.own_model import ModelFile, ModelSettings, PyTorchModel
+from fusionlens.study.own_model import ModelFile, ModelSettings, Predictions, PyTorchModel
 
 
 class _Adopter(NamedTuple):
@@ -26,6 +27,7 @@ class _Adopter(NamedTuple):
 _ADOPTERS: dict[type[ModelSettings], _Adopter] = {
     PyTorchModel: _Adopter(adopt_module, module_files),
     ModelFile: _Adopter(adopt_file, parts_of),
+    Predictions: _Adopter(adopt_predictions, lambda _: []),
 }
 
 

@@ -12,6 +12,9 @@ import numpy as np
 from fusionlens.stats.estimates import Estimate
 from fusionlens.stats.population import Population
 
+_ROUNDING = 1e-12  # which a risk suffers on its way through log-odds
+_HIGHEST = 0.999  # at a threshold of 1, a false alarm would cost infinitely much
+
 
 def net_benefit(flagged: np.ndarray, population: Population, threshold: float) -> Estimate:
     """The net benefit of flagging some rows, with its interval by patient.
@@ -42,9 +45,49 @@ def net_benefit_gain(flagged: np.ndarray, rival: np.ndarray, population: Populat
     return _mean_worth(np.asarray(flagged, float) - np.asarray(rival, float), population, threshold)
 
 
+def flags_at(risk: np.ndarray, threshold: float) -> np.ndarray:
+    """True for each risk that is at least `threshold`."""
+    return risk + _ROUNDING >= threshold
+
+
+def benefit_curve(risk: np.ndarray, population: Population, thresholds: np.ndarray) -> np.ndarray:
+    """The net benefit of flagging by `risk` (rows,) at each of the rising `thresholds`, without intervals."""
+    reached = _thresholds_reached(risk, thresholds)
+    cases, others = (
+        np.bincount(reached, population.weights * rows, len(thresholds) + 1)[:0:-1].cumsum()[::-1]
+        for rows in (population.is_case, ~population.is_case)
+    )
+    return cases - others * thresholds / (1 - thresholds)
+
+
+def mean_benefit_gain(risk: np.ndarray, rival: np.ndarray, population: Population, thresholds: np.ndarray) -> Estimate:
+    """The net benefit of flagging by `risk` less that by the risks `rival`, paired, as a mean over `thresholds`."""
+    odds = thresholds / (1 - thresholds)
+    # By class, and by the number of thresholds that a row reaches.
+    worth = np.pad(np.cumsum([-odds, np.ones(len(odds))], axis=1), ((0, 0), (1, 0))) / len(odds)
+    labels = population.is_case.astype(np.intp)
+    gains = worth[labels, _thresholds_reached(risk, thresholds)] - worth[labels, _thresholds_reached(rival, thresholds)]
+    return _mean_gain(gains, population)
+
+
+def _thresholds_reached(risk: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    return np.searchsorted(thresholds, risk + _ROUNDING, side="right")
+
+
 def _mean_worth(flags: np.ndarray, population: Population, threshold: float) -> Estimate:
     """The mean worth of `flags`: 1 for a row that is flagged, -1 for one that only a rival flags."""
+    threshold = min(threshold, _HIGHEST)
     worth = np.array([-threshold / (1 - threshold), 1])  # of a false alarm, and of a case found
-    # A sample may happen to lack the rare flag that matters most, so half a row of each class is counted besides.
-    unseen_variance = float(np.sum((population.class_weights * worth) ** 2)) / 2 if flags.any() else 0
-    return population.mean(flags * np.where(population.is_case, worth[1], worth[0]), unseen_variance)
+    return _mean_gain(flags * np.where(population.is_case, worth[1], worth[0]), population, worth)
+
+
+def _mean_gain(gains: np.ndarray, population: Population, worth: np.ndarray | None = None) -> Estimate:
+    """A sample may lack the rare row that matters most, so half a row of each class is counted besides.
+
+    Args:
+        worth: what such a row of each class would gain; by default as much as the most of any row.
+    """
+    if not gains.any():
+        return population.mean(gains)
+    row_gains = np.abs(gains).max() if worth is None else worth
+    return population.mean(gains, float(np.sum((population.class_weights * row_gains) ** 2)) / 2)

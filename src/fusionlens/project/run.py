@@ -58,6 +58,8 @@ class Run:
         trains = "model" in self.outputs
         checks.check_source_kind(study, self.pipeline_names)
         checks.check_pipeline_settings(study)
+        if {"model_in_use", "model_registry"} & pipeline.inputs():
+            study.require_runnable_model()
         if trains:
             checks.check_model_settings(study)
         title = "+".join(self.pipeline_names)
@@ -70,6 +72,7 @@ class Run:
 
         if "model_in_use" in pipeline.inputs():
             model_study = catalog.load("model_in_use").model.study
+            model_study.require_runnable_model()
             model_study = amended(model_study, overrides.for_other_patients(model_study))
             if not trains:
                 study = model_study.model_copy(update={"name": study.name})

@@ -101,7 +101,7 @@ def patients_for_net_benefit(
     >>> patients_for_net_benefit(0.2, sensitivity=0.8, specificity=0.7, threshold=0.2)
     625
     """
-    if not 0 < prevalence < 1:
+    if not 0 < prevalence < 1 or threshold >= 1:
         return inf
     weight = (1 - prevalence) / prevalence * threshold / (1 - threshold)
     from_cases = sensitivity * (1 - sensitivity) / prevalence

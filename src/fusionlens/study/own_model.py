@@ -11,6 +11,8 @@ from fusionlens.inputs import Input, cell_inputs
 from fusionlens.inputs.expectation import Expectation, OneOrMore
 from fusionlens.section import Location, Section
 
+PredictionScale = Literal["probabilities", "percent", "logits"]
+
 
 class ModelSettings(Section):
     """What every kind of own model has. docs/model-files.md explains each key."""
@@ -92,8 +94,33 @@ class ModelFile(ModelSettings):
         return None
 
 
+class Predictions(ModelSettings):
+    """Columns of the study's table that hold a model's predictions: the positive class's, or one for each class."""
+
+    predictions: Annotated[OneOrMore[str], Field(min_length=1)]
+    output: PredictionScale | None = None  # type: ignore[assignment]
+
+    @property
+    def scale(self) -> PredictionScale:
+        return self.output or "probabilities"
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """Each of the columns, by its name in a cohort's table."""
+        return {f"{column} (prediction)": column for column in self.predictions}
+
+    def require_split(self, data: Section) -> None:
+        """Without a split, the model was trained on none of the study's patients."""
+
+    def fault(self, inputs: Mapping[str, Input]) -> str | None:
+        for key in ("preprocessing", "forward", "select", "target"):
+            if getattr(self, key) not in (None, {}):
+                return f"`model.{key}` is for a model that is run, and not for `model.predictions`"
+        return "`model.predictions` names a column twice" if len(self.fields) < len(self.predictions) else None
+
+
 # The kinds of own model, each under the key that only it has. `models/adoption.py` lists what takes each one up.
-KINDS: dict[str, type[ModelSettings]] = {"factory": PyTorchModel, "file": ModelFile}
+KINDS: dict[str, type[ModelSettings]] = {"factory": PyTorchModel, "file": ModelFile, "predictions": Predictions}
 
 
 def _as_kind(settings: Any) -> ModelSettings:
@@ -103,7 +130,7 @@ def _as_kind(settings: Any) -> ModelSettings:
     if len(keys) != 1:
         raise ValueError(
             "needs either `file`, for a scikit-learn, XGBoost, LightGBM or ONNX model, or `factory` and `weights`, "
-            "for a PyTorch model"
+            "for a PyTorch model, or `predictions`, for a column of a model's risks"
         )
     return KINDS[keys[0]].model_validate(settings)
 

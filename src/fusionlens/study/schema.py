@@ -5,14 +5,16 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, field_validator, model_validator
 
+from fusionlens.errors import InputError
 from fusionlens.inputs import Input
 from fusionlens.inputs.expectation import OneOrMore
+from fusionlens.inputs.number import NumberInput
 from fusionlens.inputs.wildcards import group_members, named_by
-from fusionlens.section import Location, Section
+from fusionlens.section import Location, Section, Values
 from fusionlens.stats.operating_point import DEFAULT_ZONES, OperatingPoint
 from fusionlens.stats.pooling import MAX_FOLDS
 from fusionlens.study.model_card import ModelCard
-from fusionlens.study.own_model import OwnModel
+from fusionlens.study.own_model import OwnModel, Predictions
 from fusionlens.study.training import NetworkSettings, TrainingSettings, with_default_encoders
 
 DATE = "(date)"  # the column of a cohort that holds `data.date`; an input or a subgroup may be named "date"
@@ -52,6 +54,8 @@ class AuditSettings(Section):
     operating_point: Literal["balanced"] | dict[str, float] | None = None  # balanced, or `model.threshold`, if empty
     prevalence: float | None = Field(None, gt=0, lt=1)  # where the model will be used, if not as in the cohort
     zones: ZoneSettings = ZoneSettings()
+    benefit_range: tuple[float, float] | None = None  # the decision curve's thresholds; around the prevalence if empty
+    against: Values = ()  # columns of clinical scores or other models' predictions
     importance: str | None = None  # a method's name; the library's default if empty
     reliability: str | None = None  # a score's name; the library's default if empty
     compare: tuple[str, ...] | None = None  # the reliability scores that the report compares
@@ -104,7 +108,7 @@ class Study(Section):
     source: Location | None = None
     seed: NonNegativeInt = 0
     data: DataSettings
-    inputs: dict[str, Input] = Field(min_length=1, max_length=MAX_INPUTS)
+    inputs: dict[str, Input] = Field(default_factory=dict, max_length=MAX_INPUTS)  # only `model.predictions` needs none
     subgroups: tuple[str, ...] = ()  # inputs, or other columns of the source
     split: SplitSettings = SplitSettings()
     network: NetworkSettings = NetworkSettings()
@@ -122,6 +126,39 @@ class Study(Section):
         if self.model and self.model.threshold != "balanced":
             return OperatingPoint("risk", self.model.threshold)
         return OperatingPoint()
+
+    @property
+    def predictions(self) -> Predictions | None:
+        """The study's `model`, if only its predictions are known."""
+        return self.model if isinstance(self.model, Predictions) else None
+
+    @property
+    def against_fields(self) -> dict[str, str]:
+        """For each of `audit.against`, its column in a cohort's table. An input of one number is its own."""
+        numbers = [name for name, spec in self.inputs.items() if isinstance(spec, NumberInput) and not spec.columns]
+        return {name: name if name in numbers else f"{name} (against)" for name in self.audit.against}
+
+    def require_runnable_model(self) -> None:
+        """Raise an `InputError` if only the model's predictions are known, so that it cannot be put to use."""
+        if self.predictions:
+            raise InputError(
+                f"Study {self.name!r} has only a model's predictions (`model.predictions`), so there is no model to "
+                "score with, evaluate or retrain. To judge its predictions for other patients, audit them: "
+                f"--params=study={self.name},source=<their table>. To keep a threshold, set "
+                "`audit.operating_point.risk` to it."
+            )
+
+    @model_validator(mode="after")
+    def _check_columns(self) -> Self:
+        if not self.inputs and not self.predictions:
+            raise ValueError("`inputs` needs at least one input, unless `model.predictions` names a column of risks")
+        if self.data.kind == "table":
+            return self
+        if self.predictions:
+            raise ValueError("`model.predictions` needs a table of your own, with `data.kind: table`")
+        if others := [name for name, field in self.against_fields.items() if field != name]:
+            raise ValueError(f"`audit.against` names {others[0]!r}; with this kind of source it must be a number input")
+        return self
 
     @model_validator(mode="after")
     def _check_threshold(self) -> Self:

@@ -48,6 +48,7 @@ def score(
         fusionlens.errors.InputError: 'never-audited' is neither the folder of an audited model nor a study with a finished audit.
     """  # noqa: E501
     audited = find_model(model)
+    audited.model.study.require_runnable_model()
     with temporary_cohort(
         audited, new, labelled=False, images=images, changes=_reading_changes(audited, settings)
     ) as cohort:
@@ -83,6 +84,7 @@ def evaluate(
         fusionlens.errors.InputError: 'never-audited' is neither the folder of an audited model nor a study with a finished audit.
     """  # noqa: E501
     audited = find_model(model)
+    audited.model.study.require_runnable_model()
     with temporary_cohort(
         audited, new, labelled=True, images=images, changes=_reading_changes(audited, settings)
     ) as cohort:

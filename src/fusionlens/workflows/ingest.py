@@ -16,6 +16,7 @@ from fusionlens.cohort.suspects import likely_codes
 from fusionlens.errors import InputError
 from fusionlens.inputs import CellKind, Input
 from fusionlens.sources.decoding import decoded_cohort
+from fusionlens.sources.score_columns import with_score_columns, without_score_columns
 from fusionlens.study import Study
 
 SOURCES = {
@@ -77,7 +78,8 @@ def read_index(
         >>> len(read_index(study, Path("work")).table)
         100
     """
-    rows = source_of(study).index(study, work, labelled=labelled, frame=frame)
+    whole = with_score_columns(study, against=labelled and training)
+    rows = without_score_columns(source_of(study).index(whole, work, labelled=labelled, frame=frame), study)
     rows = check_rows(replace(rows, subgroups=study.subgroups))
     if rows.reading is None and (coded := [name for name, spec in rows.inputs.items() if spec.absent_codes]):
         raise InputError(f"`inputs.{coded[0]}.absent` is for a table of your own, and this source is not one.")

@@ -5,10 +5,13 @@ from typing import Any
 from fusionlens.auditing.question import Question
 from fusionlens.auditing.questions import (
     baselines,
+    benefit,
+    calibration,
     importance,
     missing,
     performance,
     reliability,
+    separation,
     stability,
     subgroups,
     zones,
@@ -18,6 +21,9 @@ from fusionlens.auditing.questions import (
 QUESTIONS: list[Question[Any]] = [
     performance.QUESTION,
     zones.QUESTION,
+    calibration.QUESTION,
+    separation.QUESTION,
+    benefit.QUESTION,
     baselines.QUESTION,
     importance.QUESTION,
     missing.QUESTION,

@@ -14,7 +14,7 @@ from fusionlens.workflows.ingest import read_index, source_of
 
 
 @step(
-    uses=("source", "data", "inputs", "subgroups", "seed"),
+    uses=("source", "data", "inputs", "subgroups", "seed", "audit.against", "model.predictions", "model.output"),
     costly=True,
     watch=lambda study: source_of(study).files(study),
 )
@@ -30,6 +30,8 @@ def decode_images(rows: SourceRows, *, scratch: Path) -> DecodedInputs:
 @step(uses=("split",), costly=True)
 def assemble_cohort(study: Study, rows: SourceRows, images: DecodedInputs, *, work: Path) -> Cohort:
     splits = lasting_splits(rows.table, study.split, work.with_name("splits.parquet"))
+    if study.predictions and "split" not in rows.table:  # the model was trained on none of them
+        splits = splits.replace("train", "validation")
     return without_mixed_periods(assemble(rows, images, splits), study.split)
 
 

@@ -24,4 +24,6 @@ def report_audit(cohort: Cohort, audited: StoredAudit) -> Report:
 
 @step()
 def show_examples(cohort: Cohort, features: EncodedCohort, audited: StoredAudit) -> dict[str, Report]:
+    if audited.model.study.predictions:  # a card explains a prediction by its inputs
+        return {}
     return {"examples.html": examples(audited, cohort, features)}

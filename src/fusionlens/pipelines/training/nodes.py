@@ -20,7 +20,8 @@ from fusionlens.study import Study
 
 @step(uses=("model",), costly=True, watch=lambda study, *_: model_files(study))
 def run_frozen_encoders(study: Study, cohort: Cohort, _after: object = None, *, work: Path) -> FrozenFeatures:
-    require_every_class(cohort)
+    if not study.predictions:
+        require_every_class(cohort)
     require_two_classes_for(study.operating_point, len(cohort.classes))  # before any training
     if study.model:
         return FrozenFeatures()
