@@ -18,7 +18,7 @@ def study(image_worth, image_weight, patients, seed):
     fused = 1.5 * table + image_weight * image
     folds = Folds.single(PredictionColumn(output="logits"), Sample(fused, y), Sample(fused, y))
     simpler = Baselines({"table alone": Baseline(table[:, None], fewer_inputs=True)})
-    gains = QUESTION.ask(folds, QuestionSettings(), {}, simpler)
+    gains = QUESTION.ask(folds, QuestionSettings(), {"performance": None}, simpler)
     return y, fused, table, gains
 
 
