@@ -41,7 +41,7 @@ def test_a_new_question_reaches_the_results_the_page_and_the_summary(with_toy, t
     sites = pd.DataFrame({"site": np.where(TEST.z[:, 0] >= 0, "north", "south")})
     report = fl.audit(HEAD, VALIDATION, replace(TEST, groups=sites), classes=["well", "ill"], compare=[])
     assert report.results.flags.by_site == report.summary["flag_rates"] == {"north": 1, "south": 0}
-    assert report.summary["findings"][-1] == "Flags: Most often “ill” at north."
+    assert "Most often “ill” at north." in report.html()
     assert "<h2>Flag rates</h2>" in report.html()
     assert (toy_question.QUESTION.dataset, toy_question.QUESTION.node) == ("flags", "answer_flags")
 

@@ -12,7 +12,7 @@ from joblib import Parallel, delayed
 
 from fusionlens.auditing.baselines import Baseline, Baselines
 from fusionlens.auditing.plan import FoldPlan, without_frozen_images
-from fusionlens.cohort import Cohort
+from fusionlens.cohort import DATE, Cohort
 from fusionlens.head import Fold, Folds, Predictor, Sample
 from fusionlens.head.folds import shared_folds
 from fusionlens.models import EncodedCohort, FittedModel, FrozenFeatures, Model, train
@@ -129,4 +129,4 @@ def _judged_sample(study: Study, features: EncodedCohort, split: str | None = No
     """The rows of one split, or all of them, with what the questions may know besides."""
     table = features.table if split is None else features.table[features.table["split"] == split]
     against = {name: table[field] for name, field in study.against_fields.items() if field in table}
-    return replace(features.sample(split, study.subgroups), against=against)
+    return replace(features.sample(split, study.subgroups), against=against, dates=table.get(DATE))

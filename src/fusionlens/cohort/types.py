@@ -97,7 +97,8 @@ class Cohort:
     @property
     def missing(self) -> np.ndarray:
         """True where a row lacks an input: (rows, inputs)."""
-        return np.column_stack([spec.absent(name, self.table) for name, spec in self.inputs.items()])
+        columns = [spec.absent(name, self.table) for name, spec in self.inputs.items()]
+        return np.column_stack(columns) if columns else np.zeros((len(self), 0), bool)
 
     def rows_of(self, split: str) -> np.ndarray:
         """The positions of the rows in `split`."""

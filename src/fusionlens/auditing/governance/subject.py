@@ -146,6 +146,9 @@ def _encoder(spec: FileKind) -> str:
 
 
 def _description(study: Study, model: Model) -> str:
+    if study.predictions:
+        columns = listed(f"“{column}”" for column in study.predictions.predictions)
+        return f"Made elsewhere, and audited from its predictions in {columns} alone."
     if study.model:
         key = next(key for key in KINDS if hasattr(study.model, key))
         return f"Made elsewhere, and audited from its {key} “{Path(str(getattr(study.model, key))).name}”."
