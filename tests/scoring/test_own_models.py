@@ -51,7 +51,7 @@ def early_fusion(folder, branches):
     return study, table, out[:, 0].sigmoid().detach().numpy()
 
 
-@pytest.mark.filterwarnings("ignore:.*held-out")
+@pytest.mark.filterwarnings("ignore:.*validation")
 @pytest.mark.parametrize("sort", ["file", "wide", "whole"])
 def test_the_model_s_own_output_is_audited_scored_evaluated_and_served(sort, tmp_path):
     study, table, own = pipeline_file(tmp_path) if sort == "file" else early_fusion(tmp_path, sort == "whole")

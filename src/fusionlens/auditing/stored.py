@@ -15,7 +15,9 @@ from fusionlens.auditing.training_chapter import training_chapter
 from fusionlens.cohort import DATE, Cohort
 from fusionlens.dates import DateOrder
 from fusionlens.head import FusionHead, InputPredictor, Moments
+from fusionlens.inputs.norms import Norm
 from fusionlens.models import EncodedCohort, Model
+from fusionlens.models.norms import TYPED_BY_KINDS, fit_norms
 from fusionlens.report import Chapter, Report
 from fusionlens.storage import records
 from fusionlens.storage.records import folder_checksum
@@ -32,6 +34,7 @@ class AuditedModel:
     results: Answers = field(metadata=records.typed_by(lambda _: answer_types()))
     simulated: bool  # whether it was trained on simulated data
     date_order: DateOrder | None = None  # of day and month in the training table, which reads later ones
+    norms: dict[str, Norm] = field(default_factory=dict, metadata=TYPED_BY_KINDS)  # by input; format 1 has none
 
     @cached_property
     def head(self) -> InputPredictor:
@@ -64,7 +67,8 @@ class StoredAudit:
         head = fitted.audited_head(features)
         moments = head.moments if isinstance(head, FusionHead) else None
         shared = fitted.shared()
-        audited = AuditedModel(study, shared, moments, results, cohort.simulated, cohort.date_order)
+        norms = fit_norms(fitted, features)
+        audited = AuditedModel(study, shared, moments, results, cohort.simulated, cohort.date_order, norms=norms)
         reference = ReferenceRows.with_pictures(features, cohort)
         return cls(audited, reference, unshared=None if shared is fitted else fitted)
 

@@ -17,6 +17,7 @@ from pydantic import Field, PositiveInt
 
 from fusionlens.errors import InputError
 from fusionlens.inputs.expectation import Expectation
+from fusionlens.inputs.norms import Norm
 from fusionlens.inputs.number_format import NumberFormat
 from fusionlens.section import Section, Values
 
@@ -37,6 +38,8 @@ class InputKind(Section):
 
     # The settings that decide what a cohort holds for the input, beside where it is read from.
     shape_settings: ClassVar[frozenset[str]] = frozenset()
+    # What new rows are checked against. `Norm` checks all that the kind describes; a subclass adds further checks.
+    norm_type: ClassVar[type[Norm]] = Norm
 
     @staticmethod
     def from_format_1(settings: dict[str, Any]) -> dict[str, Any]:
@@ -89,8 +92,12 @@ class InputKind(Section):
         """True for each row that lacks the input."""
         return rows[self.fields(name)].isna().all(axis=1).to_numpy()
 
+    def gaps(self, name: str, rows: pd.DataFrame) -> pd.DataFrame:
+        """For each of `fields`, True where it is empty in a row that has the input."""
+        return rows[self.fields(name)].isna() & ~self.absent(name, rows)[:, None]
+
     def measurements(self, name: str, rows: pd.DataFrame) -> pd.DataFrame:
-        """Numbers that describe each row's input, for the cohort's table, the search for leaks, and drift."""
+        """Numbers that describe each row's input, for the cohort's table, the search for leaks, and its norm."""
         return pd.DataFrame(index=rows.index)
 
     def groups(self, name: str, rows: pd.DataFrame) -> pd.Series | None:
@@ -104,6 +111,10 @@ class InputKind(Section):
     def card_text(self, name: str, row: Mapping[str, Any]) -> str:
         """One patient's value in a few words."""
         return ", ".join(str(row[field]) for field in self.fields(name))
+
+    def card_details(self, name: str, row: Mapping[str, Any]) -> list[tuple[str, str]]:
+        """What a card shows of one patient's value beyond `card_text`: lines of text, each with a label."""
+        return []
 
     def extras(self) -> set[str]:
         """The extras of FusionLens that a served model needs for this input."""

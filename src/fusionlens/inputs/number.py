@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fusionlens.sources.table_files import CellTable
 
 _MOST_ON_A_CARD = 4
+_MOST_IN_DETAIL = 100
 
 
 class NumberInput(CellKind):
@@ -57,6 +58,12 @@ class NumberInput(CellKind):
             return f"{len(numbers):,} numbers"
         texts = ["absent" if pd.isna(number) else f"{number:g}" for number in numbers]
         return f"{', '.join(texts)} {self.unit}".strip()
+
+    def card_details(self, name: str, row: Mapping[str, Any]) -> list[tuple[str, str]]:
+        if not 1 < len(self.columns) <= _MOST_IN_DETAIL:
+            return []
+        numbers = zip(self.columns, (row[field] for field in self.fields(name)), strict=True)
+        return [(column, "absent" if pd.isna(number) else f"{number:g}") for column, number in numbers]
 
     def fit(self, name: str, rows: pd.DataFrame, ordinary: np.ndarray) -> Scaler | Ranks:
         scaling = Ranks if self.scaling == "rank" else Scaler

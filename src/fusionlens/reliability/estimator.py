@@ -14,6 +14,7 @@ from scipy.special import expit
 
 from fusionlens.errors import InputError
 from fusionlens.head import CheckedSample, FeaturePredictor, Predictor, Sample
+from fusionlens.head.predictor import require_features
 from fusionlens.head.rows import row_index
 from fusionlens.missing.linear_rule import GivenShares, linear_rule, published_method, shares_by_method
 from fusionlens.missing.patterns import by_pattern, distinct, named, observed, subsets
@@ -21,7 +22,7 @@ from fusionlens.missing.validation_rows import ValidationRows
 from fusionlens.progress import progress
 from fusionlens.reliability.curve_fitting import BIN_COUNTS
 from fusionlens.reliability.evaluation import ReliabilityEvaluation, evaluate, too_little
-from fusionlens.reliability.novelty import whitener_for
+from fusionlens.reliability.novelty import column_weights, whitener_for
 from fusionlens.reliability.pattern_fitting import PatternFitter
 from fusionlens.reliability.scores import DEFAULT, ModelOutputs, ScoreCurves, ScoreFitter, check_score
 from fusionlens.reliability.state import Curves, PatternCurves, class_risks, curve_position, of_prediction
@@ -128,7 +129,8 @@ class Reliability:
             self.seed = seed
         rows = self.head.rows(z, y, patients=patients, missing=missing)
         validation = ValidationRows(self.head, replace(rows, z=rows.z.copy()))
-        self._fitter = self._fitter_for(validation)
+        weights = column_weights(rows, self.head.layout) if isinstance(self.head, FeaturePredictor) else ()
+        self._fitter = self._fitter_for(validation, weights)
         complete = self._fitter.patterns.fit(self.head.layout.mask(()))
         class_counts = np.bincount(rows.labels, minlength=self.head.classes)
         self._curves = Curves(
@@ -140,9 +142,10 @@ class Reliability:
             seed=self.seed,
             usual_gaps=self.head.layout.named(validation.usual),
             telling_gaps=self.head.layout.named(validation.telling),
+            weights=weights,
         )
         self._complete_score = self._fit_score(complete)
-        self.notes = (*too_little(rows, self.head.classes, "held-out"), *self._fitter.notes(self.score))
+        self.notes = (*too_little(rows, self.head.classes, "validation"), *self._fitter.notes(self.score))
         for note in self.notes:
             warnings.warn(note, stacklevel=2)
         return self
@@ -227,7 +230,7 @@ class Reliability:
         if reference is not None:
             usual, telling = head.layout.mask(curves.usual_gaps), head.layout.mask(curves.telling_gaps)
             validation = ValidationRows(head, head.rows_of(reference), usual, telling)
-            restored._fitter = restored._fitter_for(validation)
+            restored._fitter = restored._fitter_for(validation, curves.weights)
             restored._complete_score = restored._fit_score(curves.patterns[0])
         return restored
 
@@ -243,8 +246,9 @@ class Reliability:
 
         Returns:
             A row for each row of `z`: `reliability` with `low` and `high`; the `prediction`; its calibrated `risk`
-            with `risk_low`, `risk_high` and the `threshold` on the model's probability (with more classes, `risk_0`,
-            `risk_1`, ...); `out_of_range`, where reliability and risk are NaN and their bands run from 0 to 1; and
+            with `risk_low` and `risk_high`, the `threshold` on the model's probability, and the calibrated risk there,
+            `risk_threshold` (with more classes, `risk_0`, `risk_1`, ...); `out_of_range`, where reliability and risk
+            are NaN and their bands run from 0 to 1; and
             `basis`, which is the score's name or, for the linear rule, "equation 6.11".
 
         Raises:
@@ -270,6 +274,36 @@ class Reliability:
         order = np.argsort(np.concatenate([positions for _, positions in groups]))
         columns = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
         return pd.DataFrame(columns, row_index(z, len(rows)))
+
+    def strangest_inputs(self, z: Any, *, missing: Any = None) -> list[str]:
+        """For each row, the input that does most to set it apart from the training rows.
+
+        Args:
+            z: the rows, such as those that are out of range.
+            missing: the inputs that they lack.
+
+        Returns:
+            An input's name for each row.
+
+        Raises:
+            InputError: before `fit`, if the rows do not suit the model, or if it has no fusion features.
+
+        Example:
+            >>> import fusionlens as fl
+            >>> z = np.random.default_rng(0).normal(size=(400, 2))
+            >>> head = fl.FusionHead(lambda rows: rows[:, 0], {"lactate": 1, "age": 1}, train=z)
+            >>> fl.Reliability(head).fit(z, z[:, 0] > 0).strangest_inputs([[1.5, 99.0]])
+            ['age']
+        """
+        head = require_features(self.head, "Finding a strange input")
+        rows = head.rows(z, missing=missing)
+        strangest = np.zeros(len(rows), int)
+        for pattern, positions in by_pattern(self._unusual(rows.missing)):
+            whitener = whitener_for(head, pattern, self._fitted.weights)
+            is_owner = head.layout.owner[whitener.columns, None] == np.arange(len(pattern))
+            shares = whitener.shares_of_distance(rows.z[positions]) @ is_owner
+            strangest[positions] = np.where(rows.missing[positions], -np.inf, shares).argmax(1)
+        return [head.layout.names[position] for position in strangest]
 
     @one_blas_thread
     def gains(self, z: Any, *, missing: Any) -> pd.DataFrame:
@@ -391,14 +425,16 @@ class Reliability:
     @property
     def _fitted(self) -> Curves:
         if self._curves is None:
-            raise InputError("Call `fit` with held-out rows first.")
+            raise InputError("Call `fit` with validation rows first.")
         return self._curves
 
     def _unusual(self, missing: np.ndarray) -> np.ndarray:
         return missing & ~self.head.layout.mask(self._fitted.usual_gaps)
 
-    def _fitter_for(self, validation: ValidationRows) -> ScoreFitter:
-        patterns = PatternFitter(validation, resamples=self.resamples, bin_counts=self.bin_counts, seed=self.seed)
+    def _fitter_for(self, validation: ValidationRows, weights: tuple[float, ...]) -> ScoreFitter:
+        patterns = PatternFitter(
+            validation, resamples=self.resamples, bin_counts=self.bin_counts, weights=weights, seed=self.seed
+        )
         return ScoreFitter(patterns, self.seed)
 
     def _importance(self, rows: CheckedSample) -> tuple[float, ...]:
@@ -432,7 +468,7 @@ class Reliability:
     def _out_of_range(self, pattern: np.ndarray, z: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
         if not isinstance(self.head, FeaturePredictor):
             return np.zeros(len(z), bool)
-        distances = whitener_for(self.head, pattern).distances(z)
+        distances = whitener_for(self.head, pattern, self._fitted.weights).distances(z)
         return (distances[:, 0] > limits[0]) | (distances[:, 1] > limits[1])
 
     def _predict(self, pattern: np.ndarray, z: np.ndarray, logits: np.ndarray, curves: PatternCurves) -> dict[str, Any]:
@@ -459,6 +495,7 @@ class Reliability:
             risk, low, high = of_prediction(probability_band, predictions)
             threshold = np.full(len(z), expit(curves.cut))
             columns |= {"risk": risk, "risk_low": low, "risk_high": high, "threshold": threshold}
+            columns["risk_threshold"] = np.full(len(z), curves.curves[0].band(np.array([curves.cut]))[0, 0])
         else:
             risks = class_risks(logits, predictions, probability_band[0], curves.temperature)
             columns |= {f"risk_{k}": risk for k, risk in enumerate(risks.T)}

@@ -3,15 +3,18 @@
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg import cho_solve, cholesky, solve_triangular
 
-from fusionlens.head import FeaturePredictor, Moments
+from fusionlens import privacy
+from fusionlens.head import CheckedSample, FeaturePredictor, Layout, Moments
 
 _CHUNK = 8192
 _MAX_ROWS = 20_000  # plenty for the quantile that sets the limits
 _QUANTILE = 0.995
 _MARGIN = 1.2
 _LEAST_STANDARD_SCORE = 6.0  # that can put a row out of range
+_ROWS_FOR_WEIGHTS = 5000
+_SELDOM = 0.2  # of the rows: where fewer differ from a column's usual value, its spread says little of their values
 
 
 class Whitener:
@@ -19,9 +22,13 @@ class Whitener:
 
     One-hot blocks make the covariance singular, so the correlations are shrunk. Shrinking those, and not the
     covariance, leaves the result the same in any units.
+
+    Args:
+        weights: as from `column_weights`. A column that weighs less than 1 also counts as independent of the others.
     """
 
-    def __init__(self, moments: Moments, columns: np.ndarray | None = None) -> None:
+    def __init__(self, moments: Moments, columns: np.ndarray | None = None, weights: tuple[float, ...] = ()) -> None:
+        self.all_weights = weights
         self.columns = np.arange(len(moments.mean)) if columns is None else np.flatnonzero(columns)
         self.mean = moments.mean[self.columns]
         spread = np.sqrt(np.diag(moments.covariance)[self.columns])
@@ -31,11 +38,14 @@ class Whitener:
         correlation = moments.covariance[np.ix_(self.columns, self.columns)]  # a copy, which is changed in place
         correlation *= (1 - shrinkage) / self.scale
         correlation /= self.scale[:, None]
+        self.weights = np.array(weights)[self.columns] if weights else np.ones(width)
+        correlation[self.weights < 1] = 0
+        correlation[:, self.weights < 1] = 0
         np.fill_diagonal(correlation, 1)
         self._factor = cholesky(correlation.T, lower=True, overwrite_a=True)
 
     def standardised(self, z: np.ndarray) -> np.ndarray:
-        return (z[:, self.columns] - self.mean) / self.scale
+        return (z[:, self.columns] - self.mean) * (self.weights / self.scale)
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
         return solve_triangular(self._factor, self.standardised(z).T, lower=True, check_finite=False).T
@@ -52,6 +62,11 @@ class Whitener:
             distances[rows, 1] = np.abs(self.standardised(z[rows])).max(1, initial=0)
         return distances
 
+    def shares_of_distance(self, z: np.ndarray) -> np.ndarray:
+        """Each column's part of the rows' squared distances: (rows, columns of this whitener)."""
+        standardised = self.standardised(z)
+        return standardised * cho_solve((self._factor, True), standardised.T, check_finite=False).T
+
     def limits(self, z: np.ndarray) -> tuple[float, float]:
         """The `distances` past which a row is unlike these validation rows: well beyond all but their oddest few."""
         distances = self.distances(z[:: 1 + len(z) // _MAX_ROWS])
@@ -60,19 +75,43 @@ class Whitener:
         return float(joint), max(float(single), _LEAST_STANDARD_SCORE)
 
 
-_kept: WeakKeyDictionary[FeaturePredictor, dict[bool, Whitener]] = WeakKeyDictionary()
+def column_weights(rows: CheckedSample, layout: Layout) -> tuple[float, ...]:
+    """How much each column counts towards being out of range, so that rare is not taken for strange.
+
+    The members of a category with a share of 0.2% lie 22 standard deviations from its mean. So categories count for
+    nothing. A flag, or a test that few have, is measured by the spread of the rows that differ from its usual value.
+    The weights are stored, so they are rounded to powers of two, and are the same for a small group as for nobody.
+    """
+    every = 1 + len(rows) // _ROWS_FOR_WEIGHTS
+    z, patients = rows.z[::every], rows.patients[::every]
+    differs = z != np.quantile(z, 0.5, axis=0, method="lower")
+    has_two_values = ((z == z.min(0)) | (z == z.max(0))).all(0)
+    weights = np.ones(z.shape[1])
+    for column in np.flatnonzero(has_two_values | (differs.mean(0) < _SELDOM)):
+        is_told = privacy.group_size(differs[:, column], patients) >= privacy.SMALLEST_GROUP
+        share = differs[:, column].mean() if is_told else 1 / len(z)
+        weights[column] = min(2 ** np.round(np.log2(share) / 2), 0.5)
+    weights[layout.mask(layout.categorical)[layout.owner]] = 0
+    return tuple(weights.tolist()) if weights.min() < 1 else ()
 
 
-def whitener_for(predictor: FeaturePredictor, pattern: np.ndarray) -> Whitener:
+_kept: WeakKeyDictionary[FeaturePredictor, dict[tuple[bool, bool], Whitener]] = WeakKeyDictionary()
+
+
+def whitener_for(predictor: FeaturePredictor, pattern: np.ndarray, weights: tuple[float, ...] = ()) -> Whitener:
     """The whitener over the inputs that a pattern of absence (inputs,) leaves.
 
     For thousands of columns one takes seconds to make, and is as large as the covariance. So two are kept for as long
-    as the predictor lives: that for all inputs, and the latest of the others.
+    as the predictor lives, with `weights` and without: that for all inputs, and the latest of the others.
     """
     columns = ~pattern[predictor.layout.owner]
     kept = _kept.setdefault(predictor, {})
-    is_complete = not pattern.any()
-    whitener = kept.get(is_complete)
-    if whitener is None or not np.array_equal(whitener.columns, np.flatnonzero(columns)):
-        whitener = kept[is_complete] = Whitener(predictor.moments, columns)
+    key = not pattern.any(), bool(weights)
+    whitener = kept.get(key)
+    if (
+        whitener is None
+        or whitener.all_weights != weights
+        or not np.array_equal(whitener.columns, columns.nonzero()[0])
+    ):
+        whitener = kept[key] = Whitener(predictor.moments, columns, weights)
     return whitener

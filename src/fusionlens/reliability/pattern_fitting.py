@@ -25,6 +25,9 @@ class PatternFitter:
 
     In its methods a `pattern` is (inputs,), True where absent, and holds no usual gap. `positions` are those of the
     validation rows that the other arguments describe.
+
+    Args:
+        weights: of the columns in the limits, as from `column_weights`.
     """
 
     def __init__(
@@ -33,8 +36,10 @@ class PatternFitter:
         *,
         resamples: int = RESAMPLES,
         bin_counts: tuple[int, ...] = BIN_COUNTS,
+        weights: tuple[float, ...] = (),
         seed: int = 0,
     ) -> None:
+        self.weights = weights
         self.validation = validation
         self.predictor = validation.predictor
         self.y = validation.y
@@ -115,7 +120,7 @@ class PatternFitter:
     def _limits(self, pattern: np.ndarray, z: np.ndarray) -> tuple[float, float]:
         if not isinstance(self.predictor, FeaturePredictor):
             return _NO_LIMITS
-        return whitener_for(self.predictor, pattern).limits(z)
+        return whitener_for(self.predictor, pattern, self.weights).limits(z)
 
     def _fit(
         self, pattern: np.ndarray, logits: np.ndarray, positions: np.ndarray, cut: float, limits: tuple[float, float]

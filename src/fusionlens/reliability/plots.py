@@ -32,7 +32,7 @@ def plot_curves(lines: pd.DataFrame, dots: pd.DataFrame | None, classes: tuple[s
                 line = lines[(lines["score"] == score) & (lines["call"] == label)]
                 ax.fill_between(line["value"], line["low"], line["high"], color=colour, alpha=0.2, linewidth=0)
                 name = shorten(classes[label], 24)
-                ax.plot(line["value"], line["reliability"], color=colour, label=f"called {name}")
+                ax.plot(line["value"], line["reliability"], color=colour, label=f"predicted “{name}”")
                 if dots is not None:
                     _dots(ax, dots[(dots["score"] == score) & (dots["call"] == label)], "value", colour)
             ax.set(title=score if len(scores) > 1 else "", xlabel=SCORES[score], ylim=_UNIT)
@@ -40,7 +40,7 @@ def plot_curves(lines: pd.DataFrame, dots: pd.DataFrame | None, classes: tuple[s
         for ax in axes.flat[len(scores) :]:
             ax.remove()
         for ax in axes[:, 0]:
-            ax.set_ylabel("Chance that the call is right")
+            ax.set_ylabel("Chance that the prediction is right")
         axes[0, 0].legend(fontsize=8)
     return fig
 
@@ -88,7 +88,11 @@ def plot_coverage(coverage: pd.DataFrame) -> Figure:
                 high = 1 - coverage[f"{metric}_low"]
                 ax.fill_between(1 - coverage["deferred"], low, high, color=colour, alpha=0.15, linewidth=0)
                 ax.plot(1 - coverage["deferred"], 1 - coverage[metric], color=colour, label=label)
-        ax.set(xlabel="Coverage: the share of calls kept", ylabel="Wrong calls among those kept", ylim=(0, None))
+        ax.set(
+            xlabel="Coverage: the share of predictions kept",
+            ylabel="Wrong predictions among those kept",
+            ylim=(0, None),
+        )
         ax.xaxis.set_major_formatter(PercentFormatter(1))
         ax.yaxis.set_major_formatter(PercentFormatter(1))
         ax.legend()

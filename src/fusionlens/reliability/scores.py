@@ -24,7 +24,7 @@ SCORES = {
     "mahalanobis": "Mahalanobis distance",
     "cosine": "Cosine similarity",
     "umap": "Distance in UMAP",
-    "class_distance": "Lead of the called class's centre",
+    "class_distance": "Lead of the predicted class's centre",
     "combined": "Combined score",
 }
 _FOLDS = 5

@@ -1,6 +1,7 @@
 """`Curves`: the fitted state that users store. It holds no patient rows."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -68,6 +69,8 @@ class Curves:
         seed: of the resamples.
         usual_gaps: the inputs that are absent so often that their absence makes no pattern.
         telling_gaps: the inputs whose absence tells of the label, and leaves the threshold as it is.
+        weights: how much each fusion column counts towards being out of range; empty if all count fully.
+        clear_gains_only: whether a test is suggested only if its gain's band lies above zero.
     """
 
     inputs: tuple[str, ...]
@@ -78,6 +81,13 @@ class Curves:
     seed: int = 0
     usual_gaps: tuple[str, ...] = ()
     telling_gaps: tuple[str, ...] = ()
+    weights: tuple[float, ...] = ()
+    clear_gains_only: bool = True
+
+    @staticmethod
+    def from_format_1(curves: dict[str, Any]) -> dict[str, Any]:
+        """Format 1 suggested a test whatever its band, and its models score as they did."""
+        return curves | {"clear_gains_only": False}
 
 
 def curve_position(logits: np.ndarray) -> np.ndarray:

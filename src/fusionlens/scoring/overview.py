@@ -1,29 +1,44 @@
 """A table of scores in a few findings, and the shareable account of a scoring run."""
 
+from collections.abc import Mapping
+
 import pandas as pd
 
 from fusionlens import privacy
 from fusionlens.report import Block, Chapter, Finding, Note, Table
 from fusionlens.report.wording import listed
 from fusionlens.scoring.cards import counted
+from fusionlens.scoring.shift_chapter import shift_findings
 
 LOW = 0.7  # the reliability under which a prediction is in doubt
+_FEW_OUT_OF_RANGE = 0.02  # of the rows: a batch with nothing wrong may have so many
 
 
-def overview_chapter(scores: pd.DataFrame, classes: tuple[str, ...], notes: tuple[str, ...]) -> Chapter:
-    """Aggregates only. A count that is withheld is None in the summary."""
+def overview_chapter(
+    scores: pd.DataFrame,
+    classes: tuple[str, ...],
+    notes: tuple[str, ...],
+    unchecked: Mapping[str, str] | None = None,
+) -> Chapter:
+    """Aggregates only. A count that is withheld is None in the summary.
+
+    Args:
+        unchecked: for each input whose values could not be checked, the reason.
+    """
     blocks: list[Block] = [*map(Note, notes)]
+    blocks += [Note(f"The values of {name} were not checked, as {why}.") for name, why in (unchecked or {}).items()]
     if scores["patient"].nunique() < privacy.SMALLEST_GROUP:
         text = f"{counted(len(scores), 'row')} scored: too few patients to sum up here without pointing to one."
-        return Chapter("New patients", blocks, [Finding("Scored", text)])
+        return Chapter("New patients", blocks, [Finding("Scored", text), *_uncounted_warnings(scores)])
 
-    absent_inputs = scores["missing"].str.split(", ").explode()
-    lines = []
-    for name in absent_inputs[absent_inputs != ""].value_counts().index:
-        lacking = scores.index.isin(absent_inputs.index[absent_inputs == name])
-        lines.append((name, _rows_text(lacking, scores, shareable=True)))
-    if lines:
-        blocks.append(Table(pd.DataFrame(lines, columns=["Input", "Lacking in"]), "Absent inputs."))
+    for column, heading, caption in (
+        ("out_of_range_inputs", "Out of range in", "Inputs whose value left a row without a risk."),
+        ("missing", "Lacking in", "Absent inputs."),
+        ("gaps", "Empty in", "Empty columns of inputs that a row has in part."),
+    ):
+        lines = [(name, _rows_text(rows, scores, shareable=True)) for name, rows in _rows_by_name(scores[column])]
+        if lines:
+            blocks.append(Table(pd.DataFrame(lines, columns=["Input", heading]), caption))
 
     summary = {
         "calls": {name: int((scores["prediction"] == name).sum()) for name in classes},
@@ -32,19 +47,33 @@ def overview_chapter(scores: pd.DataFrame, classes: tuple[str, ...], notes: tupl
         "problems": _shareable_count(scores["problem"] != "", scores),
         "incomplete": int((scores["missing"] != "").sum()) if _may_count_gaps(scores) else None,
     }
-    return Chapter("New patients", blocks, score_findings(scores, shareable=True), {"scores": summary})
+    return Chapter("New patients", blocks, _row_findings(scores, shareable=True), {"scores": summary})
 
 
-def score_findings(scores: pd.DataFrame, *, shareable: bool) -> list[Finding]:
-    """The predictions, and what needs a second look. If `shareable`, small groups are not counted."""
-    predictions = listed(f"{count:,} “{name}”" for name, count in scores["prediction"].value_counts().items())
+def score_findings(scores: pd.DataFrame, *, shareable: bool, shifts: pd.DataFrame | None = None) -> list[Finding]:
+    """The predictions, and what needs a second look. If `shareable`, small groups are not counted.
+
+    Args:
+        shifts: as from `batch_shifts`. Without them, the inputs that have shifted are only named.
+    """
+    findings = _row_findings(scores, shareable=shareable)
+    if shifts is not None:
+        return [*findings, *(finding for finding in shift_findings(shifts) if finding.warning)]
+    if shifted := scores["shifted_inputs"].iloc[0]:
+        text = f"Across this batch, these inputs are unlike those in training: {shifted}. Every risk may be wrong."
+        findings.append(Finding("Shifted inputs", text, warning="drift", about=shifted.split(", ")[0]))
+    return findings
+
+
+def _row_findings(scores: pd.DataFrame, *, shareable: bool) -> list[Finding]:
+    predictions = listed(f"“{name}” for {count:,}" for name, count in scores["prediction"].value_counts().items())
     doubtful = (scores["reliability"] < LOW).sum()
-    findings = [Finding("Calls", f"{predictions}. Reliability is under {LOW:.0%} for {doubtful:,} of them.")]
-
+    text = f"The prediction is {predictions}."
+    if doubtful:
+        text += f" For {doubtful:,}, the chance that it is right is under {LOW:.0%}."
+    findings = [Finding("Predictions", text)]
     if scores["out_of_range"].any():
-        rows = counted(scores["out_of_range"].sum(), "row")
-        text = f"{rows} unlike the patients that the model was checked on. Do not rely on such a call."
-        findings.append(Finding("Out of range", text, warning="input"))
+        findings.append(_out_of_range_finding(scores, shareable=shareable))
 
     faulty = scores["problem"] != ""
     if faulty.any():
@@ -54,15 +83,58 @@ def score_findings(scores: pd.DataFrame, *, shareable: bool) -> list[Finding]:
         )
         findings.append(Finding("Problems", text, warning="input"))
 
+    if gaps := _rows_by_name(scores["gaps"]):
+        column, rows = gaps[0]
+        others = f", and so are {counted(len(gaps) - 1, 'other column')} in some" if len(gaps) > 2 else ""
+        others = f", and {gaps[1][0]} in some" if len(gaps) == 2 else others
+        text = f"Part of an input is missing: {column} is empty for {_rows_text(rows, scores, shareable=shareable)}"
+        findings.append(Finding("Gaps", f"{text}{others}. The stated reliability does not allow for that."))
+
     incomplete = scores["missing"] != ""
     if incomplete.any():
         exact = not shareable or _may_count_gaps(scores)
         text = f"{counted(incomplete.sum(), 'row') if exact else 'Some rows'} with an input absent"
         helped = scores["next_tests"] != ""
         if not shareable or (exact and privacy.may_count(helped[incomplete], scores["patient"][incomplete])):
-            text += f"; a further test may help {helped.sum():,}"
+            text += f"; a further test would clearly help {f'{helped.sum():,}' if helped.any() else 'none'} of them"
         findings.append(Finding("Absent inputs", text + "."))
     return findings
+
+
+def _out_of_range_finding(scores: pd.DataFrame, *, shareable: bool) -> Finding:
+    """A warning, unless the rows are as few as any large batch has: a scheduler must not be stopped by those."""
+    refused = scores["out_of_range"]
+    text = f"No risk is given for {counted(refused.sum(), 'row')}"
+    by_input = _rows_by_name(scores["out_of_range_inputs"])
+    if not by_input:
+        return Finding("Out of range", f"{text}, in which every input is absent.", warning="input")
+    name, rows = by_input[0]
+    if rows.equals(refused):
+        text += f", whose {name} is unlike any in training."
+    else:
+        text += f" unlike those in training. The commonest cause is {name}, in "
+        text += f"{_rows_text(rows, scores, shareable=shareable)}."
+    is_usual = refused.mean() <= _FEW_OUT_OF_RANGE
+    return Finding("Out of range", f"{text} Check those values.", warning=None if is_usual else "input", about=name)
+
+
+def _uncounted_warnings(scores: pd.DataFrame) -> list[Finding]:
+    """For a batch too small to describe: that something is wrong, and in which input, but not for whom or how."""
+    findings = []
+    if scores["out_of_range"].any():
+        names = [name for name, _ in _rows_by_name(scores["out_of_range_inputs"])]
+        text = f"Not every row could be given a risk. Check {listed(names, 'the inputs')}."
+        findings.append(Finding("Out of range", text, warning="input", about=names[0] if names else None))
+    if (scores["problem"] != "").any():
+        findings.append(Finding("Problems", "Something could not be read, and counts as absent.", warning="input"))
+    return findings
+
+
+def _rows_by_name(lists: pd.Series) -> list[tuple[str, pd.Series]]:
+    """For a column of names joined by commas: each name with the mask of its rows, the commonest first."""
+    names = lists[lists != ""].str.split(", ").explode()
+    positions = names.groupby(names).groups
+    return [(name, pd.Series(lists.index.isin(positions[name]), lists.index)) for name in names.value_counts().index]
 
 
 def _may_count_gaps(scores: pd.DataFrame) -> bool:

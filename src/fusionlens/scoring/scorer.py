@@ -1,5 +1,6 @@
 """The core of scoring: from fusion features to a table. It needs no reference rows and draws nothing."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import cast
@@ -11,9 +12,11 @@ from fusionlens.attribution import shapley
 from fusionlens.auditing.stored import StoredAudit
 from fusionlens.cohort import Cohort
 from fusionlens.head import FusionHead
-from fusionlens.models import EncodedCohort
+from fusionlens.models import EncodedCohort, FrozenFeatures
 from fusionlens.models.encoded import WILD
 from fusionlens.reliability import Reliability
+from fusionlens.scoring.cautions import Fault, caution_columns, input_faults
+from fusionlens.scoring.shifts import batch_shifts
 
 _NO_NUMBER = {"risk_low": 0.0, "risk_high": 1.0, "reliability_low": 0.0, "reliability_high": 1.0}
 _WORTHWHILE = 0.001  # the least gain for which a test is named
@@ -36,59 +39,77 @@ class Scorer:
             return Reliability.restore(head, curves)
         if curves.score == "umap":  # its map is drawn again from the training rows
             with_rows = cast(FusionHead, self.model.fitted.head(self.reference.sample("train").z))
-            head = with_rows.with_moments(cast(FusionHead, head).moments)
+            head = with_rows.with_moments(cast(FusionHead, head).moments).at(head.operating_point)
         return Reliability.restore(head, curves, self.reference.sample("validation"))
 
-    def encode(self, cohort: Cohort) -> EncodedCohort:
+    def encode(self, cohort: Cohort, frozen: FrozenFeatures | None = None) -> EncodedCohort:
         """A value so wild that it overflows puts its own row out of range, and does not stop the others."""
         with np.errstate(over="ignore"):
-            encoded = self.model.fitted.encode(cohort)
+            encoded = self.model.fitted.encode(cohort, frozen)
         return replace(encoded, z=np.nan_to_num(encoded.z, nan=WILD).clip(-WILD, WILD))
 
     def score(self, cohort: Cohort) -> pd.DataFrame:
         """A row a case; docs/scoring.md explains the columns."""
-        return self.score_encoded(self.encode(cohort))
+        encoded = self.encode(cohort)
+        return self.score_encoded(encoded, batch_shifts(self.model, encoded))
 
-    def score_encoded(self, encoded: EncodedCohort) -> pd.DataFrame:
-        """`score` for rows that `encode` gave."""
+    def score_encoded(self, encoded: EncodedCohort, shifts: pd.DataFrame | None = None) -> pd.DataFrame:
+        """`score` for rows that `encode` gave. Only with their `batch_shifts` are they marked as a batch."""
         head = self.model.head
         rows = encoded.table.reset_index(drop=True)
-        predicted = self._predicted(encoded)
+        predicted, faults = self.predict(encoded)
         contributions = shapley(head, encoded.features, missing=encoded.missing, seed=self.model.study.seed)
 
         gains = self.reliability.gains(encoded.features, missing=encoded.missing)
         gains = gains[~predicted["out_of_range"].to_numpy()[gains["row"]]]
-        next_tests = gains[gains["gain"] >= _WORTHWHILE].groupby("row")["input"].agg(", ".join)
-
-        # The base rate is all that is known of a row with no input, such as an unreadable file: no number is its own.
-        empty = encoded.missing.all(1)
-        predicted.loc[empty, "out_of_range"] = True
-        for column in predicted.filter(regex="^(risk|reliability)"):
-            predicted.loc[empty, column] = _NO_NUMBER.get(column, np.nan)
+        worthwhile = gains[gains["gain"] >= _WORTHWHILE]
+        if self.model.results.reliability.curves.clear_gains_only:
+            worthwhile = worthwhile[worthwhile["low"] > 0]
+        next_tests = worthwhile.groupby("row")["input"].agg(", ".join)
 
         particulars = {
             "missing": [", ".join(head.layout.named(pattern)) for pattern in encoded.missing],
             "next_tests": next_tests.astype(str).reindex(rows.index, fill_value=""),
             "problem": rows["problem"].fillna("") if "problem" in rows else "",
+            **caution_columns(self.model, encoded, faults, shifts),
             "model_output": contributions.prediction,
         }
         parts = [
             rows[["id", "patient"]],
             predicted["prediction"].map(dict(enumerate(self.model.fitted.classes))),
-            predicted.filter(regex="^risk"),
+            predicted.filter(regex="^risk(?!_threshold)"),
             predicted.filter(regex="^reliability"),
             predicted[["out_of_range", "basis"]],
             pd.DataFrame(particulars),
-            predicted.filter(["threshold"]),
+            predicted.filter(["threshold", "risk_threshold"]),
             contributions.values.set_axis(rows.index).add_prefix("contribution_"),
             *(_by_input(gains, column, rows.index, head.layout.names) for column in _GAIN_PREFIXES),
         ]
         return pd.concat(parts, axis=1).assign(model=self.model_id)
 
-    def _predicted(self, encoded: EncodedCohort) -> pd.DataFrame:
+    def predict(self, encoded: EncodedCohort) -> tuple[pd.DataFrame, list[Fault]]:
+        """Each row's prediction, risk, reliability and `out_of_range`; and what put rows out of range."""
         names = {"low": "reliability_low", "high": "reliability_high"}
         names |= {f"risk_{label}": f"risk_of_{name}" for label, name in enumerate(self.model.fitted.classes)}
-        return self.reliability.predict(encoded.features, missing=encoded.missing).rename(columns=names)
+        predicted = self.reliability.predict(encoded.features, missing=encoded.missing).rename(columns=names)
+
+        faults = list(input_faults(self.model, encoded))
+        has_fault = np.isin(np.arange(len(predicted)), [row for row, _, _ in faults])
+        faults += self._joint_faults(encoded, np.flatnonzero(predicted["out_of_range"] & ~has_fault))
+        # The base rate is all that is known of a row with no input, such as an unreadable file: no number is its own.
+        refused = has_fault | encoded.missing.all(1)
+        predicted.loc[refused, "out_of_range"] = True
+        for column in predicted.filter(regex="^(risk(?!_threshold)|reliability)"):
+            predicted.loc[refused, column] = _NO_NUMBER.get(column, np.nan)
+        return predicted, faults
+
+    def _joint_faults(self, encoded: EncodedCohort, rows: np.ndarray) -> Iterator[Fault]:
+        """For rows that are out of range though no single value is, the input that is most to blame."""
+        if not len(rows):
+            return
+        names = self.reliability.strangest_inputs(encoded.z[rows], missing=encoded.missing[rows])
+        for row, name in zip(rows, names, strict=True):
+            yield row, name, f"This {name} is very unusual, alone or beside the patient's other inputs."
 
 
 def _by_input(gains: pd.DataFrame, column: str, rows: pd.Index, inputs: tuple[str, ...]) -> pd.DataFrame:

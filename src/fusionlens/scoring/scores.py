@@ -1,7 +1,7 @@
 """New, unlabelled patients, as a table and a page."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +16,12 @@ from fusionlens.models import EncodedCohort
 from fusionlens.report import Chapter, Report
 from fusionlens.report.export import write_csv
 from fusionlens.scoring.cards import Cards
+from fusionlens.scoring.cautions import unchecked_inputs
 from fusionlens.scoring.overview import overview_chapter
 from fusionlens.scoring.patient_page import MAX_CARDS, by_urgency, patient_page
 from fusionlens.scoring.scorer import Scorer
+from fusionlens.scoring.shift_chapter import shift_chapter
+from fusionlens.scoring.shifts import batch_shifts
 
 ANCHORS = 3
 TABLE = "scores.csv"
@@ -33,6 +36,8 @@ class Scores:
 
     Attributes:
         table: a row a case, in the order given; docs/scoring.md explains its columns.
+        shifts: a row an input, on how far the batch lies from the training patients; None if the model cannot tell.
+        unchecked: for each input whose values could not be checked, the reason.
     """
 
     title: str
@@ -40,6 +45,8 @@ class Scores:
     cards: Cards
     notes: tuple[str, ...]
     simulated: bool
+    shifts: pd.DataFrame | None = None
+    unchecked: dict[str, str] = field(default_factory=dict)
 
     def page(self) -> Report:
         """The page with a card for each patient."""
@@ -66,13 +73,16 @@ def score_cohort(audit: StoredAudit, cohort: Cohort) -> Scores:
     scorer = Scorer(audit)
     model = audit.model.fitted
     encoded = scorer.encode(cohort)
-    table = scorer.score_encoded(encoded)
+    shifts = batch_shifts(audit.model, encoded)
+    table = scorer.score_encoded(encoded, shifts)
 
     shown = by_urgency(table)[:MAX_CARDS]
     predictions = pd.Index(model.classes).get_indexer(table["prediction"])
     cards = Cards.of(model, cohort, encoded, shown, _anchors(audit, encoded, predictions, shown))
     study = audit.model.study
-    return Scores(study.title or study.name, table, cards, cohort.notes, cohort.simulated or audit.model.simulated)
+    simulated = cohort.simulated or audit.model.simulated
+    unchecked = unchecked_inputs(audit.model, encoded)
+    return Scores(study.title or study.name, table, cards, cohort.notes, simulated, shifts=shifts, unchecked=unchecked)
 
 
 def score_report(model: AuditedModel, scores: Scores) -> Report:
@@ -85,7 +95,8 @@ def score_report(model: AuditedModel, scores: Scores) -> Report:
         "model": {"id": model_id, "auroc": auroc},
         "importance": model.results.importance.default.table["share"].to_dict(),
     }
-    chapters = [overview_chapter(table, model.fitted.classes, scores.notes), Chapter("", [], summary=summary)]
+    overview = overview_chapter(table, model.fitted.classes, scores.notes, scores.unchecked)
+    chapters = [overview, shift_chapter(scores.shifts), Chapter("", [], summary=summary)]
     subtitle = f"Model {model_id}. Each patient's results are kept apart, in {PAGE} and {TABLE}."
     return Report(f"New patients: {scores.title}", chapters, subtitle, scores.simulated)
 

@@ -14,6 +14,7 @@ from fusionlens.inputs import FileKind, cell_inputs, file_inputs
 from fusionlens.scoring.scorer import Scorer
 from fusionlens.sources.columns import input_columns, read_inputs
 from fusionlens.sources.decoding import decoded_cohort
+from fusionlens.sources.identities import PatientPart, in_one_spelling, patient_column, read_patients
 from fusionlens.sources.table import FileSettings
 from fusionlens.sources.table_files import read_table
 from fusionlens.spelling import fold
@@ -60,11 +61,20 @@ def _read_request(audited: AuditedModel, frame: pd.DataFrame, folder: Path) -> S
     absent = FileSettings(absent=getattr(audited.study.data, "absent", ())).absent
     in_cells = cell_inputs(model.inputs)
     columns = input_columns(in_cells, labelled=False)
+    patient = getattr(audited.study.data, "patient", None) or "patient"
+    patient = patient if isinstance(patient, str) else PatientPart.model_validate(patient)
+    patient_columns = [name for name in dict.fromkeys([patient_column(patient), "patient"]) if name not in columns]
     table = read_table(
-        frame, [], optional=columns, aliases=columns, decimal=decimal, strict=False, frame_name="The request"
+        frame,
+        [],
+        optional=[*columns, *patient_columns],
+        aliases=columns,
+        decimal=decimal,
+        strict=False,
+        frame_name="The request",
     )
     sent_files = {name: _file_column(frame, name, spec) for name, spec in file_inputs(model.inputs).items()}
-    if table.cells.columns.empty and not any(sent_files.values()):
+    if not any(column in table for column in columns) and not any(sent_files.values()):
         raise InputError(f"The request has a column for none of the inputs: {', '.join(map(repr, model.inputs))}.")
 
     rows = pd.DataFrame(read_inputs(table, in_cells, folder, absent), table.cells.index)
@@ -72,8 +82,10 @@ def _read_request(audited: AuditedModel, frame: pd.DataFrame, folder: Path) -> S
         cells = frame[sent_files[name]] if sent_files[name] else [None] * len(frame)
         files = [spec.save_request(name, cell, folder / f"{number}-{row}") for row, cell in enumerate(cells)]
         rows[name] = pd.Series([None if file is None else str(file) for file in files], rows.index, dtype="str")
-    ids = rows.index.astype("str")
-    rows = rows.assign(id=ids, patient=ids, problem=table.problems)
+    ids = pd.Series("row " + rows.index.astype("str"), rows.index)
+    # Many rows of one patient are no evidence that an input has shifted.
+    patients = in_one_spelling(read_patients(table, patient)).fillna(ids)
+    rows = rows.assign(id=ids, patient=patients, problem=table.problems)
     return SourceRows(rows.reset_index(drop=True), model.inputs, model.classes)
 
 

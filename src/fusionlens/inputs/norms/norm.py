@@ -1,0 +1,122 @@
+"""The norm of one input: all that its new rows are checked against."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from fusionlens import privacy
+from fusionlens.inputs.norms.shares import Marks, Shares
+from fusionlens.inputs.norms.values import NumberNorm
+from fusionlens.spelling import fold
+
+
+@dataclass(frozen=True)
+class Observed:
+    """Patient data: one input in some rows, as its kind describes it.
+
+    Attributes:
+        table: the cohort's table, for a kind whose norm needs more than the rest.
+        patients: each row's patient, as a code from 0.
+        absent: True for each row that the model takes to lack the input.
+        numbers, groups: the kind's `measurements` and `groups`.
+        views: of a file, by the place where they were taken: features (rows, width), NaN where it is absent.
+    """
+
+    name: str
+    table: pd.DataFrame
+    patients: np.ndarray
+    absent: np.ndarray
+    numbers: pd.DataFrame
+    groups: pd.Series | None = None
+    views: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Norm:
+    """Aggregates of an input's training rows, which go into the shared model.
+
+    It covers whatever a kind describes. For further checks, a kind names a subclass as its `norm_type`.
+
+    Attributes:
+        recorded: the share of rows that have the input.
+        numbers: by column, its limits and quantiles.
+        filled: by column, where there are several: the share that have it, of the rows with the input.
+        groups, group_shares: the values that may be named, and their shares of the rows with the input.
+    """
+
+    recorded: Shares
+    numbers: dict[str, NumberNorm] = field(default_factory=dict)
+    filled: dict[str, Shares] = field(default_factory=dict)
+    groups: tuple[str, ...] = ()
+    group_shares: Shares = field(default_factory=lambda: Shares((), 0))
+
+    @classmethod
+    def fit(cls, rows: Observed, ordinary: np.ndarray, columns: int = 1) -> Self:
+        """The norm of training `rows`.
+
+        Args:
+            ordinary: the rows whose statistics may be stored.
+            columns: how many numbers a row has in all its inputs. Each is a chance of a false alarm.
+        """
+        present = ordinary & ~rows.absent
+        patients = rows.patients[present]
+        numbers = {}
+        filled = {}
+        for column, values in _columns(rows):
+            numbers[column] = NumberNorm.fit(values, rows.patients, ordinary, columns)
+            if rows.numbers.shape[1] > 1:
+                filled[column] = Shares.of(~np.isnan(values[present, None]), patients)
+        groups: tuple[str, ...] = ()
+        if rows.groups is not None:
+            groups = tuple(privacy.common_values(rows.groups[present], patients).index[: privacy.MOST_LEVELS])
+        return cls(
+            recorded=Shares.of(~rows.absent[ordinary, None], rows.patients[ordinary]),
+            numbers=numbers,
+            filled=filled,
+            groups=groups,
+            group_shares=Shares.of(_members(rows, groups)[present], patients),
+        )
+
+    def faults(self, rows: Observed) -> Iterator[tuple[int, str]]:
+        """The position of each row whose value cannot be right, with the reason in a sentence."""
+        for column, values in _columns(rows):
+            norm = self.numbers[column]
+            for row in np.flatnonzero(norm.outside(values)):
+                limits = f"{norm.low:g} to {norm.high:g}"
+                yield row, f"The {column} of {values[row]:g} is outside the range that the model knows, {limits}."
+
+    def marks(self, rows: Observed) -> Iterator[Marks]:
+        """All the shares by which a batch of `rows` is compared with the training rows."""
+        present = ~rows.absent
+        everyone = np.ones(len(present), bool)
+        yield Marks("rows", ("recorded",), self.recorded, everyone, present[:, None], "recorded")
+        for column, values in _columns(rows):
+            subject = "values" if column == rows.name else f"values of {column}"
+            if column in self.filled:
+                is_filled = ~np.isnan(values[present, None])
+                yield Marks(subject, ("recorded",), self.filled[column], present, is_filled, "recorded")
+            yield from self.numbers[column].marks(subject, values)
+        if self.groups:
+            names = tuple(f"“{group}”" for group in self.groups)
+            yield Marks("values", names, self.group_shares, present, _members(rows, self.groups)[present], "groups")
+
+    def limitation(self, rows: Observed) -> str:
+        """Why the values of these rows cannot be checked, to follow "as"; empty if they can."""
+        has_limits = [bool(norm.steps) for norm in self.numbers.values()]
+        return "too few training patients had it" if has_limits and not any(has_limits) else ""
+
+
+def _columns(rows: Observed) -> Iterator[tuple[str, np.ndarray]]:
+    return zip(map(str, rows.numbers.columns), rows.numbers.to_numpy(float).T, strict=True)
+
+
+def _members(rows: Observed, groups: tuple[str, ...]) -> np.ndarray:
+    """Whether each row has each of the values `groups`, in any letter case: (rows, groups)."""
+    if rows.groups is None:
+        return np.empty((len(rows.absent), 0), bool)
+    places, spellings = pd.factorize(rows.groups)
+    keys = np.array([*(fold(str(spelling)) for spelling in spellings), None])
+    return (keys[:, None] == np.array([fold(group) for group in groups], object))[places]
