@@ -136,6 +136,10 @@ class AdoptedModel(Model):
         own = own.model_copy(update={"select": encoder.select, "output": output})
         return replace(self, own=own, whole=encoder.whole, absent=absent, witness=self._witness(encoder))
 
+    def passes(self, cohort: Cohort) -> tuple[Encoder, Iterator[Call]]:
+        """The model up to its cut, and its arguments for each run of the cohort's rows, for a caller that runs it."""
+        return self._encoder, self._calls(cohort)
+
     @cached_property
     def _network(self) -> InputAdapter:
         feeds = self.own.forward or {name: (name,) for name in self.inputs}

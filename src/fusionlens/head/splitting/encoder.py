@@ -117,7 +117,7 @@ class Encoder:
             output = batch.predict(self.model, self.read)
             rest: nn.Module = self.rest.for_widths(widths)
         else:
-            cut = self._cut_of(batch)
+            cut = self.cut_of(batch)
             features, output, rest = cut.take_features(), cut.output, self.rest
         if not self.whole or not self.has_own_widths:
             widths = tuple(self.widths.values())
@@ -128,11 +128,16 @@ class Encoder:
         check_reproduction(rest, features, output, self._precision, strictly=False)
         return features.cpu().numpy(), widths, as_array(output)
 
+    def rows(self, batch: Arguments) -> np.ndarray | FeatureFile:
+        """One batch's features, as the head takes them."""
+        z, widths, _ = self.run(batch)
+        return FeatureFile.of(z, widths) if self.wide else z
+
     def features(self, batch: Arguments) -> np.ndarray:
         """The features of a batch that may be made up, without any check."""
         if isinstance(self.rest, WholeModel):
             return self.rest.flattened(batch)[0].cpu().numpy()
-        return self._cut_of(batch).take_features().cpu().numpy()
+        return self.cut_of(batch).take_features().cpu().numpy()
 
     def encode(self, calls: Iterable[Call]) -> Encoded:
         """All these batches. A wide encoder writes their features to disk as they come."""
@@ -259,7 +264,8 @@ class Encoder:
             raise CutError("The model has one input, and no dense layer that all of it passes.")
         return Entrance(dense[-1])
 
-    def _cut_of(self, batch: Arguments) -> Cut:
+    def cut_of(self, batch: Arguments) -> Cut:
+        """One pass on a batch of several rows, with the tensors at the cut."""
         cut = run_and_cut(self.model, self.at, batch, self.feeding, self.read)
         for node, axis in zip(cut.nodes, self._axes, strict=False):
             node.axis = axis

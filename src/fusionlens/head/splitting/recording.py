@@ -63,6 +63,7 @@ class Recording(TorchFunctionMode):
         companions: the tensors that are lengths or masks.
 
     Attributes:
+        given: the nodes of `tensors`, by name.
         steps: every operation, in order.
         meetings: the nodes that come from one input alone and go into an operation with another input.
         inspected: the nodes whose values left PyTorch, for instance to decide an `if`.
@@ -73,6 +74,7 @@ class Recording(TorchFunctionMode):
         self, tensors: dict[str, Tensor], input_of: Mapping[str, str] | None = None, companions: Container[str] = ()
     ) -> None:
         super().__init__()
+        self.given: dict[str, Node] = {}
         self.steps: list[Step] = []
         self.meetings: list[Node] = []
         self.inspected: list[Node] = []
@@ -82,7 +84,7 @@ class Recording(TorchFunctionMode):
         self._device_types = {tensor.device.type for tensor in tensors.values()}
         for name, tensor in tensors.items():
             sources = frozenset([(input_of or {}).get(name, name)])
-            node = self._nodes[tensor] = Node(tuple(tensor.shape), tensor.dtype, sources)
+            node = self.given[name] = self._nodes[tensor] = Node(tuple(tensor.shape), tensor.dtype, sources)
             if name in companions:
                 node.is_companion, node.value = True, tensor.clone()
                 self.companions.append(node)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -31,6 +31,9 @@ from fusionlens.head.splitting.first_batches import Inputs, blaming_the_batch, r
 from fusionlens.head.splitting.fitting import fit_encoder
 from fusionlens.progress import progress
 from fusionlens.stats.operating_point import OperatingSetting
+
+if TYPE_CHECKING:
+    from fusionlens.heat_maps import HeatMaps
 
 Unpack = Callable[[Any], Any] | None
 
@@ -96,6 +99,31 @@ class SplitModel:
             raise InputError(f"{error} Split the model with `whole=True`, which needs no cut.") from error
         y = None if encoded.y is None else labels_for(encoded.y, self._target)
         return Sample(encoded.z, y, encoded.patients if patients is None else patients)
+
+    def heat_maps(self, loader: Iterable[Any], name: str) -> "HeatMaps":
+        """Where in an image the model looked, with each row's other inputs held at their values.
+
+        Args:
+            loader: batches of the kind that the model was split on.
+            name: the input that is the image.
+
+        Returns:
+            The `maps` (rows, height, width), in the loader's order. Each is signed, and adds up to the image's
+            contribution in `shapley`.
+
+        Raises:
+            InputError: if the loader is empty, or `name` is no input with one flat picture a row, all of one size.
+
+        Example:
+            >>> model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 1))
+            >>> loader = [(torch.randn(20, 1, 12, 16), torch.arange(20) % 2)]
+            >>> split_model(model, loader=loader).heat_maps(loader, "input").maps.shape
+            (20, 12, 16)
+        """
+        from fusionlens.heat_maps.split_maps import split_maps
+
+        with torch.random.fork_rng([]):  # starting a data loader draws from the global generator
+            return split_maps(self._encoder, self.head, _calls(self._encoder.model, loader, self._unpack), name)
 
 
 def split_model(

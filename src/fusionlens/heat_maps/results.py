@@ -1,0 +1,55 @@
+"""The maps of one image input."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fusionlens.heat_maps import colours
+
+
+@dataclass(frozen=True)
+class HeatMaps:
+    """For each row, how much each part of its image moved the model's output. It is patient data.
+
+    Attributes:
+        maps: (rows, height, width), signed. Each adds up to the image's contribution, as `shapley` gives it.
+        explained: (rows,), the class whose probability is explained: the positive one, or of more the predicted one.
+
+    Example:
+        >>> found = HeatMaps(np.array([[[0.5, 0.0], [0.0, -0.25]]]), np.array([1]))
+        >>> found.contributions.tolist(), found.colours(0).shape
+        ([0.25], (2, 2, 4))
+    """
+
+    maps: np.ndarray
+    explained: np.ndarray
+
+    @property
+    def contributions(self) -> np.ndarray:
+        """What each map adds up to: (rows,)."""
+        return self.maps.sum((1, 2), dtype=np.float64)
+
+    @property
+    def density(self) -> np.ndarray:
+        """The maps in the unit of `scale`, which does not depend on their resolution."""
+        return colours.density(self.maps)
+
+    @property
+    def scale(self) -> float:
+        """The density that gets full colour in all of these maps."""
+        return colours.shared_scale(self.maps)
+
+    def colours(self, row: int, scale: float | None = None) -> np.ndarray:
+        """One row's map as see-through colours, to lay over its picture.
+
+        Args:
+            scale: the density that gets full colour; `scale` by default.
+
+        Returns:
+            Red, green, blue and opacity: uint8 (height, width, 4).
+
+        Example:
+            >>> HeatMaps(np.zeros((1, 2, 2)), np.array([1])).colours(0)[..., 3].tolist()
+            [[0, 0], [0, 0]]
+        """
+        return colours.coloured(self.maps[row], scale or self.scale)
