@@ -19,6 +19,7 @@ OTHER = "(other)"
 MOST_LEVELS = 12  # that a page names of one column. Tables that pooled differently would differ by a small group
 COUNT_STEP = 10  # to which a stored model rounds its counts of rows
 MOST_COUNTED_VALUES = 3  # of a column, whose counts follow from its mean and variance
+_DOMINANT_SHARE = 0.5  # of a variance, if the largest small group holds it
 _GLANCE = 200  # rows
 
 Column: TypeAlias = np.ndarray | pd.Series
@@ -111,6 +112,13 @@ def rounded_counts(counts: np.ndarray) -> np.ndarray:
     """
     steps = np.maximum(np.round(counts / COUNT_STEP), counts > 0)
     return steps.astype(int) * COUNT_STEP
+
+
+def is_dominated(deviations: np.ndarray, patients: np.ndarray) -> bool:
+    """Whether a small group holds most of the sum of squares of `deviations`. `patients` are codes from 0."""
+    squares = np.bincount(patients, deviations**2)
+    group = min(SMALLEST_GROUP - 1, len(squares))
+    return bool(np.partition(squares, -group)[-group:].sum() > _DOMINANT_SHARE * squares.sum())
 
 
 def for_statistics(values: np.ndarray, patients: Column) -> np.ndarray:

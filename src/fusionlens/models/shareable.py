@@ -18,7 +18,6 @@ from fusionlens import privacy
 from fusionlens.head import CheckedSample, Layout, Moments
 
 _FEWEST_VALUES = 11  # with fewer, a column is a code, and its covariances give counts of patients who share two codes
-_DOMINANT_SHARE = 0.5  # of a column's variance, if the largest small group holds it
 _MOST_COMBINED = 1024  # columns whose combinations are searched
 _ROUNDING = 1e-4  # of float32 features, relative to a column's spread
 
@@ -93,7 +92,7 @@ def _marking_columns(z: np.ndarray, covariance: np.ndarray, patients: np.ndarray
     for column in columns:
         values = z[:, column]
         few_values = len(pd.unique(values)) < _FEWEST_VALUES
-        marking[column] = few_values or _is_dominated(values - values.mean(dtype=np.float64), patients)
+        marking[column] = few_values or privacy.is_dominated(values - values.mean(dtype=np.float64), patients)
 
     # With nearly as many columns as patients, what is left of any column is a few patients' noise.
     combined = columns[~marking[columns]][: min(_MOST_COMBINED, len(pd.unique(patients)) // 4)]
@@ -103,12 +102,5 @@ def _marking_columns(z: np.ndarray, covariance: np.ndarray, patients: np.ndarray
     standardised = (z[:, combined] - z[:, combined].mean(0, dtype=np.float64)) / spread
     for column, weights in zip(combined, precision / np.diag(precision)[:, None], strict=True):
         residuals = standardised @ weights
-        marking[column] = np.abs(residuals).max() > _ROUNDING and _is_dominated(residuals, patients)
+        marking[column] = np.abs(residuals).max() > _ROUNDING and privacy.is_dominated(residuals, patients)
     return marking
-
-
-def _is_dominated(deviations: np.ndarray, patients: np.ndarray) -> bool:
-    """Whether a small group holds most of the sum of squares."""
-    squares = np.bincount(patients, deviations**2)
-    group = min(privacy.SMALLEST_GROUP - 1, len(squares))
-    return bool(np.partition(squares, -group)[-group:].sum() > _DOMINANT_SHARE * squares.sum())
