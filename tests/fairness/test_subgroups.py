@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -130,6 +132,7 @@ def test_no_all_clear_where_a_group_is_too_small(sizes, prevalence, words):
     finding = finding_of(answer)
     assert (answer.verdict, finding.unsettled, finding.warning) == (TOO_FEW, True, None)
     assert words in finding.text
+    assert json.loads(json.dumps(Report("", subgroup_chapters(answer, CLASSES)).summary))["fairness"]["verdict"]
 
 
 def test_the_patients_that_are_asked_for_would_settle_it():

@@ -199,8 +199,9 @@ def _verdict_summary(answer: Subgroups) -> dict[str, Any]:
     summary["gaps"] = answer.found[[*kept, "gap_low", "gap_high"]].to_dict("records")
     unsettled = answer.gaps[answer.gaps["verdict"] == TOO_FEW]
     by_group = unsettled.groupby(["column", "level"], sort=False)
-    needs = by_group.agg(measures=("measure", "unique"), patients_needed=("patients_needed", "max"))
-    summary["unsettled"] = needs.round().reset_index().to_dict("records")
+    for (column, level), lines in by_group:
+        needs = {"measures": lines["measure"].unique().tolist(), "patients_needed": lines["patients_needed"].max()}
+        summary["unsettled"].append({"column": column, "level": level, **needs})
     return summary
 
 
