@@ -63,7 +63,7 @@ def test_new_kinds_go_through_ingest_training_the_audit_scoring_and_serving(kedr
     assert table["missing"].tolist() == ["", "", "arrival", "ecg"]
     assert "not a time" in table["problem"][2]
     assert table["problem"][3] == "The trace of 'ecg' cannot be read: it does not hold 20 samples."
-    assert "about 12 o&#39;clock" in scores.page().html()
+    assert r"about 12 o\u0027clock" in scores.page().html()
 
     write_patients(tmp_path / "elsewhere", 150, 2)
     for trace in (tmp_path / "elsewhere").glob("*.txt"):

@@ -26,10 +26,12 @@ def test_every_page_of_a_study_opens_offline_prints_and_keeps_users_text_as_text
         list(run.data.glob("08_reporting/clinic/*/report.html")),
         list(run.data.glob("07_*/clinic/*.html")),
     )
-    texts = read_pages(*reports, *patients)
+    texts = read_pages(*reports)
     assert (len(reports), len(patients) > 0) == (5, True)
     assert all(HOSTILE in text and "not a medical device" in text for text in texts)
-    assert ["SECRET" in text for text in texts] == [False] * len(reports) + [True] * len(patients)
+    assert not any("SECRET" in text for text in texts)
+    for page in (file.read_text(encoding="utf-8") for file in patients):  # tests/scoring opens such pages
+        assert ("SECRET" in page, HOSTILE in page) == (True, False)
 
 
 def test_an_exported_cell_is_never_a_formula(tmp_path):

@@ -13,7 +13,6 @@ import fusionlens as fl
 from fusionlens.auditing.stored import StoredAudit
 from fusionlens.models import train
 from fusionlens.scoring import Scorer
-from fusionlens.scoring import patient_page as page
 from fusionlens.scoring.overview import overview_chapter
 from fusionlens.scoring.serving import answer
 from fusionlens.storage import records
@@ -96,9 +95,6 @@ def test_each_fault_stays_with_its_patient(audited, today):
     assert table["next_tests"][1].startswith("lab")
     assert table["gain_lab"][1] > 0.15 > table["gain_age"][1]
     assert table["out_of_range"].tolist() == table.index.isin([2, 4]).tolist() == table["reliability"].isna().tolist()
-    assert html.index("case2x: ") < html.index("case3x: ") < html.index("case5x: ")
-    assert html.count("<img") == 12
-    assert "Past patients who most support" in html
     assert "<b>X</b>" not in html
     clean = fl.score(audited, new[5:], images=folder).table
     pd.testing.assert_frame_equal(clean, table[5:].reset_index(drop=True), atol=1e-5)
@@ -121,7 +117,7 @@ def test_the_stored_model_scores_the_same_without_its_rows(audited, today, tmp_p
     assert set(bare.table.pop("model")) == {f"ward-{records.folder_checksum(tmp_path / 'model' / 'model')}"}
     pd.testing.assert_frame_equal(bare.table, fl.score(audited, today[0]).table.drop(columns="model"))
     bare = fl.score(tmp_path / "model", today[0])
-    assert "Past patients" not in bare.save(tmp_path / "out").read_text()
+    assert "No past patients are shown. The model came without its reference" in bare.save(tmp_path / "out").read_text()
     assert len(pd.read_csv(tmp_path / "out" / "scores.csv")) == 14
 
 
@@ -147,13 +143,6 @@ def test_the_shareable_report_gives_no_rare_pattern_of_gaps_away(audited):
     assert chapter.blocks[0].frame.to_numpy().tolist() == [["age", "18 rows"], ["sex", "fewer than 11 patients"]]
     assert chapter.summary["scores"]["incomplete"] is None
     assert "20" not in chapter.findings[-1].text
-
-
-def test_past_the_cards_patients_get_a_line(audited, today, monkeypatch):
-    monkeypatch.setattr("fusionlens.scoring.scores.MAX_CARDS", page.UNFOLDED + 1)
-    html = fl.score(audited, today[0]).page().html()
-    assert html.count("The model calls this") == page.UNFOLDED + 1
-    assert all(name in html for name in today[1]["id"])
 
 
 def test_evaluation_passes_a_like_site_and_fails_an_unlike_one(audited, tmp_path):
@@ -248,8 +237,8 @@ def test_the_pipelines(kedro, today, tmp_path):
         kedro("score", study="ward", new=today[0])
     audit = kedro("rcc", study="ward", source=tmp_path / "source")
     examples = (audit.data / "07_model_output" / "ward" / "examples.html").read_text()
-    assert "Right: “ill” called “ill”" in examples
-    assert examples.count("<img") - 2 == examples.count("The model calls this") > 4  # and two contact sheets
+    assert examples.count("<img") == 2  # the contact sheets; the cards are drawn when they are opened
+    assert '"outcome":[' in examples
     with pytest.raises(ValueError, match="new=<path>"):
         kedro("score", study="ward")
 

@@ -34,7 +34,8 @@ def assert_scores_as_released(scores, folder, study):
 
 @pytest.mark.parametrize("study", ["clinic", "own"])
 def test_models_of_format_1_score_as_they_did(released, kedro, study):
-    fl.score(study, "today").save(released / "python")
+    page = fl.score(study, "today").save(released / "python").read_text(encoding="utf-8")
+    assert "This model was stored without its past patients" in page
     assert_scores_as_released(released / "python" / "scores.csv", released, study)
 
     (copy := released / "data" / "07_model_output" / study / "scores.csv").unlink()

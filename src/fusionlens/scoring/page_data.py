@@ -1,0 +1,197 @@
+"""The worklist's data, as its script takes them: JSON values, with a list for each column and an entry a row.
+
+Users' text is only ever a value. Inputs, classes and past patients are referred to by position.
+"""
+
+from base64 import b64encode
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fusionlens.inputs import InputKind, cell_inputs
+from fusionlens.reliability.estimator import LINEAR
+from fusionlens.report.wording import listed
+from fusionlens.scoring.cards import Cards, by_priority
+
+_SHARES = ("risk", "risk_low", "risk_high", "risk_threshold", "reliability", "reliability_low", "reliability_high")
+_ZONES = ("rule in", "review", "rule out")
+_GAUGE_ENDS = (0.05, 0.1, 0.25, 0.5, 1.0)  # a rare condition's risks would be lost on a gauge that runs to 100%
+_ROUGH_GUESS = "The model was never checked with these inputs absent, so the figures are a rough guess."
+
+
+def list_data(scores: pd.DataFrame, cards: Cards) -> dict[str, Any]:
+    """All but the pictures. A row that is out of range has no prediction, and no number of any kind."""
+    names = list(cards.inputs)
+    in_range = ~scores["out_of_range"]
+    points = 100 * scores[[f"contribution_{name}" for name in names]].set_axis(names, axis=1).where(in_range, 0, axis=0)
+    past_rows = _past_rows(cards)
+    past = cards.rows[:0] if cards.reference is None else cards.reference.table.iloc[past_rows]
+    cell_kinds = cell_inputs(cards.inputs)
+    inputs = [
+        {
+            "name": name,
+            "inFile": name not in cell_kinds,
+            "isCategory": name in cell_kinds and cell_kinds[name].categorical,
+            "hasPictures": name in cards.pictures,
+            "values": _value_texts(name, spec, cards.rows),
+            "pastValues": _value_texts(name, spec, past),
+            "points": points[name].astype(float).round(1).tolist(),
+        }
+        for name, spec in cards.inputs.items()
+    ]
+    rows = _row_columns(scores, cards) | {"past": _past_by_row(cards, past_rows)}
+    data = {
+        "classes": cards.classes,
+        "order": by_priority(scores).tolist(),
+        "rows": rows,
+        "inputs": inputs,
+        "details": _details(cards),
+        "past": {"id": past["id"].tolist(), "outcome": past["label"].tolist() if len(past) else []},
+        "zones": [zone for zone in _ZONES if zone in rows["zone"]],
+        "longestBar": max(float(np.abs(points.to_numpy()).max()), 1),
+    }
+    if len(cards.classes) > 2:
+        return data | {"classRisks": [_shares(scores[f"risk_of_{name}"].where(in_range)) for name in cards.classes]}
+    highest = scores.loc[in_range, ["risk_high", "risk_threshold"]].to_numpy().max(initial=0)
+    return data | {"highestRisk": next(end for end in _GAUGE_ENDS if end >= highest)}
+
+
+def picture_data(cards: Cards) -> dict[str, Any]:
+    """For each input in order, its pictures in base64, by row or by past patient; None where it has none."""
+    past_rows = _past_rows(cards)
+    kept = {} if cards.reference is None else cards.reference.pictures
+    of_pictured = [] if cards.past is None else cards.past.loc[cards.past["row"].isin(cards.pictured), "past"]
+    past_places = past_rows.get_indexer(np.unique(of_pictured)).tolist()
+    own: list[dict[int, str] | None] = [None] * len(cards.inputs)
+    past, maps = own.copy(), own.copy()
+    for name, pictures in cards.pictures.items():
+        position = list(cards.inputs).index(name)
+        own[position] = {row: _base64(pictures[place]) for place, row in enumerate(cards.pictured.tolist())}
+        if name in kept:
+            past[position] = {place: _base64(kept[name][past_rows[place]]) for place in past_places}
+    return {"own": own, "past": past, "maps": maps}
+
+
+def _row_columns(scores: pd.DataFrame, cards: Cards) -> dict[str, Any]:
+    in_range = ~scores["out_of_range"]
+    names = list(cards.inputs)
+    predictions = pd.Index(cards.classes).get_indexer(scores["prediction"])
+    texts = ["missing", "problem", "caution", "gaps", "out_of_range_inputs", "shifted_inputs", "next_tests", "basis"]
+    lines = scores[[*texts, "out_of_range", *(f"low_gain_{name}" for name in names)]].to_dict("records")
+    columns = {
+        "id": scores["id"].tolist(),
+        "patient": scores["patient"].where(scores["patient"] != scores["id"], "").tolist(),
+        "prediction": np.where(in_range, predictions.astype(object), np.array(None)).tolist(),
+        "zone": scores["zone"].tolist() if "zone" in scores else [""] * len(scores),
+        "next_tests": scores["next_tests"].tolist(),
+        "tests": [_tests(line, names) for line in lines],
+        "attention": [_attention(line) for line in lines],
+        "caution": [_caution(line, names) for line in lines],
+        "doubted": [_doubted(line, names) for line in lines],
+    }
+    if "outcome" in scores:
+        columns["outcome"] = scores["outcome"].tolist()
+    return columns | {name: _shares(scores[name].where(in_range)) for name in _SHARES if name in scores}
+
+
+def _attention(line: dict[Any, Any]) -> str:
+    """What is wrong with a row, in a few words; empty if nothing is."""
+    parts = []
+    if line["out_of_range"]:
+        parts.append(f"Out of range: {line['out_of_range_inputs']}" if line["out_of_range_inputs"] else "Out of range")
+    if line["problem"]:
+        parts.append("Problem in the data")
+    if line["gaps"]:
+        parts.append(f"Empty: {line['gaps']}")
+    if line["shifted_inputs"]:
+        parts.append(f"Shifted in this batch: {line['shifted_inputs']}")
+    return ". ".join(parts)
+
+
+def _caution(line: dict[Any, Any], names: list[str]) -> str:
+    """The same in whole sentences, for the top of the card."""
+    sentences = [line["caution"], line["problem"]]
+    if line["out_of_range"]:
+        if len(_named(line["missing"], names)) == len(names):
+            sentences.append("Every input is absent.")
+        elif not line["out_of_range_inputs"]:
+            sentences.append("This row is unlike the patients that the model was checked on.")
+        sentences.insert(0, "No risk is given.")
+    elif line["basis"] == LINEAR:
+        sentences.append(_ROUGH_GUESS)
+    return " ".join(filter(None, sentences))
+
+
+def _doubted(line: dict[Any, Any], names: list[str]) -> list[int]:
+    """The positions of the inputs that are out of range, or have shifted."""
+    doubted = {*_named(line["out_of_range_inputs"], names), *_named(line["shifted_inputs"], names)}
+    return sorted(map(names.index, doubted))
+
+
+def _tests(line: dict[Any, Any], names: list[str]) -> str:
+    """What the card says of the absent inputs. It suggests those in `next_tests`, and no other."""
+    if line["out_of_range"]:
+        return ""
+    suggested = _named(line["next_tests"], names)
+    sentences = []
+    if suggested:
+        order = ", the most useful first" if len(suggested) > 1 else ""
+        sentences.append(f"Worth obtaining{order}: {line['next_tests']}.")
+    if unclear := [name for name in suggested if line[f"low_gain_{name}"] <= 0]:  # which a model of format 1 names
+        sentences.append(f"The gain from {listed(unclear)} is uncertain, and may be nothing.")
+    if others := [name for name in _named(line["missing"], names) if name not in suggested]:
+        sentences.append(f"Absent, with no clear gain from obtaining: {listed(others)}.")
+    return " ".join(sentences)
+
+
+def _named(joined: str, names: list[str]) -> list[str]:
+    """Those of `names` that stand in a cell of the scores. A name may itself hold a comma."""
+    return [name for name in names if f", {name}, " in f", {joined}, "] if joined else []
+
+
+def _shares(column: pd.Series) -> list[float | None]:
+    return column.astype(float).round(4).astype(object).where(column.notna(), None).tolist()
+
+
+def _value_texts(name: str, spec: InputKind, rows: pd.DataFrame) -> list[str | None]:
+    """Each row's value in its kind's words; None where it is absent."""
+    values = zip(rows[spec.fields(name)].to_dict("records"), spec.absent(name, rows), strict=True)
+    return [None if absent else spec.card_text(name, row) for row, absent in values]  # type: ignore[arg-type]
+
+
+def _details(cards: Cards) -> dict[int, dict[int, list[tuple[str, str]]]]:
+    """For each pictured row, by the position of each input that has any, the further lines that its kind gives."""
+    rows = cards.rows.iloc[cards.pictured]
+    details: dict[int, dict[int, list[tuple[str, str]]]] = {row: {} for row in cards.pictured.tolist()}
+    for position, (name, spec) in enumerate(cards.inputs.items()):
+        records: list[dict[Any, Any]] = rows[spec.fields(name)].to_dict("records")
+        for by_input, values, absent in zip(details.values(), records, spec.absent(name, rows), strict=True):
+            if not absent and (lines := spec.card_details(name, values)):
+                by_input[position] = lines
+    return details
+
+
+def _past_rows(cards: Cards) -> pd.Index:
+    """The positions in the reference of all past patients on the page. No other's values go into it."""
+    return pd.Index([] if cards.past is None else np.unique(cards.past["past"]), dtype=np.int64)
+
+
+def _past_by_row(cards: Cards, past_rows: pd.Index) -> list[Any]:
+    """For each row, those for and those against, or None where none were looked up.
+
+    Each is their place in `past_rows`, and the percentage of closest past patients that they are among.
+    """
+    by_row: list[Any] = [None] * len(cards.rows)
+    for row in cards.searched:
+        by_row[row] = ([], [])
+    if cards.past is not None:
+        places = past_rows.get_indexer(cards.past["past"]).tolist()
+        percents = np.ceil(100 - 100 * cards.past["likeness"]).clip(1).astype(int)
+        for row, supports, *person in zip(cards.past["row"], cards.past["supports"], places, percents, strict=True):
+            by_row[row][0 if supports else 1].append(person)
+    return by_row
+
+
+def _base64(file: bytes) -> str:
+    return b64encode(file).decode()
