@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit, ndtri
 
-from fusionlens.fairness import Outcomes
+from fusionlens.fairness import Outcomes, Traits
+from fusionlens.fairness.probes import FeatureBlock
 
 SEPARATION = 1.7  # between the mean scores of cases and of others, which gives an AUROC of 0.885
 CUT = SEPARATION - ndtri(0.8)  # for a sensitivity of 0.8
@@ -42,3 +43,31 @@ def grouped_rows(
     score = noise + y * (CUT + ndtri(np.broadcast_to(sensitivity, len(sizes))[site]))
     risks = expit(logit(np.mean(prevalence)) + SEPARATION * (score - SEPARATION / 2))
     return GroupedRows(Outcomes.of(y, risks, score >= CUT, patients), pd.DataFrame({"site": site}))
+
+
+def with_exact_cases(rng: np.random.Generator, cases: int, sensitivity: np.ndarray) -> GroupedRows:
+    """A site for each `sensitivity`, each with so many cases and four times as many other patients."""
+    rows = grouped_rows(rng, [10 * cases] * len(sensitivity), 0.2, sensitivity)
+    y = rows.outcomes.y
+    kept = np.flatnonzero(rows.groups.groupby(["site", y]).cumcount() < np.where(y == 1, cases, 4 * cases))
+    return GroupedRows(rows.outcomes.take(kept), rows.groups.iloc[kept])
+
+
+def traits_of(rng: np.random.Generator, rows: GroupedRows) -> Traits:
+    """Honest inputs: a lab value and an image that the score rests on, an age, and gaps that fall at random."""
+    count = len(rows.outcomes)
+    score = rows.outcomes.scores[:, 0]
+    absent = pd.DataFrame({"lab": rng.random(count) < 0.2, "age": False, "xray": False})
+    lab = pd.Series(score + rng.normal(size=count)).mask(absent["lab"])
+    age = rng.integers(20, 90, rows.outcomes.patient_count)[rows.outcomes.patients]
+    image = FeatureBlock(np.arange(count), score[:, None] + 4 * rng.normal(size=(count, 10)))
+    return Traits(rows.groups, pd.DataFrame({"lab": lab, "age": age}), absent, {"xray": [image]})
+
+
+def marked_films(rng: np.random.Generator, plain: np.ndarray, marked: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Deal films to two sites, of which one marks them: their features, labels and sites.
+
+    The label depends only on the site, with a prevalence of 20% at one and 60% at the other.
+    """
+    site = rng.integers(2, size=len(plain))
+    return np.where(site[:, None] == 1, marked, plain), rng.random(len(site)) < 0.2 + 0.4 * site, site

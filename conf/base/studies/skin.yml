@@ -31,4 +31,6 @@ inputs:
   bleed: {kind: category}
   elevation: {kind: category}
 
-subgroups: [age, region]
+# The model is not given `fitspatrick`, the skin type. As a subgroup it shows who is served, and brings in the
+# questionnaire's gaps, which the audit reports as a shortcut.
+subgroups: [age, region, fitspatrick]

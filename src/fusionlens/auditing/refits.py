@@ -11,6 +11,7 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from fusionlens.auditing.baselines import Baseline, Baselines
+from fusionlens.auditing.outcomes import readable_values
 from fusionlens.auditing.plan import FoldPlan, without_frozen_images
 from fusionlens.cohort import DATE, Cohort
 from fusionlens.head import Fold, Folds, Predictor, Sample
@@ -129,4 +130,5 @@ def _judged_sample(study: Study, features: EncodedCohort, split: str | None = No
     """The rows of one split, or all of them, with what the questions may know besides."""
     table = features.table if split is None else features.table[features.table["split"] == split]
     against = {name: table[field] for name, field in study.against_fields.items() if field in table}
-    return replace(features.sample(split, study.subgroups), against=against, dates=table.get(DATE))
+    values = readable_values(study.inputs, table)
+    return replace(features.sample(split, study.subgroups), against=against, dates=table.get(DATE), values=values)

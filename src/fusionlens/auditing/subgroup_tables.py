@@ -1,28 +1,23 @@
 """The tables of the chapter on subgroups."""
 
-import numpy as np
 import pandas as pd
 
-from fusionlens.auditing.formats import metric_text
+from fusionlens.auditing.group_wording import (
+    MEASURE_NAMES,
+    difference_text,
+    measure_name,
+    ratio_text,
+    triples,
+    value_cells,
+    value_text,
+)
 from fusionlens.fairness import FOUND, RULED_OUT, TOO_FEW, Subgroups
 from fusionlens.fairness.gaps import BY_PREVALENCE
 from fusionlens.report.blocks import Block, Details, Table
-from fusionlens.report.wording import estimate, listed, triple
+from fusionlens.report.wording import listed, triple
 from fusionlens.stats.sample_size import more_patients
 
-MEASURE_NAMES = {
-    "sensitivity": "Sensitivity",
-    "false_alarms": "False alarms",
-    "accuracy": "Accuracy",
-    "auroc": "AUROC",
-    "prevalence": "Prevalence",
-    "flag_rate": "Flag rate",
-    "ppv": "PPV",
-    "npv": "NPV",
-    "observed_over_expected": "Observed over expected",
-}
 _IN_A_VERDICT = {"auroc": "AUROC", "false_alarms": "false alarms", "observed_over_expected": "calibration"}
-_NO_VALUE = "\N{EN DASH}"
 
 
 def overview_table(answer: Subgroups, classes: tuple[str, ...]) -> Table:
@@ -54,7 +49,7 @@ def _overview(answer: Subgroups, groups: pd.DataFrame) -> pd.DataFrame:
     names = ["sensitivity", "false_alarms" if "false_alarms" in groups else "accuracy", "auroc"]
     gaps = dict(list(answer.gaps.groupby(["column", "level"]))) if len(answer.gaps) else {}
     verdicts = [_verdict(gaps.get(key)) for key in zip(groups["column"], groups["level"], strict=True)]
-    shown = {MEASURE_NAMES[name]: _values(groups, name) for name in names}
+    shown = {MEASURE_NAMES[name]: value_cells(groups, name) for name in names}
     return pd.DataFrame({"Group": _names(groups), "Patients": groups["patients"], **shown, "Gap": verdicts})
 
 
@@ -85,14 +80,13 @@ def _found(found: pd.DataFrame, classes: tuple[str, ...]) -> pd.DataFrame:
     lines = []
     for line in found.to_dict("records"):
         measure = line["measure"]
-        name = MEASURE_NAMES[measure]
-        if len(classes) > 2 and measure == "sensitivity":
-            name += f" for “{classes[line['label']]}”"
-        own, others = (_value(measure, *triple(line, side)) for side in ("value", "others"))
+        own, others = (value_text(measure, *triple(line, side)) for side in ("value", "others"))
         gap = (
-            _ratio(*triple(line, "gap")) if measure == "observed_over_expected" else _gap(measure, *triple(line, "gap"))
+            ratio_text(*triple(line, "gap"))
+            if measure == "observed_over_expected"
+            else difference_text(measure, *triple(line, "gap"))
         )
-        lines.append((f"{line['column']}: {line['level']}", name, own, others, gap))
+        lines.append((f"{line['column']}: {line['level']}", measure_name(line, classes), own, others, gap))
     return pd.DataFrame(lines, columns=["Group", "Measure", "In the group", "Elsewhere", "Gap"])
 
 
@@ -101,9 +95,12 @@ def _comparisons(groups: pd.DataFrame) -> list[Block]:
     others = [name for name in ("prevalence", "flag_rate", "ppv", "npv", "observed_over_expected") if name in groups]
     compared = [name for name in MEASURE_NAMES if f"{name}_ratio" in groups]
     differences = {
-        MEASURE_NAMES[name]: [_gap(name, *line) for line in _triples(groups, f"{name}_difference")] for name in compared
+        MEASURE_NAMES[name]: [difference_text(name, *line) for line in triples(groups, f"{name}_difference")]
+        for name in compared
     }
-    ratios = {MEASURE_NAMES[name]: [_ratio(*line) for line in _triples(groups, f"{name}_ratio")] for name in compared}
+    ratios = {
+        MEASURE_NAMES[name]: [ratio_text(*line) for line in triples(groups, f"{name}_ratio")] for name in compared
+    }
     blocks: list[Block] = []
     if others:
         caption = (
@@ -112,7 +109,7 @@ def _comparisons(groups: pd.DataFrame) -> list[Block]:
             "of the model's own risks: above 1, its risks are too low."
         )
         blocks.append(
-            Table(pd.DataFrame(who | {MEASURE_NAMES[name]: _values(groups, name) for name in others}), caption)
+            Table(pd.DataFrame(who | {MEASURE_NAMES[name]: value_cells(groups, name) for name in others}), caption)
         )
     return [
         *blocks,
@@ -123,33 +120,3 @@ def _comparisons(groups: pd.DataFrame) -> list[Block]:
 
 def _names(groups: pd.DataFrame) -> pd.Series:
     return groups["column"] + ": " + groups["level"]
-
-
-def _triples(groups: pd.DataFrame, name: str) -> np.ndarray:
-    return groups[[name, f"{name}_low", f"{name}_high"]].to_numpy()
-
-
-def _values(groups: pd.DataFrame, name: str) -> list[str]:
-    return [_value(name, *line) for line in _triples(groups, name)]
-
-
-def _value(measure: str, value: float, low: float, high: float) -> str:
-    if np.isnan(value):
-        return _NO_VALUE
-    return _ratio(value, low, high) if measure == "observed_over_expected" else metric_text(measure, value, low, high)
-
-
-def _gap(measure: str, value: float, low: float, high: float) -> str:
-    if np.isnan(value):
-        return _NO_VALUE
-    if measure in ("auroc", "observed_over_expected"):
-        return estimate(value, low, high)
-    return estimate(100 * value, 100 * low, 100 * high, digits=0 if high - low > 0.05 else 1)
-
-
-def _ratio(value: float, low: float, high: float) -> str:
-    if np.isnan(value):
-        return _NO_VALUE
-    if low == high:
-        return f"{value:g}"
-    return estimate(value, low, high) if np.isfinite(high) else f"{value:.2f} (at least {low:.2f})"

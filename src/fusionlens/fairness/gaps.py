@@ -21,7 +21,7 @@ SMALLEST_GAP, TOLERATED_GAP = 0.05, 0.1  # in a rate or an AUROC
 SMALLEST_RATIO, TOLERATED_RATIO = 1.25, 1.5  # of observed over expected
 BY_PREVALENCE = "follows prevalence"  # the verdict on a gap in calibration that equal error rates force
 # How the chance of a false warning is shared out. Cases are the fewest rows, and a missed one costs most.
-_SHARES = {"sensitivity": 0.5, "false_alarms": 0.2, "auroc": 0.15, "observed_over_expected": 0.15}
+_SHARES = {"sensitivity": 0.6, "false_alarms": 0.2, "auroc": 0.1, "observed_over_expected": 0.1}
 _CASES_FOR_A_GUESS = (Z * 0.5 / TOLERATED_GAP) ** 2  # which hold any rate to within the tolerated gap
 
 

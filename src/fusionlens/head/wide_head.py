@@ -140,6 +140,18 @@ class WideHead(InputPredictor):
                 logits.append(self._run(swapped, set(z["source"])))
             yield np.stack(logits)
 
+    def summary(self, z: np.ndarray, name: str, most: int) -> np.ndarray:
+        """One input's columns of checked rows, averaged in at most so many runs: (rows, runs)."""
+        blocks = self._blocks(z, self.layout.names.index(name))
+        runs = min(most, *map(len, blocks))
+        means = np.empty((len(z), runs), np.float32)
+        for row, (block, source) in enumerate(zip(blocks, z["source"], strict=True)):
+            edges = np.arange(runs + 1) * len(block) // runs
+            means[row] = np.add.reduceat(block, edges[:-1], dtype=np.float64) / np.diff(edges)
+            if row % self._rows_at_once == 0:
+                source.features.release()
+        return means
+
     @property
     def _rows_at_once(self) -> int:
         return int(np.clip(_VALUES_AT_ONCE // self.layout.width, 2, _MOST_ROWS_AT_ONCE))

@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from fusionlens import privacy
-from fusionlens.auditing.formats import metric_text, metric_value
+from fusionlens.auditing.group_wording import MEASURE_NAMES, gap_sentence, measure_name, some_of
 from fusionlens.auditing.outcomes import pooled_outcomes
 from fusionlens.auditing.question import Inquiry, Question
-from fusionlens.auditing.subgroup_tables import MEASURE_NAMES, detailed_tables, overview_table
+from fusionlens.auditing.subgroup_tables import detailed_tables, overview_table
 from fusionlens.fairness import FOUND, RULED_OUT, TOO_FEW, Subgroups
 from fusionlens.fairness.gaps import BY_PREVALENCE, TOLERATED_GAP
 from fusionlens.fairness.subgroups import MOST_CROSSED, judge_outcomes
 from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Text
-from fusionlens.report.wording import estimate, listed, triple
+from fusionlens.report.wording import listed
 from fusionlens.stats.sample_size import more_patients
 
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 TOPIC = "Subgroups"
 _ERROR_RATES = ("sensitivity", "false_alarms")  # which a finding names before the other measures
 _MOST_DRAWN = 40  # groups
-_MOST_LISTED = 4  # names in a sentence
 _WORDS_FOR_ONE_GAP = 18  # with more, a finding has no room for a second
 
 
@@ -99,12 +98,12 @@ def _finding(answer: Subgroups, classes: tuple[str, ...]) -> Finding:
     looks_unequal = unsettled["value"].isna() | (unsettled["measure"].isin(_ERROR_RATES) & (unsettled["harm"] > 1))
     if not by_prevalence.empty and not looks_unequal.any():
         line = by_prevalence.loc[by_prevalence["harm"].idxmax()]
-        text = f"{_gap_sentence(line, classes)} Its prevalence explains that. "
+        text = f"{gap_sentence(line, classes)} Its prevalence explains that. "
         text += "No gap in error rates is proven" + ("." if unsettled.empty else ", but not all are ruled out.")
     elif not unsettled.empty:
         text = _unsettled_text(unsettled, classes)
     else:
-        text = f"Gaps of over {_tolerance()} are ruled out by {_some(list(single['column'].unique()))}."
+        text = f"Gaps of over {_tolerance()} are ruled out by {some_of(list(single['column'].unique()))}."
         if answer.undivided:
             text += f" But {_undivided(answer)}."
         elif answer.verdict != RULED_OUT:
@@ -118,7 +117,7 @@ def _warning(found: pd.DataFrame, classes: tuple[str, ...]) -> Finding:
     is_error_rate = surest["measure"].isin(_ERROR_RATES)
     order = pd.DataFrame({"worse": surest["harm"] > 0, "rate": is_error_rate, "size": surest["harm"].abs()})
     worst = surest.loc[order.sort_values(list(order), ascending=False).index]
-    sentences = [_gap_sentence(line, classes) for _, line in worst.head(2).iterrows()]
+    sentences = [gap_sentence(line, classes) for _, line in worst.head(2).iterrows()]
     if max(len(sentence.split()) for sentence in sentences) > _WORDS_FOR_ONE_GAP:
         sentences = sentences[:1]
     if more := len(found) - len(sentences):
@@ -134,25 +133,8 @@ def _unsettled_text(unsettled: pd.DataFrame, classes: tuple[str, ...]) -> str:
     line = unsettled.loc[order.sort_values(list(order), ascending=False, kind="stable").index[0]]
     needed = more_patients(line["patients_needed"], line["patients"])
     if pd.isna(line["value"]) or pd.isna(line["others"]):
-        return f"Too few to tell. {_measure_name(line, classes)} cannot be compared where {line['where']}: {needed}."
-    return f"A gap is neither proven nor ruled out. {_gap_sentence(line, classes)} In that group, {needed}."
-
-
-def _gap_sentence(line: pd.Series, classes: tuple[str, ...]) -> str:
-    measure = line["measure"]
-    if measure == "observed_over_expected":
-        ratio = estimate(*triple(line, "value"), digits=1)
-        return f"Cases are {ratio} times those predicted where {line['where']}, against {line['others']:.1f} elsewhere."
-    verb = "are" if measure == "false_alarms" else "is"
-    return (
-        f"{_measure_name(line, classes)} {verb} {metric_text(measure, *triple(line, 'value'))} where {line['where']}, "
-        f"against {metric_value(measure, line['others'])} elsewhere."
-    )
-
-
-def _measure_name(line: pd.Series, classes: tuple[str, ...]) -> str:
-    name = MEASURE_NAMES[line["measure"]]
-    return f"{name} for “{classes[line['label']]}”" if len(classes) > 2 and line["measure"] == "sensitivity" else name
+        return f"Too few to tell. {measure_name(line, classes)} cannot be compared where {line['where']}: {needed}."
+    return f"A gap is neither proven nor ruled out. {gap_sentence(line, classes)} In that group, {needed}."
 
 
 def _limits(answer: Subgroups, classes: tuple[str, ...]) -> list[str]:
@@ -167,8 +149,8 @@ def _limits(answer: Subgroups, classes: tuple[str, ...]) -> list[str]:
         )
     if answer.uncrossed:
         sentences.append(
-            f"Not crossed: {_some(list(answer.uncrossed))}. Only the first {MOST_CROSSED} columns are, and only where "
-            f"that gives new groups of {privacy.SMALLEST_GROUP} patients."
+            f"Not crossed: {some_of(list(answer.uncrossed))}. Only the first {MOST_CROSSED} columns are, and only "
+            f"where that gives new groups of {privacy.SMALLEST_GROUP} patients."
         )
     if len(classes) > 2:
         sentences.append("With over two classes, false alarms, PPV, flag rate and calibration are left out.")
@@ -177,14 +159,7 @@ def _limits(answer: Subgroups, classes: tuple[str, ...]) -> list[str]:
 
 def _undivided(answer: Subgroups) -> str:
     verb = "has" if len(answer.undivided) == 1 else "each have"
-    return f"{_some(list(answer.undivided))} {verb} no two groups of {privacy.SMALLEST_GROUP} patients"
-
-
-def _some(names: list[str]) -> str:
-    """Names as a sentence lists them, with a count in place of the last of many."""
-    if len(names) > _MOST_LISTED:
-        names = [*names[: _MOST_LISTED - 1], f"{len(names) - _MOST_LISTED + 1} more"]
-    return listed(names)
+    return f"{some_of(list(answer.undivided))} {verb} no two groups of {privacy.SMALLEST_GROUP} patients"
 
 
 def _tolerance() -> str:
