@@ -69,7 +69,7 @@ class StoredAudit:
         shared = fitted.shared()
         norms = fit_norms(fitted, features)
         audited = AuditedModel(study, shared, moments, results, cohort.simulated, cohort.date_order, norms=norms)
-        reference = ReferenceRows.with_pictures(features, cohort)
+        reference = ReferenceRows.with_pictures(replace(features, views={}), cohort)
         return cls(audited, reference, unshared=None if shared is fitted else fitted)
 
     @classmethod

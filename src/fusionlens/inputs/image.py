@@ -17,9 +17,11 @@ from fusionlens.inputs.imaging.architecture import Architecture, encoder_folder,
 from fusionlens.inputs.imaging.decoding import IMAGE_SUFFIXES, JPEG_SUFFIXES, Fit, read_image
 from fusionlens.inputs.imaging.depth import Depth
 from fusionlens.inputs.imaging.grey_scale import GreyScale
+from fusionlens.inputs.imaging.outlines import PictureNorm, outlines
 from fusionlens.inputs.imaging.survey import survey_depth
 from fusionlens.inputs.imaging.windows import WindowSetting
 from fusionlens.inputs.kind import FileKind
+from fusionlens.inputs.norms import Norm
 
 if TYPE_CHECKING:
     import torch
@@ -43,6 +45,7 @@ class ImageInput(FileKind):
     architecture: Architecture | None = None
 
     shape_settings: ClassVar[frozenset[str]] = frozenset({"size", "channels", "fit", "window", "bits", "dimmest"})
+    norm_type: ClassVar[type[Norm]] = PictureNorm
     noun: ClassVar[str] = "image"
     suffixes: ClassVar[tuple[str, ...]] = IMAGE_SUFFIXES
 
@@ -143,6 +146,9 @@ class ImageInput(FileKind):
         """On a CPU, a batch whose activations stay in the cache is several times faster than a large one."""
         at_usual_size = 8 if device.type == "cpu" else 128
         return max(1, at_usual_size * 224**2 // self.size**2)
+
+    def outlines(self, arrays: np.ndarray) -> np.ndarray:
+        return outlines(arrays)
 
     def thumbnails(self, arrays: np.ndarray, positions: np.ndarray, side: int) -> np.ndarray:
         step = -(-self.size // side)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -34,6 +34,7 @@ from fusionlens.models.preprocessing import (
     cell_columns,
     preprocessing_from_format_1,
 )
+from fusionlens.models.stages import PROBE_ROWS, Stage, StageRows, Tap, branch_stage
 from fusionlens.progress import progress
 from fusionlens.storage.records import Weights
 from fusionlens.study import Study
@@ -94,7 +95,13 @@ class AdoptedModel(Model):
 
     def encode(self, cohort: Cohort, frozen: FrozenFeatures | None = None) -> EncodedCohort:
         cohort = cohort.with_inputs(self.inputs)
-        encoded = EncodedCohort.of(self._encoder.encode(self._calls(cohort)).z, cohort, self.preprocessing)
+        encoder = self._encoder
+        tapped = {name: StageRows(Tap(self._network, stage), len(cohort)) for name, stage in self._stages.items()}
+        with ExitStack() as hooks:
+            for rows in tapped.values():
+                hooks.enter_context(rows.tap.attached())
+            z = encoder.encode(_tapping(self._calls(cohort), list(tapped.values()))).z
+        encoded = EncodedCohort.of(z, cohort, self.preprocessing, {name: rows.views for name, rows in tapped.items()})
         if encoded.wide is not None:  # its head never reads an absent input
             return encoded
         lacking = encoded.missing[:, self.layout.owner]
@@ -162,6 +169,17 @@ class AdoptedModel(Model):
             raise InputError(f"The code of {own.factory} has changed since the model was audited. Audit it again.")
         return encoder
 
+    @cached_property
+    def _stages(self) -> dict[str, Stage | None]:
+        """For each input of files, the middle stage of the layers that it has to itself."""
+        (empty,) = self._empty_call().args
+        tensors = {name: torch.cat([tensor] * PROBE_ROWS) for name, tensor in empty.items()}
+
+        def run(inputs: dict[str, Tensor]) -> None:
+            self._encoder.arguments(Call((inputs,), {})).predict(self._network, self._encoder.read)
+
+        return {name: branch_stage(self._network, run, tensors, name) for name in file_inputs(self.inputs)}
+
     def _layout_of(self, encoder: Encoder) -> Layout:
         return Layout.of(encoder.widths, categorical_inputs(self.inputs), wide=encoder.wide)
 
@@ -224,6 +242,17 @@ def adopt_module(cohort: Cohort, study: Study, own: PyTorchModel) -> AdoptedMode
     accelerator = study.training.accelerator
     model = AdoptedModel(cohort.inputs, cohort.classes, own, preprocessing, weights, accelerator=accelerator)
     return model.settled(train.take(np.flatnonzero(ordinary)))
+
+
+def _tapping(calls: Iterator[Call], tapped: list[StageRows]) -> Iterator[Call]:
+    """The `calls`. Each has been run by the time that the next is asked for, so its stages are taken then."""
+    start = 0
+    for call in calls:
+        yield call
+        count = len(next(iter(call.args[0].values())))
+        for rows in tapped:
+            rows.fill(np.arange(start, start + count))
+        start += count
 
 
 def _self_contained(own: PyTorchModel, hyperparameters: dict[str, Any]) -> PyTorchModel:

@@ -1,7 +1,7 @@
 """A cohort at the fusion layer."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,14 @@ import pandas as pd
 from fusionlens import privacy
 from fusionlens.cohort import Cohort
 from fusionlens.head import FeatureFile, Layout, Sample
-from fusionlens.inputs import cell_inputs
+from fusionlens.inputs import cell_inputs, file_inputs
+from fusionlens.inputs.norms.norm import OUTLINE
 from fusionlens.inputs.scaling import shareable
 
 WILD = 1e12  # far out of any range, yet finite in float32 and all through a head
 _SUMMARY_WIDTH = 64  # columns for each input of a wide model, by which drift and repeated rows are found
+
+Views = dict[str, dict[str, np.ndarray]]  # by input of files, and by the place where they were taken: its features
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,17 @@ class EncodedCohort:
     missing: np.ndarray  # (rows, inputs)
     table: pd.DataFrame
     wide: FeatureFile | None = None  # the features themselves, if they are too many for memory
+    views: Views = field(default_factory=dict)  # (rows, width) each, for the inputs' norms; NaN where a file is absent
 
     @classmethod
-    def of(cls, z: np.ndarray | FeatureFile, cohort: Cohort, preprocessing: Mapping[str, Any]) -> "EncodedCohort":
-        """A value that `preprocessing` does not know counts as absent, and goes into its row's `problem`."""
+    def of(
+        cls, z: np.ndarray | FeatureFile, cohort: Cohort, preprocessing: Mapping[str, Any], stages: Views | None = None
+    ) -> "EncodedCohort":
+        """A value that `preprocessing` does not know counts as absent, and goes into its row's `problem`.
+
+        Args:
+            stages: the rows' features from inside the encoders.
+        """
         missing = cohort.missing
         for name, settled in preprocessing.items():
             reasons = cell_inputs(cohort.inputs)[name].unknown(name, cohort.table, settled)
@@ -36,9 +46,10 @@ class EncodedCohort:
             if unknown.any():
                 missing[:, list(cohort.inputs).index(name)] |= unknown
                 cohort = cohort.with_problems(reasons)
+        views = _views(cohort, stages or {})
         if isinstance(z, FeatureFile):
-            return cls(z.pooled(_SUMMARY_WIDTH)[0], missing, cohort.table, z)
-        return cls(z, missing, cohort.table)
+            return cls(z.pooled(_SUMMARY_WIDTH)[0], missing, cohort.table, z, views)
+        return cls(z, missing, cohort.table, views=views)
 
     @property
     def features(self) -> np.ndarray | FeatureFile:
@@ -48,7 +59,9 @@ class EncodedCohort:
     def take(self, rows: np.ndarray) -> "EncodedCohort":
         """The rows at these positions."""
         table = self.table.iloc[rows].reset_index(drop=True)
-        return EncodedCohort(self.z[rows], self.missing[rows], table, None if self.wide is None else self.wide[rows])
+        wide = None if self.wide is None else self.wide[rows]
+        views = {name: {view: values[rows] for view, values in own.items()} for name, own in self.views.items()}
+        return EncodedCohort(self.z[rows], self.missing[rows], table, wide, views)
 
     def sample(self, split: str | None = None, subgroups: Sequence[str] = ()) -> Sample:
         """The rows of one split, or all of them, in the form that the questions take."""
@@ -62,6 +75,25 @@ class EncodedCohort:
             missing=self.missing[rows],
             groups=pd.DataFrame(groups) if groups else None,
         )
+
+
+def by_row(of_files: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """The features of files (files, width) for rows that hold the files' `positions`; NaN for a row with -1."""
+    features = np.full((len(positions), of_files.shape[1]), np.nan, np.float32)
+    features[positions >= 0] = of_files[positions[positions >= 0]]
+    return features
+
+
+def _views(cohort: Cohort, stages: Views) -> Views:
+    """The features from inside the encoders, and the files' outlines. A cohort may have left its files behind."""
+    views = {}
+    for name, spec in file_inputs(cohort.inputs).items():
+        positions = cohort.table[name].to_numpy(np.int64)
+        is_absent = positions[:, None] < 0
+        views[name] = {view: np.where(is_absent, np.nan, values) for view, values in stages.get(name, {}).items()}
+        if len(cohort.pixels[name]) and (outlines := spec.outlines(cohort.pixels[name])) is not None:
+            views[name][OUTLINE] = by_row(outlines, positions)
+    return views
 
 
 def summary_layout(layout: Layout) -> Layout:

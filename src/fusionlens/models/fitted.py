@@ -1,5 +1,6 @@
 """A fusion network that FusionLens trained, as plain data."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -13,7 +14,7 @@ from fusionlens.head import FusionHead, Layout
 from fusionlens.inputs import Input, file_inputs
 from fusionlens.models.default.choices import Choices
 from fusionlens.models.devices import exact_convolutions, seeded
-from fusionlens.models.encoded import EncodedCohort
+from fusionlens.models.encoded import EncodedCohort, by_row
 from fusionlens.models.feed import Feed
 from fusionlens.models.frozen import FrozenFeatures, encode_frozen
 from fusionlens.models.model import Model
@@ -24,6 +25,7 @@ from fusionlens.models.preprocessing import (
     cell_columns,
     preprocessing_from_format_1,
 )
+from fusionlens.models.stages import StageRows, Tap, encoder_stage
 from fusionlens.progress import progress
 from fusionlens.storage.records import Weights
 from fusionlens.study.training import NetworkSettings
@@ -90,10 +92,31 @@ class FittedModel(Model):
             )
         network, device, size = self.network, self.device, self.rows_at_once
         batches = self.feed(cohort, frozen).batches(np.arange(len(cohort)), size)
-        count = -(-len(cohort) // size)
-        with torch.inference_mode(), exact_convolutions():
-            z = torch.cat([network.fuse(batch.to(device)).cpu() for batch in progress(batches, "Encoding rows", count)])
-        return EncodedCohort.of(z.numpy(), cohort, self.preprocessing)
+        starts = range(0, len(cohort), size)
+        tapped = {name: StageRows(tap, len(cohort)) for name, tap in self._taps(cohort).items()}
+        parts = []
+        with torch.inference_mode(), exact_convolutions(), ExitStack() as hooks:
+            for rows in tapped.values():
+                hooks.enter_context(rows.tap.attached())
+            for start, batch in zip(starts, progress(batches, "Encoding rows", len(starts)), strict=True):
+                parts.append(network.fuse(batch.to(device)).cpu())
+                for name, holders in zip(file_inputs(self.inputs), batch.holders, strict=True):
+                    if name in tapped:
+                        tapped[name].fill(start + holders.numpy())
+
+        stages = {name: rows.views for name, rows in tapped.items()}
+        for name in frozen.stages.keys() & self.inputs.keys():
+            positions = cohort.table[name].to_numpy(np.int64)
+            stages[name] = {stage: by_row(features, positions) for stage, features in frozen.stages[name].items()}
+        return EncodedCohort.of(torch.cat(parts).numpy(), cohort, self.preprocessing, stages)
+
+    def _taps(self, cohort: Cohort) -> dict[str, Tap]:
+        """For each encoder that was trained, and that has files of `cohort` to run on, a tap on its middle stage."""
+        taps = {}
+        for name, branch in zip(file_inputs(self.inputs), self.network.image_branches, strict=True):
+            if name not in self.frozen_features and len(cohort.pixels[name]):
+                taps[name] = Tap(branch.backbone, encoder_stage(branch.backbone, cohort.pixels[name], self.device)[0])
+        return taps
 
     def head(self, train: Any, threshold: float | Literal["balanced"] = "balanced") -> FusionHead:
         layout = self.layout

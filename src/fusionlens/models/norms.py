@@ -1,11 +1,15 @@
 """The norms of a model's inputs, and the rows that they are fitted on and applied to."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from fusionlens.inputs import FileKind
 from fusionlens.inputs.norms import Norm, Observed
+from fusionlens.inputs.norms.features import MOST_FEATURES, evenly_chosen
+from fusionlens.inputs.norms.norm import OUTLINE
 from fusionlens.models.encoded import EncodedCohort
 from fusionlens.models.model import Model
 from fusionlens.models.ordinary import rows_for_statistics
@@ -36,4 +40,17 @@ def observed_inputs(model: Model, encoded: EncodedCohort) -> Iterator[Observed]:
     table = encoded.table
     patients = pd.factorize(table["patient"])[0]
     for (name, spec), absent in zip(model.inputs.items(), encoded.missing.T, strict=True):
-        yield Observed(name, table, patients, absent, spec.measurements(name, table), spec.groups(name, table))
+        rows = Observed(name, table, patients, absent, spec.measurements(name, table), spec.groups(name, table))
+        if isinstance(spec, FileKind):
+            rows = replace(rows, views=_views(model, encoded, rows), noun=spec.noun)
+        yield rows
+
+
+def _views(model: Model, encoded: EncodedCohort, rows: Observed) -> dict[str, np.ndarray]:
+    """Where an encoder cannot be looked into, as in an ONNX file, its last features stand in for a middle stage's."""
+    views = encoded.views.get(rows.name, {})
+    if views.keys() - {OUTLINE}:
+        return views
+    columns = encoded.z[:, model.layout.slices[rows.name]]
+    columns = columns[:, evenly_chosen(columns.shape[1], MOST_FEATURES)]
+    return {"fusion layer": np.where(rows.absent[:, None], np.nan, columns)} | views

@@ -14,9 +14,11 @@ from fusionlens.cohort import Cohort
 from fusionlens.head import FusionHead
 from fusionlens.models import EncodedCohort, FrozenFeatures
 from fusionlens.models.encoded import WILD
+from fusionlens.performance.zones import REVIEW
 from fusionlens.reliability import Reliability
 from fusionlens.scoring.cautions import Fault, caution_columns, input_faults
 from fusionlens.scoring.shifts import batch_shifts
+from fusionlens.scoring.zones import zone_column
 
 _NO_NUMBER = {"risk_low": 0.0, "risk_high": 1.0, "reliability_low": 0.0, "reliability_high": 1.0}
 _WORTHWHILE = 0.001  # the least gain for which a test is named
@@ -67,16 +69,19 @@ class Scorer:
             worthwhile = worthwhile[worthwhile["low"] > 0]
         next_tests = worthwhile.groupby("row")["input"].agg(", ".join)
 
+        cautions = caution_columns(self.model, encoded, faults, shifts)
+        zones = pd.Series(zone_column(self.model, encoded, predicted), name="zone")
         particulars = {
             "missing": [", ".join(head.layout.named(pattern)) for pattern in encoded.missing],
             "next_tests": next_tests.astype(str).reindex(rows.index, fill_value=""),
             "problem": rows["problem"].fillna("") if "problem" in rows else "",
-            **caution_columns(self.model, encoded, faults, shifts),
+            **cautions,
             "model_output": contributions.prediction,
         }
         parts = [
             rows[["id", "patient"]],
             predicted["prediction"].map(dict(enumerate(self.model.fitted.classes))),
+            zones.mask((cautions["shifted_inputs"] != "") & (zones != ""), REVIEW),
             predicted.filter(regex="^risk(?!_threshold)"),
             predicted.filter(regex="^reliability"),
             predicted[["out_of_range", "basis"]],

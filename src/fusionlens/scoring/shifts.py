@@ -68,7 +68,7 @@ def _main_marks(marks: Marks) -> Iterator[int]:
     """Of a number's steps, the one nearest to its median; every other mark but a fault."""
     if not marks.usual.patients or marks.sort == "fault":
         return
-    if marks.sort == "steps":
+    if marks.sort in ("steps", "strangeness"):
         yield int(np.abs(np.array(marks.usual.values) - 0.5).argmin())
     else:
         yield from range(len(marks.names))
@@ -88,6 +88,8 @@ class _Move:
         self.worth = independent_patients(self.patients)
         before = np.array(marks.usual.values)
         after = marks.borne.mean(0)
+        if marks.sort == "strangeness":
+            after = np.maximum(after, before)
         low, high = self._difference(before, after, tail)
         surely = np.maximum(low, -high)
         is_shifted = (np.abs(after - before) > WHOLESALE) & (surely > WHOLESALE / 2)

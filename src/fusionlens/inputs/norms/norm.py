@@ -8,9 +8,12 @@ import numpy as np
 import pandas as pd
 
 from fusionlens import privacy
+from fusionlens.inputs.norms.features import FEWEST_PATIENTS, FeatureNorm
 from fusionlens.inputs.norms.shares import Marks, Shares
 from fusionlens.inputs.norms.values import NumberNorm
 from fusionlens.spelling import fold
+
+OUTLINE = "outline"  # the view of a file that needs no encoder
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Observed:
         absent: True for each row that the model takes to lack the input.
         numbers, groups: the kind's `measurements` and `groups`.
         views: of a file, by the place where they were taken: features (rows, width), NaN where it is absent.
+        noun: what messages call one file.
     """
 
     name: str
@@ -32,6 +36,7 @@ class Observed:
     numbers: pd.DataFrame
     groups: pd.Series | None = None
     views: Mapping[str, np.ndarray] = field(default_factory=dict)
+    noun: str = "file"
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,7 @@ class Norm:
         numbers: by column, its limits and quantiles.
         filled: by column, where there are several: the share that have it, of the rows with the input.
         groups, group_shares: the values that may be named, and their shares of the rows with the input.
+        views: by view of a file, its usual features.
     """
 
     recorded: Shares
@@ -52,6 +58,7 @@ class Norm:
     filled: dict[str, Shares] = field(default_factory=dict)
     groups: tuple[str, ...] = ()
     group_shares: Shares = field(default_factory=lambda: Shares((), 0))
+    views: dict[str, FeatureNorm] = field(default_factory=dict)
 
     @classmethod
     def fit(cls, rows: Observed, ordinary: np.ndarray, columns: int = 1) -> Self:
@@ -72,12 +79,14 @@ class Norm:
         groups: tuple[str, ...] = ()
         if rows.groups is not None:
             groups = tuple(privacy.common_values(rows.groups[present], patients).index[: privacy.MOST_LEVELS])
+        views = {view: FeatureNorm.fit(features[present], patients) for view, features in rows.views.items()}
         return cls(
             recorded=Shares.of(~rows.absent[ordinary, None], rows.patients[ordinary]),
             numbers=numbers,
             filled=filled,
             groups=groups,
             group_shares=Shares.of(_members(rows, groups)[present], patients),
+            views={view: norm for view, norm in views.items() if norm is not None},
         )
 
     def faults(self, rows: Observed) -> Iterator[tuple[int, str]]:
@@ -87,6 +96,9 @@ class Norm:
             for row in np.flatnonzero(norm.outside(values)):
                 limits = f"{norm.low:g} to {norm.high:g}"
                 yield row, f"The {column} of {values[row]:g} is outside the range that the model knows, {limits}."
+        is_strange = [distances > self.views[view].limit for view, distances in self._distances(rows)]
+        for row in np.flatnonzero(np.any(is_strange, 0)):
+            yield row, f"The {rows.name} {rows.noun} is unlike those in training."
 
     def marks(self, rows: Observed) -> Iterator[Marks]:
         """All the shares by which a batch of `rows` is compared with the training rows."""
@@ -102,11 +114,25 @@ class Norm:
         if self.groups:
             names = tuple(f"“{group}”" for group in self.groups)
             yield Marks("values", names, self.group_shares, present, _members(rows, self.groups)[present], "groups")
+        for view, distances in self._distances(rows):
+            yield from self.views[view].marks("outlines" if view == OUTLINE else f"{rows.noun}s", distances)
 
     def limitation(self, rows: Observed) -> str:
         """Why the values of these rows cannot be checked, to follow "as"; empty if they can."""
         has_limits = [bool(norm.steps) for norm in self.numbers.values()]
-        return "too few training patients had it" if has_limits and not any(has_limits) else ""
+        if has_limits and not any(has_limits):
+            return "too few training patients had it"
+        if rows.views and not self.views:
+            return f"fewer than {FEWEST_PATIENTS} training patients had it"
+        if not all(norm.takes(rows.views.get(view)) for view, norm in self.views.items()):
+            return "its encoder no longer runs as it did in the audit"
+        return ""
+
+    def _distances(self, rows: Observed) -> Iterator[tuple[str, np.ndarray]]:
+        """Each view with the rows' distances, which are NaN where the file is absent."""
+        for view, norm in self.views.items():
+            if norm.takes(rows.views.get(view)):
+                yield view, norm.cloud.log_distances(rows.views[view])
 
 
 def _columns(rows: Observed) -> Iterator[tuple[str, np.ndarray]]:

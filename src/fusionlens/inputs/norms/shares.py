@@ -52,7 +52,8 @@ class Marks:
         counted: (rows,), the rows that could bear the marks.
         borne: (counted rows, marks).
         sort: "recorded" for the one mark of having a value, "fault" for one that a wrong export leaves, "steps" for
-            the marks of passing each of several values, and "groups" for any others.
+            the marks of passing each of several values, "strangeness" for such steps where only a rise is a shift, and
+            "groups" for any others.
     """
 
     subject: str
@@ -60,7 +61,7 @@ class Marks:
     usual: Shares
     counted: np.ndarray
     borne: np.ndarray
-    sort: Literal["recorded", "fault", "steps", "groups"]
+    sort: Literal["recorded", "fault", "steps", "strangeness", "groups"]
 
 
 def independent_patients(patients: np.ndarray) -> float:

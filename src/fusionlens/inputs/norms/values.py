@@ -80,7 +80,7 @@ def quantile_steps(values: np.ndarray, patients: np.ndarray) -> tuple[float, ...
     """Rounded quantiles that at least 11 patients reach from either side; none if the patients are too few."""
     if len(np.unique(patients)) < 2 * privacy.SMALLEST_GROUP:
         return ()
-    lowest, highest = -_reached_by_many(-values, patients), _reached_by_many(values, patients)
+    lowest, highest = -reached_by_many(-values, patients), reached_by_many(values, patients)
     quantiles = np.quantile(values, _LEVELS, method="nearest").clip(lowest, highest)
     return tuple(sorted(set(_rounded(quantiles))))
 
@@ -109,7 +109,7 @@ def _limits(values: np.ndarray, patients: np.ndarray, every_value: np.ndarray, f
 
 def _above_zero(values: np.ndarray, patients: np.ndarray, median: float, far: float) -> float:
     """The low limit of a quantity that is never negative. It is found in ratios, as a wrong unit changes those."""
-    if -_reached_by_many(-values, patients) <= 0:
+    if -reached_by_many(-values, patients) <= 0:
         return 0.0
     positive = values > 0
     log_ratio = _reach(np.log(median / values[positive]), patients[positive], far, most_skew=_MOST_SKEW / 4)
@@ -128,7 +128,7 @@ def _reach(distances: np.ndarray, patients: np.ndarray, far: float, most_skew: f
     distances, patients = distances[beyond], patients[beyond]
     if len(np.unique(patients)) < _FEWEST_FOR_A_TAIL:
         return None
-    outer = min(_reached_by_many(distances, patients), float(np.quantile(distances, 1 - 2 * far)))
+    outer = min(reached_by_many(distances, patients), float(np.quantile(distances, 1 - 2 * far)))
     # Each side counts as half of all patients, so that a value which most of them share does not shorten the tail.
     share_past = (np.mean(distances > outer) + np.mean(distances >= outer)) / 4
     outer_score = -ndtri(share_past)
@@ -139,7 +139,7 @@ def _reach(distances: np.ndarray, patients: np.ndarray, far: float, most_skew: f
     return float(outer * growth)
 
 
-def _reached_by_many(values: np.ndarray, patients: np.ndarray) -> float:
+def reached_by_many(values: np.ndarray, patients: np.ndarray) -> float:
     """The highest value that 11 patients reach."""
     highest = np.full(patients.max() + 1, -inf)
     np.maximum.at(highest, patients, values)
