@@ -235,7 +235,10 @@ class FileKind(InputKind):
 
     @abstractmethod
     def build_encoder(self, *, pretrained: bool) -> torch.nn.Module:
-        """A network from a batch of stored arrays to (batch, features). Its attribute `features` is that number."""
+        """A network from a batch of stored arrays to (batch, features). Its attribute `features` is that number.
+
+        If it has a method `dry_run`, as `Backbone` does, new files are checked at a middle stage, and else at its end.
+        """
 
     def encoder_files(self) -> list[Path]:
         """The user's files that the encoder is read from, so that a change to one is noticed."""

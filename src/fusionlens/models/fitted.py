@@ -115,7 +115,7 @@ class FittedModel(Model):
         taps = {}
         for name, branch in zip(file_inputs(self.inputs), self.network.image_branches, strict=True):
             if name not in self.frozen_features and len(cohort.pixels[name]):
-                taps[name] = Tap(branch.backbone, encoder_stage(branch.backbone, cohort.pixels[name], self.device)[0])
+                taps[name] = Tap(branch.backbone, encoder_stage(branch.backbone, cohort.pixels[name].shape[1:])[0])
         return taps
 
     def head(self, train: Any, threshold: float | Literal["balanced"] = "balanced") -> FusionHead:

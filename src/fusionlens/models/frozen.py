@@ -81,7 +81,7 @@ class FrozenEncoder:
             cache: a folder that remembers both, by the digests of the weights and of each array.
         """
         self.network.to(self.device).eval()
-        stage, width = encoder_stage(self.network, arrays, self.device) if len(arrays) else (None, 0)
+        stage, width = encoder_stage(self.network, arrays.shape[1:]) if len(arrays) else (None, 0)
         tap = Tap(self.network, stage)
         values = np.empty((len(arrays), self.network.features + width), np.float32)
         if cache is None:

@@ -83,13 +83,12 @@ def middle_stage(stages: dict[Stage, Probed], side: int) -> Stage | None:
     return detailed[-1] if detailed else next(iter(blocks), None)
 
 
-def encoder_stage(encoder: nn.Module, arrays: np.ndarray, device: torch.device) -> tuple[Stage | None, int]:
-    """The middle stage of an input kind's encoder, which takes such `arrays`, and the number of its features."""
-    if arrays.ndim < 3:
+def encoder_stage(encoder: Any, shape: tuple[int, ...]) -> tuple[Stage | None, int]:
+    """The middle stage of an input kind's encoder, which takes arrays of this `shape`, and its number of features."""
+    if not hasattr(encoder, "dry_run"):
         return None, 0
-    blank = torch.from_numpy(np.zeros((PROBE_ROWS, *arrays.shape[1:]), arrays.dtype)).to(device)
-    stages = probe(encoder, lambda: type(encoder).forward(encoder, blank))  # past whatever watches the real batches
-    stage = middle_stage(stages, arrays.shape[-1])
+    stages = probe(encoder, lambda: encoder.dry_run((PROBE_ROWS, *shape)))
+    stage = middle_stage(stages, shape[-1])
     return stage, stages[stage].features.shape[1] if stage else 0
 
 

@@ -39,6 +39,10 @@ class Backbone(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         return self.network(((unit_range(pixels) - self.mean) / self.spread).to(memory_format=torch.channels_last))
 
+    def dry_run(self, shape: tuple[int, ...]) -> None:
+        """Put a blank batch of this `shape` through the network, for hooks that look for its stages."""
+        self.network(self.mean.new_zeros(shape))
+
 
 def unit_range(pixels: Tensor) -> Tensor:
     """Stored pixels as floats from 0 to 1."""
