@@ -66,8 +66,12 @@ def mean_benefit_gain(risk: np.ndarray, rival: np.ndarray, population: Populatio
     # By class, and by the number of thresholds that a row reaches.
     worth = np.pad(np.cumsum([-odds, np.ones(len(odds))], axis=1), ((0, 0), (1, 0))) / len(odds)
     labels = population.is_case.astype(np.intp)
-    gains = worth[labels, _thresholds_reached(risk, thresholds)] - worth[labels, _thresholds_reached(rival, thresholds)]
-    return _mean_gain(gains, population)
+    reached = _thresholds_reached(risk, thresholds)
+    rival_reached = _thresholds_reached(rival, thresholds)
+    gains = worth[labels, reached] - worth[labels, rival_reached]
+    # A case that the sample lacks might gain or lose as many thresholds as any row does.
+    shifts = (reached - rival_reached) / len(odds)
+    return population.mean(gains, unseen=np.array([[0, 0], [min(shifts.min(), 0), max(shifts.max(), 0)]]))
 
 
 def _thresholds_reached(risk: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
@@ -78,16 +82,6 @@ def _mean_worth(flags: np.ndarray, population: Population, threshold: float) -> 
     """The mean worth of `flags`: 1 for a row that is flagged, -1 for one that only a rival flags."""
     threshold = min(threshold, _HIGHEST)
     worth = np.array([-threshold / (1 - threshold), 1])  # of a false alarm, and of a case found
-    return _mean_gain(flags * np.where(population.is_case, worth[1], worth[0]), population, worth)
-
-
-def _mean_gain(gains: np.ndarray, population: Population, worth: np.ndarray | None = None) -> Estimate:
-    """A sample may lack the rare row that matters most, so half a row of each class is counted besides.
-
-    Args:
-        worth: what such a row of each class would gain; by default as much as the most of any row.
-    """
-    if not gains.any():
-        return population.mean(gains)
-    row_gains = np.abs(gains).max() if worth is None else worth
-    return population.mean(gains, float(np.sum((population.class_weights * row_gains) ** 2)) / 2)
+    gains = flags * np.where(population.is_case, worth[1], worth[0])
+    # A sample may lack the rare row that matters most, such as a case that is missed.
+    return population.mean(gains, unseen=np.outer(worth, [flags.min(), flags.max()]))

@@ -61,34 +61,31 @@ class Population:
 
     def influence(self, terms: np.ndarray) -> np.ndarray:
         """Each patient's part in the error of an estimate that moves as the weighted mean of `terms` (rows,) does."""
-        if self.stated is None:
-            centred = terms - terms.mean()
-        else:  # how many cases were sampled is then no source of error
-            class_means = np.bincount(self.is_case, terms, 2) / np.maximum(np.bincount(self.is_case, minlength=2), 1)
-            centred = terms - class_means[self.is_case.astype(np.intp)]
+        centred = terms - self._centres(terms)[self.is_case.astype(np.intp)]
         small_sample = sqrt(self.patient_count / max(self.patient_count - 1, 1))
         return np.bincount(self.patients, self.weights * centred) * small_sample
 
-    def estimate(self, value: float, terms: np.ndarray, unseen_variance: float = 0) -> Estimate:
+    def estimate(self, value: float, terms: np.ndarray, unseen: np.ndarray | None = None) -> Estimate:
         """`value` with Student's interval, which is longer on the side of any few patients who make most of its error.
 
         Args:
             terms: as for `influence`.
-            unseen_variance: for what the sample happened to lack.
+            unseen: (2, kinds), by class the terms of kinds of row that the sample may happen to lack. Half a row of
+                each lengthens the interval on its own side.
         """
         influence = self.influence(terms)
         if self.patient_count < 2 or isnan(value):
             return Estimate(value, nan, nan, influence)
-        variance = float(influence @ influence) + unseen_variance
-        if variance < 1e-24:
-            return Estimate(value, value, value, influence)
-        margin = float(stdtrit(self.patient_count - 1, 0.975)) * sqrt(variance)
-        lean = Z**2 / 2 * float(influence**2 @ influence) / variance  # for a rate, this is Wilson's shift
-        return Estimate(value, value - margin + min(lean, 0), value + margin + max(lean, 0), influence)
+        pulls = np.zeros(0)
+        if unseen is not None:
+            pulls = self.class_weights[:, None] * (unseen - self._centres(terms)[:, None])
+        below = self._reach(-influence, -pulls[pulls < 0])
+        above = self._reach(influence, pulls[pulls > 0])
+        return Estimate(value, value - below, value + above, influence)
 
-    def mean(self, values: np.ndarray, unseen_variance: float = 0) -> Estimate:
+    def mean(self, values: np.ndarray, unseen: np.ndarray | None = None) -> Estimate:
         """The weighted mean of `values` (rows,), with the interval of `estimate`."""
-        return self.estimate(float(self.weights @ values), values, unseen_variance)
+        return self.estimate(float(self.weights @ values), values, unseen)
 
     def share(self, value: float, terms: np.ndarray) -> Estimate:
         """`value`, between 0 and 1, with Wilson's interval at the sample size that `terms` imply."""
@@ -96,3 +93,18 @@ class Population:
         variance = float(influence @ influence)
         size = value * (1 - value) / variance if variance > 1e-20 and 0 < value < 1 else self.rarest_patients
         return Estimate(value, *_wilson(value, max(size, 1)), influence)
+
+    def _centres(self, terms: np.ndarray) -> np.ndarray:
+        """By class, that from which `terms` deviate. At a stated prevalence, the number of cases is no error."""
+        if self.stated is None:
+            return np.full(2, terms.mean())
+        return np.bincount(self.is_case, terms, 2) / np.maximum(np.bincount(self.is_case, minlength=2), 1)
+
+    def _reach(self, influence: np.ndarray, half_rows: np.ndarray) -> float:
+        """How far the interval goes on the side where `influence` is positive."""
+        variance = float(influence @ influence + half_rows @ half_rows / 2)
+        if variance < 1e-24:
+            return 0.0
+        skew = float(influence**2 @ influence + half_rows**2 @ half_rows / 2)
+        lean = Z**2 / 2 * skew / variance  # for a rate, this is Wilson's shift
+        return float(stdtrit(self.patient_count - 1, 0.975)) * sqrt(variance) + max(lean, 0)
