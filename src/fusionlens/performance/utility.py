@@ -69,9 +69,10 @@ def mean_benefit_gain(risk: np.ndarray, rival: np.ndarray, population: Populatio
     reached = _thresholds_reached(risk, thresholds)
     rival_reached = _thresholds_reached(rival, thresholds)
     gains = worth[labels, reached] - worth[labels, rival_reached]
-    # A case that the sample lacks might gain or lose as many thresholds as any row does.
+    # A case that the sample lacks might gain or lose as many thresholds as other rows typically do.
     shifts = (reached - rival_reached) / len(odds)
-    return population.mean(gains, unseen=np.array([[0, 0], [min(shifts.min(), 0), max(shifts.max(), 0)]]))
+    typical = [shifts[moved].mean() if moved.any() else 0 for moved in (shifts < 0, shifts > 0)]
+    return population.mean(gains, unseen=np.array([[0, 0], typical]))
 
 
 def _thresholds_reached(risk: np.ndarray, thresholds: np.ndarray) -> np.ndarray:

@@ -70,15 +70,17 @@ class Population:
 
         Args:
             terms: as for `influence`.
-            unseen: (2, kinds), by class the terms of kinds of row that the sample may happen to lack. Half a row of
-                each lengthens the interval on its own side.
+            unseen: (2, kinds), by class the terms of kinds of row that the sample may happen to lack. Half a patient
+                of each, with as many such rows as patients have whose terms are not 0, lengthens their side.
         """
         influence = self.influence(terms)
         if self.patient_count < 2 or isnan(value):
             return Estimate(value, nan, nan, influence)
         pulls = np.zeros(0)
         if unseen is not None:
-            pulls = self.class_weights[:, None] * (unseen - self._centres(terms)[:, None])
+            counts = np.bincount(self.patients, terms != 0)
+            rows = max(counts.sum() / max(np.count_nonzero(counts), 1), 1)
+            pulls = rows * self.class_weights[:, None] * (unseen - self._centres(terms)[:, None])
         below = self._reach(-influence, -pulls[pulls < 0])
         above = self._reach(influence, pulls[pulls > 0])
         return Estimate(value, value - below, value + above, influence)
@@ -100,11 +102,11 @@ class Population:
             return np.full(2, terms.mean())
         return np.bincount(self.is_case, terms, 2) / np.maximum(np.bincount(self.is_case, minlength=2), 1)
 
-    def _reach(self, influence: np.ndarray, half_rows: np.ndarray) -> float:
+    def _reach(self, influence: np.ndarray, halves: np.ndarray) -> float:
         """How far the interval goes on the side where `influence` is positive."""
-        variance = float(influence @ influence + half_rows @ half_rows / 2)
+        variance = float(influence @ influence + halves @ halves / 2)
         if variance < 1e-24:
             return 0.0
-        skew = float(influence**2 @ influence + half_rows**2 @ half_rows / 2)
+        skew = float(influence**2 @ influence + halves**2 @ halves / 2)
         lean = Z**2 / 2 * skew / variance  # for a rate, this is Wilson's shift
         return float(stdtrit(self.patient_count - 1, 0.975)) * sqrt(variance) + max(lean, 0)

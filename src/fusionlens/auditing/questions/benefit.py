@@ -37,7 +37,7 @@ def benefit_chapter(benefit: Benefit) -> Chapter:
         text += f" The rows are weighted to the stated prevalence of {_percent(benefit.prevalence)}."
     caption = (
         "Decision curve of the model's own output, with its 95% band. The highest line is the best policy at that "
-        "threshold. `benefit_range` sets the range."
+        "threshold."
     )
     blocks: list[Block] = [Text(text), Picture.of(decision_figure(benefit), caption), _curve_details(benefit)]
     findings = [_finding(benefit)]
@@ -93,8 +93,12 @@ def _span(thresholds: pd.Series) -> str:
 
 
 def _curve_details(benefit: Benefit) -> Details:
+    from matplotlib.ticker import MaxNLocator
+
     curve = benefit.curve
-    lines = curve.iloc[np.unique(np.linspace(0, len(curve) - 1, _TABLE_LINES).round().astype(int))]
+    ends = curve["threshold"].iloc[[0, -1]].tolist()
+    round_values = np.round(MaxNLocator(_TABLE_LINES, steps=[1, 2, 5, 10]).tick_values(*ends), 12)
+    lines = curve[curve["threshold"].isin([*ends, *round_values])]
     shown = [
         (_percent(line["threshold"]), net_cases(*triple(line, "net_benefit")), net_cases(*triple(line, "gain")))
         for _, line in lines.iterrows()

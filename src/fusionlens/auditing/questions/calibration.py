@@ -51,7 +51,7 @@ def calibration_chapter(
         )
         blocks.append(Picture.of(calibration_figure(answer, classes), caption))
     if recalibrated is not None and not recalibrated.bins.empty:
-        caption = "The risk that FusionLens gives when scoring, recalibrated on other patients, with 95% intervals."
+        caption = "The same once recalibrated on other patients, as FusionLens does, with 95% intervals."
         if answer.stated_prevalence is not None:
             caption += " It is for this cohort's prevalence, and not the stated one."
         blocks.append(Picture.of(_recalibrated_figure(recalibrated), caption))
