@@ -16,6 +16,7 @@ from fusionlens.auditing.answers import ask_all
 from fusionlens.auditing.settings import QuestionSettings
 from fusionlens.auditing.stored import StoredAudit
 from fusionlens.head.folds import Folds
+from fusionlens.heat_maps.colours import OPACITY
 from fusionlens.models import train
 from fusionlens.scoring.examples import examples
 from fusionlens.storage import records
@@ -208,6 +209,21 @@ def test_a_card_draws_the_risk_and_the_contributions_of_its_row(ward, visit):
     assert card.locator(".details dd").all_text_contents() == [
         f"{value:g}" for value in ward.today.loc[NO_LAB, ["systolic", "diastolic"]]
     ]
+
+
+def test_a_card_lays_its_own_map_over_its_picture_on_one_scale(ward, visit):
+    page, table = visit(ward.file), ward.table[~ward.table["out_of_range"]]
+    by_size = table["contribution_scan"].abs().sort_values().index
+    for row in by_size[[30, 60, 90]]:
+        card = card_of(page, table["id"][row])
+        picture, layer = card.locator(".layers").last.locator("img").all()
+        assert layer.bounding_box() == picture.bounding_box()
+        red, _, blue, opacity = np.moveaxis(pixels(layer), 2, 0)
+        drawn = np.mean(np.sign(red - blue) * opacity / 255 / OPACITY) * ward.scores.cards.maps.scale
+        assert drawn == pytest.approx(table["contribution_scan"][row], rel=0.05, abs=0.002)
+    assert "All maps share one scale" in card.text_content()
+    assert pixels(card.locator(".ramp"))[0, [0, 20, 40], 3] / 255 == pytest.approx([OPACITY, 0, OPACITY], abs=0.01)
+    assert card_of(page, table["id"][UNREADABLE]).locator(".layers, .ramp").count() == 0
 
 
 def test_a_row_out_of_range_has_no_number_and_names_the_input(ward, visit):

@@ -4,27 +4,29 @@ Users' text is only ever a value. Inputs, classes and past patients are referred
 """
 
 from base64 import b64encode
+from io import BytesIO
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fusionlens.heat_maps.colours import coloured, density
 from fusionlens.inputs import InputKind, cell_inputs
 from fusionlens.reliability.estimator import LINEAR
 from fusionlens.report.wording import listed
-from fusionlens.scoring.cards import Cards, by_priority
+from fusionlens.scoring.cards import Cards, by_priority, contributions_in
 
 _SHARES = ("risk", "risk_low", "risk_high", "risk_threshold", "reliability", "reliability_low", "reliability_high")
 _ZONES = ("rule in", "review", "rule out")
 _GAUGE_ENDS = (0.05, 0.1, 0.25, 0.5, 1.0)  # a rare condition's risks would be lost on a gauge that runs to 100%
+_RAMP_STEPS = 41
 _ROUGH_GUESS = "The model was never checked with these inputs absent, so the figures are a rough guess."
 
 
 def list_data(scores: pd.DataFrame, cards: Cards) -> dict[str, Any]:
     """All but the pictures. A row that is out of range has no prediction, and no number of any kind."""
-    names = list(cards.inputs)
     in_range = ~scores["out_of_range"]
-    points = 100 * scores[[f"contribution_{name}" for name in names]].set_axis(names, axis=1).where(in_range, 0, axis=0)
+    points = 100 * contributions_in(scores, cards.inputs).where(in_range, 0, axis=0)
     past_rows = _past_rows(cards)
     past = cards.rows[:0] if cards.reference is None else cards.reference.table.iloc[past_rows]
     cell_kinds = cell_inputs(cards.inputs)
@@ -70,7 +72,13 @@ def picture_data(cards: Cards) -> dict[str, Any]:
         own[position] = {row: _base64(pictures[place]) for place, row in enumerate(cards.pictured.tolist())}
         if name in kept:
             past[position] = {place: _base64(kept[name][past_rows[place]]) for place in past_places}
-    return {"own": own, "past": past, "maps": maps}
+    scale = cards.maps.scale
+    for name, heat_maps in cards.maps.by_input.items():
+        layers = (_png(heat_maps.colours(place, scale)) for place in range(len(cards.mapped)))
+        maps[list(cards.inputs).index(name)] = dict(zip(cards.mapped.tolist(), layers, strict=True))
+    ramp = np.linspace(-1, 1, _RAMP_STEPS)[None]
+    legend = _png(coloured(ramp, density(ramp).max())) if cards.maps.by_input else None
+    return {"own": own, "past": past, "maps": maps, "ramp": legend}
 
 
 def _row_columns(scores: pd.DataFrame, cards: Cards) -> dict[str, Any]:
@@ -191,6 +199,14 @@ def _past_by_row(cards: Cards, past_rows: pd.Index) -> list[Any]:
         for row, supports, *person in zip(cards.past["row"], cards.past["supports"], places, percents, strict=True):
             by_row[row][0 if supports else 1].append(person)
     return by_row
+
+
+def _png(colours: np.ndarray) -> str:
+    from PIL import Image
+
+    file = BytesIO()
+    Image.fromarray(colours).save(file, "PNG")
+    return _base64(file.getvalue())
 
 
 def _base64(file: bytes) -> str:

@@ -12,6 +12,7 @@ from jinja2 import ChoiceLoader, PackageLoader, Template
 from jinja2.utils import htmlsafe_json_dumps
 
 from fusionlens import __version__
+from fusionlens.heat_maps import legend
 from fusionlens.report import Chapter, Finding, Report, Text
 from fusionlens.report.page import environment
 from fusionlens.scoring.cards import Cards, counted
@@ -84,14 +85,17 @@ def guide_chapter(scores: pd.DataFrame, cards: Cards) -> Chapter:
 
 
 def _card_notes(cards: Cards) -> dict[str, str]:
-    """What a card says under its past patients, in their place, and in place of its pictures."""
+    """What a card says under its maps and past patients, and in place of those or of its pictures."""
     first = "the highest risks" if len(cards.classes) == 2 else "the least reliable predictions"
     chosen = f"rows: {first}, and those with a problem. Score this patient in a smaller batch to see them."
     past = _PAST_PATIENTS
     if cards.reference is not None and cards.pictures.keys() - cards.reference.pictures.keys():
         past += " This model was stored without its past patients' pictures. Audit it again to have them."
     no_past = f"Past patients were looked up for {len(cards.searched):,} {chosen}"
+    towards = f"“{cards.classes[1]}”" if len(cards.classes) == 2 else "the predicted class"
     return {
+        "maps": legend(cards.maps.scale, towards),
+        "noMap": cards.maps.note,
         "past": past,
         "noPast": f"No past patients are shown. {cards.no_past}" if cards.no_past else no_past,
         "noPictures": f"This page holds the pictures of {len(cards.pictured):,} {chosen}",

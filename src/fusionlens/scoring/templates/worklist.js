@@ -207,11 +207,11 @@ function ownPictures(row) {
     const [own, map] = [pictures.own, pictures.maps].map((set) => set[inputs.indexOf(input)]?.[row]);
     const plain = () => image("jpeg", own, input.name);
     const mapped = map && figure("Where the model looked", plain(), image("png", map, "Heat map"));
-    const legend = map && [image("png", pictures.ramp, "Colour scale", "ramp"), ends("lowers the risk", "no effect", "raises it")];
-    const figures = element("div", { className: "pictures" }, figure("As the model received it", plain()), mapped);
-    return section(input.name, figures, legend);
+    return section(input.name, element("div", { className: "pictures" }, figure("As the model received it", plain()), mapped));
   });
-  return parts.length && element("div", {}, parts);
+  const hasMap = present.some((input) => pictures.maps[inputs.indexOf(input)]?.[row]);
+  const legend = hasMap && [image("png", pictures.ramp, "Colour scale", "ramp"), ends("lowers", "no effect", "raises"), paragraph(data.words.maps, "small")];
+  return parts.length && element("div", {}, parts, legend, paragraph(data.words.noMap, "small"));
 }
 
 /** The inputs in doubt, then the others by the size of their contributions. */
