@@ -3,6 +3,8 @@
 import shutil
 import time
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,12 +16,13 @@ from benchmarks.harness import Result
 from fusionlens.auditing.audit import audit
 from fusionlens.auditing.stored import StoredAudit
 from fusionlens.cohort import Cohort
+from fusionlens.inputs.thumbnails import Thumbnails
 from fusionlens.models import train
 from fusionlens.scoring import Scorer, Scores
 from fusionlens.scoring.cards import Cards
 from fusionlens.study import Study
 
-SIZES = (2000, 20_000, 200_000)
+SIZES = (20_000, 200_000)
 PAST_ROWS = 10_000
 NUMBERS = [f"lab{number}" for number in range(8)]
 STUDY = Study(
@@ -59,8 +62,22 @@ def _cohort(rows: int, seed: int) -> Cohort:
         label=(labs[:, :3].sum(axis=1) + rng.logistic(size=rows) > 1).astype(int),
         split=rng.choice(["train", "validation", "test"], rows, p=[0.6, 0.2, 0.2]),
     )
-    noise = gaussian_filter(np.random.default_rng(0).normal(size=(_FILES, 1, 32, 32)), (0, 0, 1, 1))
-    return Cohort(table, STUDY.inputs, ("well", "ill"), {"scan": (128 + 120 * noise).clip(0, 255).astype(np.uint8)})
+    return Cohort(table, STUDY.inputs, ("well", "ill"), {"scan": _pictures(32)})
+
+
+@cache
+def _pictures(side: int) -> np.ndarray:
+    """Smooth noise, whose JPEG files are a little larger than those of X-rays and photos of the same size."""
+    noise = gaussian_filter(np.random.default_rng(0).normal(size=(_FILES, 1, side, side)), (0, 0, 3, 3))
+    return (128 + 300 * noise).clip(0, 255).astype(np.uint8)
+
+
+def _with_usual_pictures(cards: Cards) -> Cards:
+    """The model takes tiny pictures, so that its encoder is not what is timed. The page gets those of the usual size."""
+    own = Thumbnails.of((_pictures(224)[row % _FILES] for row in cards.pictured), 224)
+    small = Thumbnails.of(_pictures(96), 96)
+    past = {place: small[place % _FILES] for place in cards.past.pictures["scan"]}
+    return replace(cards, pictures={"scan": own}, past=replace(cards.past, pictures={"scan": past}))
 
 
 def _audit() -> StoredAudit:
@@ -86,6 +103,7 @@ def browser_times(file: Path) -> str:
 def main() -> Iterator[Result]:
     stored = _audit()
     scorer = Scorer(stored)
+    _pictures(224)  # before any clock runs
     for rows in SIZES:
         cohort = _cohort(rows, 1)
         with TemporaryDirectory() as folder:
@@ -93,10 +111,11 @@ def main() -> Iterator[Result]:
             encoded = scorer.encode(cohort)
             table = scorer.score_encoded(encoded)
             clock.append(time.process_time())
-            cards = Cards.of(stored, cohort, encoded, table)
+            cards = _with_usual_pictures(Cards.of(stored, cohort, encoded, table))
             clock.append(time.process_time())
             file = Scores("Ward", table, cards, (), simulated=True).page().save(Path(folder, "patients.html"))
             scoring, carding, writing = np.diff([*clock, time.process_time()])
             made = f"scores {scoring:.1f} s, cards {carding:.1f} s, page {writing:.1f} s of CPU"
-            yield Result(f"Worklist of {rows:,} rows, ten inputs", f"{made}; {file.stat().st_size / 1e6:.1f} MB")
+            size = f"{file.stat().st_size / 1e6:.0f} MB; past patients for {len(cards.past.searched):,} rows"
+            yield Result(f"Worklist of {rows:,} rows, ten inputs", f"{made}; {size}")
             yield Result(f"The same {rows:,} rows in Chromium", browser_times(file))

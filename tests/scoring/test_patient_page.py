@@ -83,7 +83,7 @@ def ward(tmp_path_factory):
     today = patients(folder, 130, 1)
     today.loc[WILD, "lab"] = 900
     today.loc[NO_LAB, "lab"] = np.nan
-    today.loc[NO_SEX, "sex"] = np.nan
+    today.loc[NO_SEX, "sex"] = "unheard of"
     today.loc[UNREADABLE, "scan"] = "gone.png"
     today.loc[MARKUP, ["id", "patient"]] = HOSTILE, "__proto__"
     scores = fl.score(stored, today, images=folder)
@@ -236,6 +236,11 @@ def test_a_row_out_of_range_has_no_number_and_names_the_input(ward, visit):
     assert "Out of range: lab" in page.text_content("#list tbody")
 
 
+def test_a_single_row_opens_at_once_even_with_no_number_on_the_page(ward, visit, tmp_path):
+    page = visit(fl.score(ward.audit, ward.today[WILD : WILD + 1], images=ward.folder).save(tmp_path))
+    assert "No risk is given" in page.inner_text("#card")
+
+
 def test_a_shifted_input_is_marked_on_every_row_and_its_card_claims_no_reliability(ward, visit, tmp_path):
     today = ward.today[5:].assign(sex="male")
     page = visit(fl.score(ward.audit, today, images=ward.folder).save(tmp_path))
@@ -252,6 +257,7 @@ def test_a_card_suggests_only_the_tests_that_the_table_does(ward, visit):
     assert "Worth obtaining: lab." in card_of(page, ward.table["id"][NO_LAB]).text_content()
     text = card_of(page, ward.table["id"][NO_SEX]).text_content()
     assert "no clear gain from obtaining: sex" in text
+    assert "unheard of (counts as absent)" in text
     assert "Worth obtaining" not in text
 
 
@@ -358,6 +364,7 @@ def test_with_three_classes_a_card_has_the_risk_of_each(ward, visit, tmp_path):
     press(page, "severe")
     table = scores.table.query("prediction == 'severe' and not out_of_range").set_index("id")
     assert set(listed(page)) == set(table.index)
-    case = listed(page)[-1]
+    case = listed(page)[0]
+    assert table["reliability"][case] == pytest.approx(table["reliability"].min(), abs=1e-4)
     for name, text, _ in cells(card_of(page, case).locator("table").first.locator("tr")):
         assert float(text.removesuffix("%")) == pytest.approx(100 * table.loc[case, f"risk_of_{name}"], abs=0.51)

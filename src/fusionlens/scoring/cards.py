@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fusionlens.auditing.reference import ReferenceRows
 from fusionlens.auditing.stored import StoredAudit
 from fusionlens.cohort import Cohort
 from fusionlens.errors import InputError
@@ -22,29 +21,64 @@ _MAP_SIDE = 28  # finer than most encoders see; the browser stretches it
 
 
 @dataclass(frozen=True)
+class PastPatients:
+    """The past patients on a page's cards. It holds nothing of the model's other reference rows.
+
+    Attributes:
+        links: as `find_past_patients` gives them, but `past` is a position in `rows`.
+        searched: the positions of the new rows for which they were looked up.
+        rows: their part of the cohort's table.
+        pictures: by input, and by position in `rows`, the JPEG files of those who stand on a card with pictures.
+    """
+
+    links: pd.DataFrame
+    searched: np.ndarray
+    rows: pd.DataFrame
+    pictures: dict[str, dict[int, bytes]]
+
+    @classmethod
+    def of(
+        cls, audit: StoredAudit, encoded: EncodedCohort, scores: pd.DataFrame, wanted: np.ndarray, pictured: np.ndarray
+    ) -> "PastPatients":
+        """Those of the rows at the positions `wanted`, with pictures for the rows at `pictured`.
+
+        Raises:
+            InputError: with a sentence for the page, if this model has none to show.
+        """
+        predictions = pd.Index(audit.model.fitted.classes).get_indexer(scores["prediction"])
+        links, searched = find_past_patients(audit, encoded, predictions, wanted)
+        assert audit.reference is not None
+        in_reference, places = np.unique(links["past"], return_inverse=True)
+        with_pictures = np.unique(places[links["row"].isin(pictured)]).tolist()
+        pictures = {
+            name: {place: thumbnails[in_reference[place]] for place in with_pictures}
+            for name, thumbnails in audit.reference.pictures.items()
+        }
+        return cls(links.assign(past=places), searched, audit.reference.table.iloc[in_reference], pictures)
+
+
+@dataclass(frozen=True)
 class Cards:
     """A card for each row of a table of scores. It needs neither the model nor the patients' files any more.
 
     Attributes:
         rows: the cohort's table.
+        missing: (rows, inputs), what the model took for absent, which includes a value that it does not know.
         pictured: the positions of the rows whose cards have pictures.
         pictures: by input, one for each of `pictured`.
         maps: for the rows at the positions `mapped`: those of `pictured` that are in range.
-        past: as `find_past_patients` gives it, for the rows at the positions `searched`; its rows are in `reference`.
-        no_past: why the model shows no past patients, if it does not.
+        past: the past patients; or, where the model has none to show, the reason in a sentence.
     """
 
     inputs: dict[str, Input]
     classes: tuple[str, ...]
     rows: pd.DataFrame
+    missing: np.ndarray
     pictured: np.ndarray
     pictures: dict[str, Thumbnails]
     mapped: np.ndarray
     maps: CohortMaps
-    reference: ReferenceRows | None
-    past: pd.DataFrame | None
-    searched: np.ndarray
-    no_past: str
+    past: PastPatients | str
 
     @classmethod
     def of(cls, audit: StoredAudit, cohort: Cohort, encoded: EncodedCohort, scores: pd.DataFrame) -> "Cards":
@@ -66,25 +100,12 @@ class Cards:
             model, audit.model.head, cohort, encoded, mapped, side=_MAP_SIDE, contributions=contributions
         )
 
-        predictions = pd.Index(model.classes).get_indexer(scores["prediction"])
+        past: PastPatients | str
         try:
-            past, searched = find_past_patients(audit, encoded, predictions, in_range)
-            no_past = ""
+            past = PastPatients.of(audit, encoded, scores, in_range, pictured)
         except InputError as error:
-            past, searched, no_past = None, order[:0], str(error)
-        return cls(
-            inputs=model.inputs,
-            classes=model.classes,
-            rows=encoded.table,
-            pictured=pictured,
-            pictures=pictures,
-            mapped=mapped,
-            maps=maps,
-            reference=audit.reference,
-            past=past,
-            searched=searched,
-            no_past=no_past,
-        )
+            past = str(error)
+        return cls(model.inputs, model.classes, encoded.table, encoded.missing, pictured, pictures, mapped, maps, past)
 
 
 def by_priority(scores: pd.DataFrame) -> np.ndarray:

@@ -37,8 +37,10 @@ def _chosen_rows(scorer: Scorer, cohort: Cohort, encoded: EncodedCohort) -> np.n
     """For each outcome, its most reliable test row, a middling one and its least reliable."""
     test = cohort.rows_of("test")
     test = test[:: 1 + (len(test) - 1) // _MAX_ROWS]
-    predicted = scorer.reliability.predict(encoded.features[test], missing=encoded.missing[test])
+    predicted = scorer.predict(encoded.take(test))[0]
     predicted = predicted.set_axis(test).assign(label=cohort.table["label"].to_numpy()[test])
+    if not predicted["out_of_range"].all():
+        predicted = predicted[~predicted["out_of_range"]]  # whose cards show no prediction
     predicted = predicted.sort_values("reliability", ascending=False)
     outcomes = [rows.index for _, rows in predicted.groupby(["label", "prediction"])]
     commonest = sorted(outcomes, key=len)[-MAX_OUTCOMES:]

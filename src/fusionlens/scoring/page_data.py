@@ -12,12 +12,12 @@ import pandas as pd
 
 from fusionlens.heat_maps.colours import coloured, density
 from fusionlens.inputs import InputKind, cell_inputs
+from fusionlens.performance.zones import ZONES
 from fusionlens.reliability.estimator import LINEAR
 from fusionlens.report.wording import listed
 from fusionlens.scoring.cards import Cards, by_priority, contributions_in
 
 _SHARES = ("risk", "risk_low", "risk_high", "risk_threshold", "reliability", "reliability_low", "reliability_high")
-_ZONES = ("rule in", "review", "rule out")
 _GAUGE_ENDS = (0.05, 0.1, 0.25, 0.5, 1.0)  # a rare condition's risks would be lost on a gauge that runs to 100%
 _RAMP_STEPS = 41
 _ROUGH_GUESS = "The model was never checked with these inputs absent, so the figures are a rough guess."
@@ -27,8 +27,7 @@ def list_data(scores: pd.DataFrame, cards: Cards) -> dict[str, Any]:
     """All but the pictures. A row that is out of range has no prediction, and no number of any kind."""
     in_range = ~scores["out_of_range"]
     points = 100 * contributions_in(scores, cards.inputs).where(in_range, 0, axis=0)
-    past_rows = _past_rows(cards)
-    past = cards.rows[:0] if cards.reference is None else cards.reference.table.iloc[past_rows]
+    past = cards.rows[:0] if isinstance(cards.past, str) else cards.past.rows
     cell_kinds = cell_inputs(cards.inputs)
     inputs = [
         {
@@ -36,13 +35,13 @@ def list_data(scores: pd.DataFrame, cards: Cards) -> dict[str, Any]:
             "inFile": name not in cell_kinds,
             "isCategory": name in cell_kinds and cell_kinds[name].categorical,
             "hasPictures": name in cards.pictures,
-            "values": _value_texts(name, spec, cards.rows),
+            "values": _own_texts(name, cards),
             "pastValues": _value_texts(name, spec, past),
             "points": points[name].astype(float).round(1).tolist(),
         }
         for name, spec in cards.inputs.items()
     ]
-    rows = _row_columns(scores, cards) | {"past": _past_by_row(cards, past_rows)}
+    rows = _row_columns(scores, cards) | {"past": _past_by_row(cards)}
     data = {
         "classes": cards.classes,
         "order": by_priority(scores).tolist(),
@@ -50,7 +49,7 @@ def list_data(scores: pd.DataFrame, cards: Cards) -> dict[str, Any]:
         "inputs": inputs,
         "details": _details(cards),
         "past": {"id": past["id"].tolist(), "outcome": past["label"].tolist() if len(past) else []},
-        "zones": [zone for zone in _ZONES if zone in rows["zone"]],
+        "zones": [zone for zone in ZONES[::-1] if zone in rows["zone"]],
         "longestBar": max(float(np.abs(points.to_numpy()).max()), 1),
     }
     if len(cards.classes) > 2:
@@ -61,17 +60,13 @@ def list_data(scores: pd.DataFrame, cards: Cards) -> dict[str, Any]:
 
 def picture_data(cards: Cards) -> dict[str, Any]:
     """For each input in order, its pictures in base64, by row or by past patient; None where it has none."""
-    past_rows = _past_rows(cards)
-    kept = {} if cards.reference is None else cards.reference.pictures
-    of_pictured = [] if cards.past is None else cards.past.loc[cards.past["row"].isin(cards.pictured), "past"]
-    past_places = past_rows.get_indexer(np.unique(of_pictured)).tolist()
     own: list[dict[int, str] | None] = [None] * len(cards.inputs)
     past, maps = own.copy(), own.copy()
     for name, pictures in cards.pictures.items():
         position = list(cards.inputs).index(name)
         own[position] = {row: _base64(pictures[place]) for place, row in enumerate(cards.pictured.tolist())}
-        if name in kept:
-            past[position] = {place: _base64(kept[name][past_rows[place]]) for place in past_places}
+        if not isinstance(cards.past, str) and name in cards.past.pictures:
+            past[position] = {place: _base64(file) for place, file in cards.past.pictures[name].items()}
     scale = cards.maps.scale
     for name, heat_maps in cards.maps.by_input.items():
         layers = (_png(heat_maps.colours(place, scale)) for place in range(len(cards.mapped)))
@@ -109,7 +104,7 @@ def _attention(line: dict[Any, Any]) -> str:
     if line["out_of_range"]:
         parts.append(f"Out of range: {line['out_of_range_inputs']}" if line["out_of_range_inputs"] else "Out of range")
     if line["problem"]:
-        parts.append("Problem in the data")
+        parts.append(f"Problem in the data (absent: {line['missing']})" if line["missing"] else "Problem in the data")
     if line["gaps"]:
         parts.append(f"Empty: {line['gaps']}")
     if line["shifted_inputs"]:
@@ -168,6 +163,15 @@ def _value_texts(name: str, spec: InputKind, rows: pd.DataFrame) -> list[str | N
     return [None if absent else spec.card_text(name, row) for row, absent in values]  # type: ignore[arg-type]
 
 
+def _own_texts(name: str, cards: Cards) -> list[str | None]:
+    """`_value_texts` for the scored rows, which say so where the model could not use their value."""
+    texts = _value_texts(name, cards.inputs[name], cards.rows)
+    unused = cards.missing[:, list(cards.inputs).index(name)]
+    return [
+        f"{text} (counts as absent)" if text and lacking else text for text, lacking in zip(texts, unused, strict=True)
+    ]
+
+
 def _details(cards: Cards) -> dict[int, dict[int, list[tuple[str, str]]]]:
     """For each pictured row, by the position of each input that has any, the further lines that its kind gives."""
     rows = cards.rows.iloc[cards.pictured]
@@ -180,24 +184,20 @@ def _details(cards: Cards) -> dict[int, dict[int, list[tuple[str, str]]]]:
     return details
 
 
-def _past_rows(cards: Cards) -> pd.Index:
-    """The positions in the reference of all past patients on the page. No other's values go into it."""
-    return pd.Index([] if cards.past is None else np.unique(cards.past["past"]), dtype=np.int64)
-
-
-def _past_by_row(cards: Cards, past_rows: pd.Index) -> list[Any]:
+def _past_by_row(cards: Cards) -> list[Any]:
     """For each row, those for and those against, or None where none were looked up.
 
-    Each is their place in `past_rows`, and the percentage of closest past patients that they are among.
+    Each is their position among the past patients, and the percentage of closest training rows that they are among.
     """
     by_row: list[Any] = [None] * len(cards.rows)
-    for row in cards.searched:
+    if isinstance(cards.past, str):
+        return by_row
+    for row in cards.past.searched:
         by_row[row] = ([], [])
-    if cards.past is not None:
-        places = past_rows.get_indexer(cards.past["past"]).tolist()
-        percents = np.ceil(100 - 100 * cards.past["likeness"]).clip(1).astype(int)
-        for row, supports, *person in zip(cards.past["row"], cards.past["supports"], places, percents, strict=True):
-            by_row[row][0 if supports else 1].append(person)
+    links = cards.past.links
+    percents = np.ceil((100 - 100 * links["likeness"]).round(6)).clip(1).astype(int)
+    for row, supports, *person in zip(links["row"], links["supports"], links["past"], percents, strict=True):
+        by_row[row][0 if supports else 1].append(person)
     return by_row
 
 

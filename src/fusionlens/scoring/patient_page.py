@@ -72,7 +72,12 @@ def guide_chapter(scores: pd.DataFrame, cards: Cards) -> Chapter:
         paragraphs.append(
             f"Risk is how often validation patients with the same output had the outcome “{cards.classes[1]}”. "
             "A patient is flagged from the threshold, which is drawn on that same scale, and can depend on which "
-            "inputs are absent. Where the outcome is rare, the threshold is low, and most flags are false alarms."
+            "inputs are absent. With a low threshold, many flags are false alarms."
+        )
+    if "zone" in scores and scores["zone"].any():
+        paragraphs.append(
+            "A zone says what the model can settle alone: few cases fall in “rule out”, few others in “rule in”, and "
+            "the rest need a person's review. The model's audit says how few."
         )
     paragraphs += [
         "Reliability is how often such a prediction was right for validation patients with the same inputs absent.",
@@ -89,15 +94,18 @@ def _card_notes(cards: Cards) -> dict[str, str]:
     first = "the highest risks" if len(cards.classes) == 2 else "the least reliable predictions"
     chosen = f"rows: {first}, and those with a problem. Score this patient in a smaller batch to see them."
     past = _PAST_PATIENTS
-    if cards.reference is not None and cards.pictures.keys() - cards.reference.pictures.keys():
-        past += " This model was stored without its past patients' pictures. Audit it again to have them."
-    no_past = f"Past patients were looked up for {len(cards.searched):,} {chosen}"
+    if isinstance(cards.past, str):
+        no_past = f"No past patients are shown. {cards.past}"
+    else:
+        no_past = f"Past patients were looked up for {len(cards.past.searched):,} {chosen}"
+        if cards.pictures.keys() - cards.past.pictures.keys():
+            past += " This model was stored without its past patients' pictures. Audit it again to have them."
     towards = f"“{cards.classes[1]}”" if len(cards.classes) == 2 else "the predicted class"
     return {
         "maps": legend(cards.maps.scale, towards),
         "noMap": cards.maps.note,
         "past": past,
-        "noPast": f"No past patients are shown. {cards.no_past}" if cards.no_past else no_past,
+        "noPast": no_past,
         "noPictures": f"This page holds the pictures of {len(cards.pictured):,} {chosen}",
     }
 

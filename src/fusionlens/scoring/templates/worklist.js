@@ -86,7 +86,7 @@ const filters = [
   ["Next test", (row) => rows.next_tests[row]],
 ].filter(Boolean).map(([title, test, className = ""]) => ({ title, className, rows: new Set(everyRow.filter(test)) }));
 
-const view = { filter: filters[0], column: mainShare, descending: true, sorted: [], listed: [], page: 0, place: 0 };
+const view = { filter: filters[0], column: mainShare, descending: twoClasses, sorted: [], listed: [], page: 0, place: 0 };
 
 const fold = (text) => text.toLowerCase().normalize("NFKD").replace(/\p{M}/gu, "");
 const compareText = new Intl.Collator("en", { numeric: true }).compare;
@@ -258,7 +258,7 @@ function comparison(row, title, people) {
   const valueLines = inputsInOrder(row).filter((input) => !input.hasPictures).slice(0, INPUTS_SHOWN).map((input) =>
     compared(input.name, valueOf(input, row), (past) => input.pastValues[past] ?? "absent"));
   const body = element("tbody", {}, pictureLines,
-    compared("Outcome", rows.outcome ? classes[rows.outcome[row]] : "not known", (past) => element("b", {}, classes[data.past.outcome[past]])),
+    compared("Outcome", rows.outcome ? classes[rows.outcome[row]] : "not known", (past) => classes[data.past.outcome[past]]),
     compared("Likeness", "", (_, rank) => `closest ${rank}%`), valueLines);
   const head = headings(["", "This patient", ...people.map(([past]) => data.past.id[past])]);
   return section(title, element("table", { className: "past" }, head, body));
