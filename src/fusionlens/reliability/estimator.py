@@ -20,6 +20,7 @@ from fusionlens.missing.linear_rule import GivenShares, linear_rule, published_m
 from fusionlens.missing.patterns import by_pattern, distinct, named, observed, subsets
 from fusionlens.missing.validation_rows import ValidationRows
 from fusionlens.progress import progress
+from fusionlens.reliability.blending import fit_blend
 from fusionlens.reliability.curve_fitting import BIN_COUNTS
 from fusionlens.reliability.evaluation import ReliabilityEvaluation, evaluate, too_little
 from fusionlens.reliability.novelty import column_weights, whitener_for
@@ -38,6 +39,8 @@ _STORE_ALL_UP_TO = 6  # inputs; past that, single inputs and the commonest patte
 _STORE_OBSERVED = 40
 _UNKNOWN_BAND = np.array([[np.nan], [0], [1]])
 
+Absence = Literal["refit", "blend", "linear"]
+
 
 class Reliability:
     """Curves from a property of a row, its score, to the model's accuracy among validation rows like it.
@@ -45,7 +48,8 @@ class Reliability:
     Args:
         head: the model. Without fusion features, the score is the probability and no row is out of range.
         score: probability, mahalanobis, cosine, umap, class_distance or combined.
-        absence: "refit" fits a curve for each pattern of absence. "linear" is the published rule (Azmat's equation
+        absence: "refit" fits a curve for each pattern of absence. "blend" does so for the likely ones, and derives
+            all others from one regression, as a stored model does. "linear" is the published rule (Azmat's equation
             6.11), which lowers the complete curve by the share of importance that is missing.
         shares: each input's importance, for that rule. The published average by default.
         resamples: of the patients, for the bands.
@@ -76,7 +80,7 @@ class Reliability:
         head: Predictor,
         score: str | None = DEFAULT,
         *,
-        absence: Literal["refit", "linear"] = "refit",
+        absence: Absence = "refit",
         shares: GivenShares = None,
         resamples: int = RESAMPLES,
         bin_counts: Iterable[int] = BIN_COUNTS,
@@ -89,8 +93,8 @@ class Reliability:
         self.resamples = resamples
         self.bin_counts = tuple(bin_counts)
         self.seed = seed
-        if absence not in ("refit", "linear"):
-            raise InputError(f"Unknown `absence` {absence!r}. Choose refit or linear.")
+        if absence not in ("refit", "blend", "linear"):
+            raise InputError(f"Unknown `absence` {absence!r}. Choose refit, blend or linear.")
         if resamples < 2 or min(self.bin_counts, default=0) < 1:
             raise InputError("Curves need at least 2 resamples, and bin counts of at least 1.")
         self.notes: tuple[str, ...] = ()
@@ -145,6 +149,8 @@ class Reliability:
             weights=weights,
         )
         self._complete_score = self._fit_score(complete)
+        if self.absence == "blend":
+            self._curves = self.to_curves()
         self.notes = (*too_little(rows, self.head.classes, "validation"), *self._fitter.notes(self.score))
         for note in self.notes:
             warnings.warn(note, stacklevel=2)
@@ -159,7 +165,7 @@ class Reliability:
 
         Returns:
             Curves and gains for every pattern of up to six inputs. Past that, for each single input, for the
-            commonest patterns that at least 11 patients have, and for `patterns`.
+            commonest patterns that at least 11 patients have, and for `patterns`; and a blend for all others.
 
         Raises:
             InputError: before `fit`, or if an input is unknown.
@@ -182,13 +188,16 @@ class Reliability:
         common = observed(validation.missing, validation.rows.patients, _STORE_OBSERVED)
         requested = named(self.head.layout, patterns)
         to_store = distinct(self._unusual(np.concatenate([likely, common, requested])))
-        curves_for = self._curve_finder()
+        curves_for = self._curve_finder(may_blend=False)
         stored = [
             replace(curves_for(pattern), gains=self._fitter.patterns.gains(pattern, curves_for))
             for pattern in progress(to_store, "Fitting curves")
         ]
         importance = self._fitted.importance or self._importance(validation.rows)
-        return replace(self._fitted, importance=importance, patterns=tuple(stored))
+        blend = None
+        if len(stored) < 2 ** int(np.count_nonzero(~validation.usual)):
+            blend = fit_blend(validation, stored[0], importance, self.seed)
+        return replace(self._fitted, importance=importance, patterns=tuple(stored), blend=blend)
 
     @classmethod
     def restore(
@@ -197,7 +206,7 @@ class Reliability:
         curves: Curves,
         reference: Sample | None = None,
         *,
-        absence: Literal["refit", "linear"] = "refit",
+        absence: Absence = "refit",
     ) -> Self:
         """The `Reliability` that gave `curves`.
 
@@ -205,8 +214,8 @@ class Reliability:
             head: the same model.
             curves: from `to_curves`.
             reference: the validation rows that they were fitted on. Without them the score is the probability, and a
-                pattern with no stored curve gets the linear rule.
-            absence: "linear" gives every pattern that rule.
+                pattern with no stored curve gets a blended one.
+            absence: "blend" gives it that with the rows too, and "linear" gives every pattern the linear rule.
 
         Returns:
             A fitted `Reliability`.
@@ -340,7 +349,7 @@ class Reliability:
         bands = [np.empty((3, 0))]
         for pattern, positions in progress(by_pattern(self._unusual(rows.missing)), "Gains from absent inputs"):
             gains = stored.get(self.head.layout.named(pattern), {})
-            if not gains and self._fitter is not None:
+            if not gains and self._fitter is not None and not self._blends:
                 gains = self._fitter.patterns.gains(pattern, curves_for)
             for absent in np.flatnonzero(rows.missing[positions].any(0)):
                 name = self.head.layout.names[absent]
@@ -443,12 +452,25 @@ class Reliability:
         shares = shares_by_method(self.head, rows, self.shares, self.seed)
         return tuple(shares[published_method(shares)].tolist())
 
-    def _curve_finder(self) -> Callable[[np.ndarray], PatternCurves]:
+    @property
+    def _blends(self) -> bool:
+        """Whether a pattern with no stored curve gets a blended one."""
+        return self._fitted.blend is not None and (self._fitter is None or self.absence == "blend")
+
+    def _curve_finder(self, *, may_blend: bool = True) -> Callable[[np.ndarray], PatternCurves]:
         """Finds a pattern's curves, or else those with nothing missing. What it fits is forgotten with it."""
         stored = {curves.missing: curves for curves in self._fitted.patterns}
+        blend = self._fitted.blend if may_blend and self._blends else None
+        layout = self.head.layout
+        telling = layout.mask(self._fitted.telling_gaps)
 
         @cache
         def find(absent: tuple[str, ...]) -> PatternCurves:
+            if blend is not None and absent not in stored:
+                pattern, complete = layout.mask(absent), stored[()]
+                deciding = stored.get(layout.named(pattern & ~telling))
+                cut = deciding.cut if deciding else blend.cut(complete, pattern & ~telling)
+                return replace(complete, missing=absent, cut=cut, curves=blend.curves(complete, pattern), gains={})
             if absent in stored or self._fitter is None:
                 return stored.get(absent, stored[()])
             return self._fitter.patterns.fit(self.head.layout.mask(absent))

@@ -42,7 +42,8 @@ class Scorer:
         if curves.score == "umap":  # its map is drawn again from the training rows
             with_rows = cast(FusionHead, self.model.fitted.head(self.reference.sample("train").z))
             head = with_rows.with_moments(cast(FusionHead, head).moments).at(head.operating_point)
-        return Reliability.restore(head, curves, self.reference.sample("validation"))
+        # Whatever the rows could refit must be as it is without them, in the served model.
+        return Reliability.restore(head, curves, self.reference.sample("validation"), absence="blend")
 
     def encode(self, cohort: Cohort, frozen: FrozenFeatures | None = None) -> EncodedCohort:
         """A value so wild that it overflows puts its own row out of range, and does not stop the others."""
