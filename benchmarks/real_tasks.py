@@ -35,12 +35,16 @@ class Task:
 
     def load(self, data: Path, work: Path) -> tuple[Cohort, Study, FrozenFeatures]:
         """`work` keeps the decoded images and their features for the next task."""
+        cohort, study = self.cohort(data, work)
+        return cohort, study, encode_frozen(cohort.pixels, cohort.inputs, cache=work / self.study / "features")
+
+    def cohort(self, data: Path, work: Path) -> tuple[Cohort, Study]:
+        """`load`, without running any encoder."""
         study = load_study(self.study, {"source": data / _FOLDERS[self.study], "network": None, "training": None})
         study = amended(study, self.changes | {"subgroups": []})
         folder = work / self.study
         folder.mkdir(parents=True, exist_ok=True)
-        cohort = build_cohort(study, folder)
-        return cohort, study, encode_frozen(cohort.pixels, cohort.inputs, cache=folder / "features")
+        return build_cohort(study, folder), study
 
 
 def folds_of(cohort: Cohort, patients: int | None = None) -> Iterator[Cohort]:
