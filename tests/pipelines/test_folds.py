@@ -34,7 +34,7 @@ def test_a_small_study_is_judged_on_every_patient_and_its_stored_model_on_its_ow
     assert by_fold.loc[by_fold["stored"], "auroc"].tolist() == pytest.approx([own_auroc])
     assert summary["model"]["auroc"] == pytest.approx(own_auroc)
     assert f"On 40 test patients its AUROC is {by_fold.at[0, 'auroc']:.2f}" in " ".join(summary["findings"])
-    assert f"On its test patients, its AUROC is {by_fold.at[0, 'auroc']:.2f}" in run.html
+    assert f"the new model&#39;s AUROC is {by_fold.at[0, 'auroc']:.2f}" in run.html
     again = fl.evaluate("clinic", tmp_path / "clinic")
     pd.testing.assert_frame_equal(again.results.performance, audit.model.results.reliability.test.performance)
     pd.testing.assert_frame_equal(again.importance.table, audit.model.results.importance.of_kept_model.table, atol=0.02)

@@ -133,10 +133,10 @@ def test_a_moved_threshold_is_pointed_out_and_can_be_gated(made, tmp_path):
     results = Answers(champion.model.results, reliability=replace(reliability, curves=curves))
     shy = replace(champion, model=replace(champion.model, results=results))
     found = failed(cohort, shy, champion, tmp_path, max_sensitivity_drop=0.1, max_specificity_drop=0.1)
-    assert found - {"balanced_accuracy_change"} == {"sensitivity_change"}
+    assert found - {"balanced_accuracy_change", "net_benefit_change"} == {"sensitivity_change"}
     outcome = {"model": "fusionlens-clinic", "version": 2, "decision": "promoted", "against": 1}
     report = change_report(cohort, shy, champion, compare(cohort, shy, champion, tmp_path), **outcome)
-    assert "Its calls differ" in [finding.topic for finding in report.findings]
+    assert "Other patients are flagged" in [finding.topic for finding in report.findings]
 
 
 def test_other_classes_and_simulated_data_cannot_replace_a_champion(made, tmp_path):

@@ -13,6 +13,7 @@ from fusionlens.performance.discrimination import Performance
 from fusionlens.performance.threshold_table import ONE_HELPED_IN, as_cells
 from fusionlens.report.blocks import Block, Details, Finding, Table, Text
 from fusionlens.report.wording import estimate, percent, triple
+from fusionlens.stats.operating_point import OperatingPoint
 
 CLEAR_MISS = 0.02  # by which a whole interval must miss a target, for a warning
 HEADINGS = {
@@ -99,6 +100,13 @@ def threshold_blocks(performance: Performance) -> list[Block]:
     return [Table(short, caption), Details("Every threshold, by every measure", details)]
 
 
+def misses_target(point: OperatingPoint, measured: tuple[float, float, float]) -> bool:
+    """Whether the whole interval of the `measured` rate misses the target, and by enough to matter."""
+    _, low, high = measured
+    shortfall = low - point.target if point.kind == "flag_rate" else point.target - high
+    return point.is_rate and shortfall > CLEAR_MISS
+
+
 def target_findings(performance: Performance) -> list[Finding]:
     """How sure it is that the target is met on new patients; a warning if the judged ones clearly miss it."""
     point, assurance = performance.operating_point, performance.assurance
@@ -106,8 +114,7 @@ def target_findings(performance: Performance) -> list[Finding]:
         return []
     rate = point.kind.replace("_", " ")
     value, low, high = performance.metrics[point.kind]
-    shortfall = low - point.target if point.kind == "flag_rate" else point.target - high
-    if shortfall > CLEAR_MISS:
+    if misses_target(point, (value, low, high)):
         text = (
             f"The threshold was set for {point}, but gives {percent(value, low, high)} on the judged patients. "
             "The validation patients were too few, or unlike them."

@@ -111,14 +111,17 @@ class InputPredictor(Predictor, Protocol):
         """
 
     @abstractmethod
-    def logits_swapped(self, z: np.ndarray, shuffles: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    def logits_swapped(
+        self, z: np.ndarray, shuffles: Iterable[np.ndarray], groups: np.ndarray | None = None
+    ) -> Iterator[np.ndarray]:
         """For each shuffle, the output with each input in turn taken from another row.
 
         Args:
             shuffles: each gives, for every row, the position of the row that it takes the input from.
+            groups: (groups, inputs), True for the inputs that move together. By default each input is a group.
 
         Yields:
-            (inputs, rows, 1 or classes). The next result may overwrite it.
+            (groups, rows, 1 or classes). The next result may overwrite it.
         """
 
     def logits_without(self, z: np.ndarray, patterns: np.ndarray) -> np.ndarray:

@@ -6,15 +6,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fusionlens import privacy
 from fusionlens.auditing.stored import StoredAudit
 from fusionlens.cohort import Cohort
 from fusionlens.errors import InputError
+from fusionlens.models import EncodedCohort
+from fusionlens.performance.utility import net_benefit, net_benefit_gain
 from fusionlens.retraining.champion_rows import as_champion_reads
+from fusionlens.retraining.collapse import Collapse, has_collapsed
 from fusionlens.retraining.contender import Contender
+from fusionlens.retraining.group_changes import GroupChanges, Outputs, flagging_as_many, group_changes, pair
 from fusionlens.scoring import Scorer
 from fusionlens.scoring.drift import measure_drift
 from fusionlens.scoring.overlap import has_known_id
-from fusionlens.stats.estimates import Estimate, difference
+from fusionlens.stats.estimates import area_under_roc, measure_predictions
+from fusionlens.stats.operating_point import OperatingPoint
+from fusionlens.stats.population import Population
+from fusionlens.stats.prevalence import Triple
 
 _FEWEST_RECENT = 20  # rows that must have arrived for drift to be looked for among them alone
 _MOST_RECENT = 10_000
@@ -28,6 +36,12 @@ class Paired:
         overall: a row for each `measure`, with the inputs as they were recorded.
         without: a row for each tuple of inputs taken away (`missing`): the AUROC.
         left_out: the test patients whom the champion was trained or tuned on.
+        flags: what the gates judge of the predictions, with the champion at the challenger's operating point: a row
+            for `balanced_accuracy` and, with two classes, for `net_benefit` over the prevalence.
+        risk_of_acting: the risk that prices a false alarm in that net benefit.
+        points: with two classes, the operating points of the champion and of the challenger.
+        groups: the changes within subgroups; None if the study names none.
+        collapse: None unless the champion does far worse than in its audit.
     """
 
     overall: pd.DataFrame
@@ -36,6 +50,11 @@ class Paired:
     rarest_patients: int
     left_out: int
     labels_reversed: bool  # the champion, which was better than chance in its own audit, is now worse than chance
+    flags: pd.DataFrame | None = None
+    risk_of_acting: float | None = None
+    points: tuple[OperatingPoint, ...] = ()
+    groups: GroupChanges | None = None
+    collapse: Collapse | None = None
 
 
 @dataclass(frozen=True)
@@ -87,20 +106,93 @@ def compare(cohort: Cohort, challenger: StoredAudit, champion: StoredAudit | Non
     except InputError as error:
         return replace(alone, obstacle=f"The model in use cannot be run on these patients. {error}")
 
-    old = Contender(champion, encoded.take(np.searchsorted(wanted, shared)))
+    def champion_on(rows: np.ndarray) -> EncodedCohort:
+        return encoded.take(np.searchsorted(wanted, rows))
+
+    old = Contender(champion, champion_on(shared))
     new = Contender(challenger, challenger.reference.take(shared))
     before, after = old.measures(), new.measures()
-    _, lowest_in_own_audit, _ = champion.model.results.performance.of_kept_model.metrics["auroc"]
+    audited = champion.model.results.performance
+    _, lowest_in_own_audit, _ = audited.of_kept_model.metrics["auroc"]
+    collapse = None
+    if has_collapsed(audited, before["auroc"].triple):
+        collapse = Collapse(audited.metrics["auroc"], before["auroc"].triple, after["auroc"].triple, in_new_rows=False)
+    if arrived:  # among all the test rows, the old ones would hide a collapse in the new
+        unseen = recent[~has_known_id(cohort.table.iloc[recent], champion.reference)]
+        now = _auroc(champion, champion_on(unseen))
+        if now and has_collapsed(audited, now):
+            rival = _auroc(challenger, challenger.reference.take(np.intersect1d(unseen, shared)))
+            if rival or not collapse:
+                collapse = Collapse(audited.metrics["auroc"], now, rival, in_new_rows=True)
     paired = Paired(
-        overall=pd.DataFrame([{"measure": name, **_pair(before[name], after[name])} for name in after]),
-        without=pd.DataFrame([{"missing": gone, **_pair(old.auroc(gone), new.auroc(gone))} for gone in patterns]),
+        overall=pd.DataFrame([{"measure": name, **pair(before[name], after[name])} for name in after]),
+        without=pd.DataFrame([{"missing": gone, **pair(old.auroc(gone), new.auroc(gone))} for gone in patterns]),
         patients=table["patient"].nunique(),
         rarest_patients=rarest,
         left_out=test_table["patient"].nunique() - table["patient"].nunique(),
         labels_reversed=bool(before["auroc"].high < 0.5 < lowest_in_own_audit),
+        collapse=collapse,
     )
-    drift = measure_drift(champion.model.fitted, champion.reference, encoded.take(np.searchsorted(wanted, recent)))
+    groups = challenger.reference.take(shared).sample(subgroups=study.subgroups).groups
+    paired = _with_flags(paired, old, new, groups, study.audit.prevalence)
+    drift = measure_drift(champion.model.fitted, champion.reference, champion_on(recent))
     return replace(alone, paired=paired, notes=notes, drift=drift, arrived=arrived)
+
+
+def _with_flags(
+    paired: Paired, old: Contender, new: Contender, groups: pd.DataFrame | None, prevalence: float | None
+) -> Paired:
+    """Add what the predictions come to, overall and in each subgroup, like for like.
+
+    Where the threshold stands is the user's choice, and no merit of a model. So the champion is moved to the
+    challenger's operating point. Two equal models still meet a target at thresholds that differ by chance, so for
+    subgroups, and for balanced accuracy where that is not the aim, the champion flags as many rows as the challenger.
+    """
+    y, patients = new.rows.labels, new.rows.patients
+    point = new.head.operating_point
+    is_binary = new.head.classes == 2
+    at_point = as_many = old.predictions
+    if is_binary:
+        margins = old.logits[:, 0] - old.cuts_at(point)
+        at_point = old.predictions if point == old.head.operating_point else (margins >= 0).astype(np.int64)
+        count = int(new.predictions.sum())
+        as_many = at_point if at_point.sum() == count else flagging_as_many(margins, count)
+    before, after = (
+        measure_predictions(predictions, y, patients, is_binary)["balanced_accuracy"]
+        for predictions in (at_point if point.kind == "balanced" else as_many, new.predictions)
+    )
+    lines = [{"measure": "balanced_accuracy", **pair(before, after)}]
+    if is_binary:
+        population = Population(y, patients, prevalence)
+        risk = new.risk_of_acting(population.prevalence)
+        lines.append({"measure": "net_benefit", **benefit_cells(at_point, new.predictions, population, risk)})
+        paired = replace(paired, risk_of_acting=risk, points=(old.head.operating_point, point))
+    if groups is not None:
+        changes = group_changes(Outputs(old.logits, as_many), Outputs(new.logits, new.predictions), y, patients, groups)
+        paired = replace(paired, groups=changes)
+    return replace(paired, flags=pd.DataFrame(lines))
+
+
+def benefit_cells(
+    champion: np.ndarray, challenger: np.ndarray, population: Population, risk: float
+) -> dict[str, float]:
+    """The net benefit of two models' predictions and its change, each as a share of a perfect model's."""
+    cells = pair(
+        net_benefit(champion, population, risk),
+        net_benefit(challenger, population, risk),
+        net_benefit_gain(challenger, champion, population, risk),
+    )
+    return {name: value / population.prevalence for name, value in cells.items()}
+
+
+def _auroc(audit: StoredAudit, encoded: EncodedCohort) -> Triple | None:
+    """A model's AUROC on rows that it encoded; None unless every class has enough patients to be described."""
+    head = audit.model.head
+    sizes = encoded.table.groupby("label")["patient"].nunique()
+    if len(sizes) < head.classes or sizes.min() < privacy.SMALLEST_GROUP:
+        return None
+    rows = head.rows_of(encoded.sample())
+    return area_under_roc(head.logits(rows.z), rows.labels, rows.patients).triple
 
 
 def _recent(cohort: Cohort, known: pd.DataFrame, seed: int) -> tuple[np.ndarray, int]:
@@ -127,8 +219,3 @@ def _obstacle(cohort: Cohort, champion: StoredAudit) -> str:
     if champion.reference is None:
         return "The rows of the model in use are not in this data folder, so whom it was trained on is not known."
     return ""
-
-
-def _pair(champion: Estimate, challenger: Estimate) -> dict[str, float]:
-    change = difference(challenger, champion)
-    return champion.columns("champion") | challenger.columns("challenger") | change.columns("change")

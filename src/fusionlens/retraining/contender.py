@@ -6,14 +6,19 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit
 
 from fusionlens.auditing.stored import StoredAudit
 from fusionlens.missing.patterns import by_pattern
+from fusionlens.missing.validation_rows import ValidationRows
 from fusionlens.models import EncodedCohort
 from fusionlens.reliability import Reliability
 from fusionlens.reliability.scores import DEFAULT
 from fusionlens.stats.calibration import calibration
-from fusionlens.stats.estimates import Estimate, area_under_roc, mean, measure
+from fusionlens.stats.estimates import Estimate, area_under_roc, mean, measure, rate
+from fusionlens.stats.operating_point import OperatingPoint
+
+_RISKS = (0.001, 0.99)  # beyond these, one kind of error would cost nothing
 
 
 class Contender:
@@ -25,18 +30,46 @@ class Contender:
         self.curves = replace(audit.model.results.reliability.curves, score=DEFAULT)  # risks need no other score
         validation = audit.reference.sample("validation") if audit.reference else None
         self.reliability = Reliability.restore(self.head, self.curves, validation)
+        self._validation = validation
+
+    @cached_property
+    def logits(self) -> np.ndarray:
+        return self.head.logits(self.rows.z)
+
+    @cached_property
+    def predictions(self) -> np.ndarray:
+        return self._predicted["prediction"].to_numpy()
+
+    def cuts_at(self, point: OperatingPoint) -> np.ndarray:
+        """With two classes, each row's threshold as log-odds: the stored one, or what `point` would have made it."""
+        if point == self.head.operating_point:
+            return logit(self._predicted["threshold"].to_numpy())
+        assert self._validation
+        head = self.head.at(point)
+        return ValidationRows(head, head.rows_of(self._validation)).cuts(self.rows.missing)
+
+    def risk_of_acting(self, prevalence: float) -> float:
+        """The risk from which its operating point acts, at this prevalence. It prices a false alarm."""
+        point = self.head.operating_point
+        if not point.is_rate:
+            risk = prevalence if point.is_fitted else point.target
+        else:
+            complete = self.curves.patterns[0]
+            own_risk = np.clip(complete.curves[0].band(np.array([complete.cut]))[0, 0], *_RISKS)
+            risk = expit(logit(own_risk) + logit(prevalence) - logit(self.curves.class_shares[1]))
+        return float(np.clip(risk, *_RISKS))
 
     def measures(self) -> dict[str, Estimate]:
         """AUROC, the rates at the model's own thresholds, and the Brier score of its calibrated risks."""
         rows = self.rows
-        predictions = self._predicted["prediction"].to_numpy()
-        metrics = measure(self.head.logits(rows.z), rows.labels, rows.patients, predictions)
+        metrics = measure(self.logits, rows.labels, rows.patients, self.predictions)
         # A row that is out of range gets no risk. It is charged the base rates, so that refusing gains nothing.
         risks = self._risks(self._predicted)
         errors = np.where(np.isnan(risks), self.curves.class_shares, risks) - np.eye(self.head.classes)[rows.labels]
         shown = ["auroc", "balanced_accuracy"]
         if self.head.classes == 2:
-            shown += ["sensitivity", "specificity"]
+            metrics["flag_rate"] = rate(self.predictions == 1, rows.patients)
+            shown += ["sensitivity", "specificity", "flag_rate"]
         return {name: metrics[name] for name in shown} | {"brier": mean(np.square(errors).sum(1) / 2, rows.patients)}
 
     def auroc(self, missing: Sequence[str]) -> Estimate:

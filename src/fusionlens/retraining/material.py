@@ -16,9 +16,9 @@ from fusionlens.study import Study
 
 # The settings that say where the data lie and how to read them count only through the cohort that they give.
 _BESIDE_THE_POINT: dict[str, Any] = {
-    **dict.fromkeys(("name", "title", "source", "data", "split", "pipelines"), True),
+    **dict.fromkeys(("name", "title", "source", "data", "split", "model_card", "pipelines"), True),
     "training": {"accelerator", "devices", "nodes"},
-    "audit": {"folds"},  # they change neither the stored model nor what the gates judge
+    "audit": {"folds", "papers"},  # they change neither the stored model nor what the gates judge
     "model": {"weights", "file"},
     "inputs": {"__all__": {"column", "path", "fit", "window", "bits", "copies"}},
 }
