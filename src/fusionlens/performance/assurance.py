@@ -65,7 +65,7 @@ def assurance(point: OperatingPoint, score: np.ndarray, cut: float, patients: np
     least, most = betaincinv(*shapes(rank), [0.025, 0.975]).tolist()
     ranks = np.arange(1, rows + 1)
     safe_ranks = ranks[betainc(*shapes(ranks), point.allowance) >= SURE]
-    safe_allowance = float(np.floor(1000 * safe_ranks.max() / (rows + 1)) / 1000) if len(safe_ranks) else 0.0
+    safe_allowance = _allowance_for(int(safe_ranks.max()), rows) if len(safe_ranks) else 0.0
     is_direct = point.kind == "flag_rate"
     patient_count = len(np.unique(patients))
     rows_for_safe = log(1 - SURE) / log(1 - point.allowance) / worth
@@ -76,6 +76,11 @@ def assurance(point: OperatingPoint, score: np.ndarray, cut: float, patients: np
         safe_target=(safe_allowance if is_direct else round(1 - safe_allowance, 3)) if safe_allowance else None,
         patients_for_safe=ceil(rows_for_safe * patient_count / rows),
     )
+
+
+def _allowance_for(rank: int, rows: int) -> float:
+    """The largest allowance of three decimals that puts the cut no further than this rank."""
+    return (ceil(1000 * (rank + 1) / (rows + 1)) - 1) / 1000
 
 
 def _worth_of_a_row(point: OperatingPoint, score: np.ndarray, patients: np.ndarray) -> float:

@@ -96,7 +96,7 @@ def _thresholds(log_odds: np.ndarray) -> list[float]:
 
     candidates = set(_ROUND)
     quantiles = expit(np.quantile(ordered, [0.1, 0.25, 0.5, 0.75, 0.9]))
-    for digits in (1, 2, 3, 4):
+    for digits in (1, 2, 3, 4):  # the last is never tried, as a page shows three
         by_rows_under = {int(np.searchsorted(ordered, cut_at_risk(risk))): risk for risk in sorted(candidates)}
         if np.diff([0, *by_rows_under, len(ordered)]).max() <= _WIDEST_STEP * len(ordered):
             break

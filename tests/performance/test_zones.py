@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+
+import fusionlens as fl
+from fusionlens.auditing.questions.zones import zones_chapter
+from fusionlens.head import Folds, PredictionColumn, Sample
+from fusionlens.performance.zones import REVIEW, RULE_IN, RULE_OUT, measure_zones
+from fusionlens.stats.operating_point import ZoneTargets
+from tests.simulated_wards import draw
+
+
+def sample(rng, patients, **options):
+    score, y, codes = draw(rng, patients, **options)
+    return Sample(expit(score), y, codes)
+
+
+def finding(validation, test):
+    zones = measure_zones(Folds.single(PredictionColumn(threshold="balanced"), validation, test))
+    return zones_chapter(zones, zones.outcomes).findings[0]
+
+
+def test_the_zones_are_counted_on_other_patients_than_set_them():
+    rng = np.random.default_rng(0)
+    validation, test = sample(rng, 500), sample(rng, 700)
+    folds = Folds.single(PredictionColumn(threshold="balanced"), validation, test)
+    zones = measure_zones(folds, ZoneTargets(0.98, 0.9))
+    lower, upper = expit([zones.rule.patterns[0].rule_out, zones.rule.patterns[0].rule_in])
+    assert 0 <= np.mean(validation.z[validation.y == 1] < lower) <= 0.02
+    assert 0.09 < np.mean(validation.z[validation.y == 0] >= upper) <= 0.1
+    places = np.searchsorted([lower, upper], test.z)
+    assert zones.outcomes.table["share"].tolist() == pytest.approx(np.bincount(places) / 700)
+    assert zones.outcomes.table["cases"].tolist() == pytest.approx(np.bincount(places, test.y) / 700)
+    rare = measure_zones(folds, ZoneTargets(0.98, 0.9), prevalence=0.01).outcomes.table
+    assert rare[["share", "cases"]].sum().tolist() == pytest.approx([1, 0.01])
+
+
+def test_boundaries_that_fail_on_the_judged_patients_are_a_warning_and_sound_ones_seldom():
+    rng = np.random.default_rng(0)
+    planted = finding(sample(rng, 1000), sample(rng, 1000, separation=0.5))
+    assert planted.warning and planted.text.startswith("Ruling out is not safe")
+    folds = (Folds.single(PredictionColumn(), sample(rng, 1000), sample(rng, 1000)) for _ in range(40))
+    missed = [measure_zones(one).outcomes.table.at["rule out", "of_cases_low"] > 0.07 for one in folds]
+    assert sum(missed) <= 3
+
+
+def test_too_few_cases_rule_nobody_out():
+    rng = np.random.default_rng(0)
+    few = finding(sample(rng, 60), sample(rng, 300))
+    assert few.unsettled and "takes 19 validation cases" in few.text
+
+
+def test_each_pattern_of_absence_has_its_own_boundaries_and_an_unknown_one_is_reviewed():
+    rng = np.random.default_rng(0)
+    y = (rng.random(6000) < 0.1).astype(int)
+    z = rng.normal(size=(6000, 9)) + np.outer(y, [3, 1, 0, 0, 0, 0, 0, 0, 0])
+    inputs = {f"lab{number}": 1 for number in range(9)}
+    head = fl.FusionHead(lambda rows: 3 * rows[:, 0] + rows[:, 1], inputs, z, threshold="balanced")
+    rule = measure_zones(Folds.single(head, Sample(z[:3000], y[:3000]), Sample(z[3000:], y[3000:]))).rule
+
+    def zones(*absent, flagged=False):
+        rows = head.rows(z[3000:], missing=absent)
+        return rule.zones(head.layout, head.logits(rows.z)[:, 0], rows.missing, np.full(3000, flagged))
+
+    # Without its best input, nearly every case would lie under the boundary for complete rows.
+    assert 0.02 < np.mean(zones("lab0")[y[3000:] == 1] == RULE_OUT) < 0.08
+    assert (zones("lab0", "lab1") == REVIEW).all() and (zones("lab5", "lab6", "lab7") == REVIEW).all()
+    assert RULE_IN not in zones() and RULE_OUT not in zones(flagged=True)
