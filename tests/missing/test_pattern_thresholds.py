@@ -58,4 +58,4 @@ def test_complete_rows_without_cases_do_not_set_a_sensitivity():
     head, sample = head_for({"sensitivity": 0.9}), ward(600, 1)
     missing = np.column_stack([sample.y == 1, np.zeros((600, 2), bool)])
     positions, _ = ValidationRows(head, head.rows(sample.z, sample.y, missing=missing)).choosers(np.zeros(3, bool))
-    assert sample.y[positions].sum() >= 20
+    assert sample.y[positions].sum() >= 11

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from math import ceil
 
 import numpy as np
 from scipy.special import expit
@@ -15,7 +14,6 @@ from fusionlens.stats.estimates import difference, measure_predictions, rate
 from fusionlens.stats.metrics import predictions_at
 
 FEWEST_ROWS = 50  # that may stand for a pattern
-_FEWEST_COUNTED = 20  # cases that may set a threshold for a sensitivity, and other rows for a specificity
 _USUAL_SHARE = 0.05  # of the rows
 
 
@@ -153,7 +151,7 @@ class ValidationRows:
         """These positions; or, where they hold too few cases to meet a target on, also the nearest other rows."""
         point = self.predictor.operating_point
         counted = point.counted(self.y)
-        enough = min(max(_FEWEST_COUNTED, ceil(1 / point.allowance)), np.count_nonzero(counted))
+        enough = min(max(privacy.SMALLEST_GROUP, point.fewest_rows), np.count_nonzero(counted))
         if np.count_nonzero(counted[positions]) >= enough:
             return positions
         further_gaps = self.missing[:, ~pattern].sum(1)
@@ -172,7 +170,7 @@ class ValidationRows:
         everyone = np.ones(len(positions), bool)
         if not counted.any() or self.is_small_group(positions[counted]):
             return everyone
-        if np.count_nonzero(counted) >= max(FEWEST_ROWS, 1 / point.allowance):
+        if np.count_nonzero(counted) >= max(FEWEST_ROWS, point.fewest_rows):
             return true_to_pattern
         against = rate(point.is_against(score, point.cut(score, y)), self.rows.patients[positions], counted)
         return true_to_pattern if against.low > point.allowance else everyone

@@ -22,7 +22,6 @@ from fusionlens.stats.operating_point import DEFAULT_ZONES, OperatingPoint, Zone
 from fusionlens.stats.population import Population
 from fusionlens.stats.prevalence import risk_at, share_at
 from fusionlens.stats.threads import one_blas_thread
-from fusionlens.stats.thresholds import allowed_rank
 
 ZONES = ("rule out", "review", "rule in")
 RULE_OUT, REVIEW, RULE_IN = range(3)
@@ -234,4 +233,4 @@ def _boundary(validation: ValidationRows, pattern: np.ndarray, logits: np.ndarra
     positions, score = validation.choosers(pattern, logits)
     y = validation.y[positions]
     counted_patients = np.unique(validation.rows.patients[positions][point.counted(y)])
-    return point.cut(score, y) if allowed_rank(len(counted_patients), point.allowance) else too_few
+    return point.cut(score, y) if len(counted_patients) >= point.fewest_rows else too_few

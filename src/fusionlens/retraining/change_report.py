@@ -84,7 +84,7 @@ def _audit_chapters(audit: Report, challenger: StoredAudit, classes: tuple[str, 
     own = challenger.model.results.performance.own
     if own:  # the gates' patients, and not those of all folds
         chapter = performance_chapter(own, classes)
-        title = f"{NEW}: performance on its own test patients"
+        title = _of_new_model("Performance on its own test patients")
         chapters.append(replace(chapter, title=title, summary={"model": chapter.summary["model"]}))
     for chapter in audit.chapters:
         summary = dict(chapter.summary)
@@ -92,12 +92,15 @@ def _audit_chapters(audit: Report, challenger: StoredAudit, classes: tuple[str, 
         if own and "model" in summary:
             summary["model_over_folds"] = summary.pop("model")
         if "auroc" not in chapter.summary.get("model", {}):
-            findings = [replace(finding, minor=True) for finding in findings]
+            findings = [replace(finding, topic=_of_new_model(finding.topic), minor=True) for finding in findings]
         elif own:
             findings = []
-        title = f"{NEW}: {chapter.title[0].lower()}{chapter.title[1:]}" if chapter.title[1].islower() else chapter.title
-        chapters.append(replace(chapter, title=title, findings=findings, summary=summary))
+        chapters.append(replace(chapter, title=_of_new_model(chapter.title), findings=findings, summary=summary))
     return chapters
+
+
+def _of_new_model(heading: str) -> str:
+    return f"{NEW}: {heading[0].lower() + heading[1:] if heading[1:2].islower() else heading}"
 
 
 def _verdict(checks: list[Check], version: int, decision: str, old: str) -> str:

@@ -102,11 +102,13 @@ def _group_finding(groups: GroupChanges) -> Finding:
     table = groups.table
     if table.empty:
         return Finding("Subgroups", "No subgroup has enough test patients to compare the models in.", unsettled=True)
+    if table["change_low"].min() >= 0:
+        return Finding("Subgroups", "The new model does at least as well in every subgroup that could be compared.")
     widest = table.loc[table["change_low"].idxmin()]
     measure = "AUROC" if widest["measure"] == "auroc" else widest["measure"]
     text = (
         f"No subgroup fails its gate. The largest fall that these patients do not rule out is "
-        f"{max(-widest['change_low'], 0):.2f}, in {measure} where "
+        f"{-widest['change_low']:.2f}, in {measure} where "
         f"{widest['group']}."
     )
     if count := len(groups.unjudged):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import nan
+from math import ceil, nan
 from numbers import Real
 from typing import Any, Literal, Self, get_args
 
@@ -65,6 +65,11 @@ class OperatingPoint:
     def allowance(self) -> float:
         """For a rate, the share of the `counted` rows that may lie on the wrong side of the threshold."""
         return self.target if self.kind == "flag_rate" else 1 - self.target
+
+    @property
+    def fewest_rows(self) -> int:
+        """For a rate, the fewest `counted` rows on which it can be met: 19 for a sensitivity of 95%."""
+        return ceil(1 / self.allowance - 1e-9) - 1
 
     def counted(self, y: np.ndarray) -> np.ndarray:
         """The mask of the rows over which the target is measured."""

@@ -1,6 +1,6 @@
 """Which patients can be ruled out, which ruled in, and how many are left to review?"""
 
-from math import ceil, inf
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -12,6 +12,7 @@ from fusionlens.auditing.threshold_blocks import CLEAR_MISS, risk_text
 from fusionlens.performance.zones import ZONES, ZoneOutcomes, Zones, measure_zones
 from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Table, Text, WarningKind
 from fusionlens.report.wording import percent, triple
+from fusionlens.stats.operating_point import OperatingPoint
 from fusionlens.stats.sample_size import more_patients
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ def _finding(zones: Zones, outcomes: ZoneOutcomes, warning: WarningKind) -> Find
         )
         return Finding(TOPIC, text, warning=warning, about="zones")
     if zones.rule.patterns[0].rule_out == -inf:
-        needed = ceil(1 / (1 - targets.sensitivity) - 1e-9) - 1
+        needed = OperatingPoint("sensitivity", targets.sensitivity).fewest_rows
         text = f"Nobody with every input can be ruled out yet: that takes {needed:,} validation cases"
         cases = zones.validation_patients[1]
         if outcomes is zones.outcomes and not privacy.is_small(cases) and cases < needed:
