@@ -73,9 +73,17 @@ def test_beating_a_champion_that_collapsed_on_other_units_is_not_enough(champion
     table = COHORT.table
     is_new = table.index >= 1600
     _, sound = judged(COHORT, audited(STUDY, COHORT), champion, tmp_path)
-    assert not sound.summary["retraining"]["champion_collapsed"]
+    assert not sound.summary["retraining"]["champion_collapsed"] and sound.summary["retraining"]["gates"]["in_range"]
     born = replace(COHORT, table=table.assign(age=table["age"].mask(is_new, 70 - table["age"] / 10)))
     failed, report = judged(born, audited(STUDY, born), champion, tmp_path)
     assert "recovery" in failed
     warning = report.summary["warnings"][0]
     assert (warning["kind"], warning["about"]) == ("drift", "age") and "on the new rows" in warning["text"]
+
+
+def test_other_units_that_leave_the_auroc_as_it_was_are_rejected_too(champion, tmp_path):
+    table = COHORT.table
+    months = replace(COHORT, table=table.assign(age=table["age"].mask(table.index >= 1600, 12 * table["age"])))
+    failed, report = judged(months, audited(STUDY, months, champion.model.fitted), champion, tmp_path)
+    assert "in_range" in failed
+    assert ("input", "age") in [(warning["kind"], warning["about"]) for warning in report.summary["warnings"]]

@@ -1,10 +1,16 @@
 """Whether the model in use has collapsed since its audit. Beating it then says nothing for a challenger."""
 
+from collections import Counter
 from dataclasses import dataclass
 
+import numpy as np
 from scipy.special import ndtri
 
+from fusionlens import privacy
+from fusionlens.auditing.stored import StoredAudit
+from fusionlens.models import EncodedCohort
 from fusionlens.performance.discrimination import Performance
+from fusionlens.scoring import Scorer
 from fusionlens.stats.estimates import Z, independent_difference
 from fusionlens.stats.prevalence import Triple
 
@@ -28,6 +34,30 @@ class Collapse:
     champion: Triple
     challenger: Triple | None
     in_new_rows: bool
+
+
+@dataclass(frozen=True)
+class Refusals:
+    """The rows to which the model in use gives no risk, as their values are out of its range.
+
+    Attributes:
+        share: of the rows that were looked at. It is 0 or 1 where it would count a small group.
+        about: the input that is most often to blame; None with a share of 0.
+    """
+
+    share: float = 0.0
+    about: str | None = None
+
+
+def refusals(champion: StoredAudit, encoded: EncodedCohort) -> Refusals:
+    """How many of these rows the model in use refuses. A change of units can leave its AUROC as it was."""
+    _, faults = Scorer(champion).predict(encoded)
+    refused = np.isin(np.arange(len(encoded.table)), [row for row, _, _ in faults])
+    patients = encoded.table["patient"]
+    if privacy.group_size(refused, patients) < privacy.SMALLEST_GROUP:
+        return Refusals()
+    about = Counter(name for _, name, _ in faults).most_common(1)[0][0]
+    return Refusals(float(refused.mean()) if privacy.may_count(refused, patients) else 1.0, about)
 
 
 def has_collapsed(audit: Performance, now: Triple) -> bool:

@@ -1,6 +1,6 @@
 """The challenger beside the model in use, on test patients whom neither was trained or tuned on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from fusionlens.errors import InputError
 from fusionlens.models import EncodedCohort
 from fusionlens.performance.utility import net_benefit, net_benefit_gain
 from fusionlens.retraining.champion_rows import as_champion_reads
-from fusionlens.retraining.collapse import Collapse, has_collapsed
+from fusionlens.retraining.collapse import Collapse, Refusals, has_collapsed, refusals
 from fusionlens.retraining.contender import Contender
 from fusionlens.retraining.group_changes import GroupChanges, Outputs, flagging_as_many, group_changes, pair
 from fusionlens.scoring import Scorer
@@ -42,6 +42,7 @@ class Paired:
         points: with two classes, the operating points of the champion and of the challenger.
         groups: the changes within subgroups; None if the study names none.
         collapse: None unless the champion does far worse than in its audit.
+        refusals: by the champion, of the rows in which drift is looked for.
     """
 
     overall: pd.DataFrame
@@ -55,6 +56,12 @@ class Paired:
     points: tuple[OperatingPoint, ...] = ()
     groups: GroupChanges | None = None
     collapse: Collapse | None = None
+    refusals: Refusals = field(default_factory=Refusals)
+
+    @property
+    def point_has_moved(self) -> bool:
+        """Whether the study asks for another operating point than the champion's."""
+        return len(set(self.points)) > 1
 
 
 @dataclass(frozen=True)
@@ -132,6 +139,7 @@ def compare(cohort: Cohort, challenger: StoredAudit, champion: StoredAudit | Non
         left_out=test_table["patient"].nunique() - table["patient"].nunique(),
         labels_reversed=bool(before["auroc"].high < 0.5 < lowest_in_own_audit),
         collapse=collapse,
+        refusals=refusals(champion, champion_on(recent)),
     )
     groups = challenger.reference.take(shared).sample(subgroups=study.subgroups).groups
     paired = _with_flags(paired, old, new, groups, study.audit.prevalence)

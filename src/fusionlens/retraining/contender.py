@@ -54,8 +54,7 @@ class Contender:
         if not point.is_rate:
             risk = prevalence if point.is_fitted else point.target
         else:
-            complete = self.curves.patterns[0]
-            own_risk = np.clip(complete.curves[0].band(np.array([complete.cut]))[0, 0], *_RISKS)
+            own_risk = np.clip(self._predicted["risk_threshold"].median(), *_RISKS)
             risk = expit(logit(own_risk) + logit(prevalence) - logit(self.curves.class_shares[1]))
         return float(np.clip(risk, *_RISKS))
 

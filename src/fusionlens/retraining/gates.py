@@ -13,7 +13,7 @@ from fusionlens.auditing.formats import metric_value
 from fusionlens.performance.discrimination import Performance
 from fusionlens.report.blocks import WarningKind
 from fusionlens.report.wording import estimate, listed
-from fusionlens.retraining.collapse import COLLAPSE, Collapse
+from fusionlens.retraining.collapse import COLLAPSE, Collapse, Refusals
 from fusionlens.retraining.comparison import Comparison, Paired
 from fusionlens.retraining.group_changes import GroupChanges
 from fusionlens.section import Section
@@ -46,6 +46,7 @@ class Gates(Section):
     max_net_benefit_drop: Share = 0.1  # as a share of a perfect model's
     max_subgroup_drop: Share = 0.1  # in a rate; half of it in AUROC
     max_auroc_drop_since_audit: Share = COLLAPSE
+    max_out_of_range: Share = 0.25
 
     @classmethod
     def of(cls, study: Study) -> "Gates":
@@ -101,6 +102,7 @@ def _relative(gates: Gates, paired: Paired) -> Iterator[Check]:
         yield Check("labels", False, result, "not clearly below 0.5", "chance")
     if paired.collapse:
         yield _recovery(paired.collapse, gates.max_auroc_drop_since_audit)
+    yield _in_range(paired.refusals, gates.max_out_of_range)
     yield _enough("shared_patients", paired.rarest_patients, "of the patients new to both models", gates)
     yield Check(
         "auroc_change",
@@ -120,7 +122,7 @@ def _relative(gates: Gates, paired: Paired) -> Iterator[Check]:
     for name, words in _AT_THRESHOLD.items():
         if (limit := getattr(gates, f"max_{name}_drop")) is not None and name in at_threshold.index:
             line = at_threshold.loc[name]
-            result = f"At its threshold, {words} changes by {_change(line)}."
+            result = f"{_setting(paired, name)}, {words} changes by {_change(line)}."
             yield Check(
                 f"{name}_change", not is_clear_fall(line, limit), result, f"no clear fall of more than {limit:g}"
             )
@@ -143,6 +145,15 @@ def _relative(gates: Gates, paired: Paired) -> Iterator[Check]:
     )
 
 
+def _setting(paired: Paired, measure: str) -> str:
+    """At which thresholds the two models' `measure` was compared."""
+    if measure == "balanced_accuracy" and paired.points and paired.points[1].kind != "balanced":
+        return "When both models flag as many patients"
+    if measure in ("balanced_accuracy", "net_benefit") and paired.point_has_moved:
+        return "With both models at the new operating point"
+    return "At its threshold"
+
+
 def subgroup_check(groups: GroupChanges, limit: float) -> Check:
     """Fails if some subgroup's rate clearly falls by more than `limit`, or its AUROC by more than half of that."""
     rule = f"no clear fall of more than {limit:g} in a subgroup's rates, or {limit / 2:g} in its AUROC"
@@ -158,6 +169,19 @@ def subgroup_check(groups: GroupChanges, limit: float) -> Check:
     if others := table["group"][fails].nunique() - fails.any():
         result += f" {others} other {'group does' if others == 1 else 'groups do'} clearly worse too."
     return Check("subgroups", not fails.any(), result, rule, "subgroup", worst["column"])
+
+
+def _in_range(refusals: Refusals, limit: float) -> Check:
+    """A challenger takes whatever it was trained on for normal, also a column that has changed its units."""
+    result = "The model in use can take the values of nearly all the latest rows."
+    if refusals.about:
+        share = "nearly all" if refusals.share > 0.99 else f"{refusals.share:.0%}"
+        result = f"The model in use refuses {share} of the latest rows, most often for their {refusals.about}."
+    if refusals.share > limit:
+        result += " Check its units and coding."
+    return Check(
+        "in_range", refusals.share <= limit, result, f"at most {limit:.0%} out of range", "input", refusals.about
+    )
 
 
 def _recovery(collapse: Collapse, limit: float) -> Check:

@@ -38,7 +38,7 @@ def paired_chapter(paired: Paired) -> Chapter:
     if paired.flags is not None and paired.risk_of_acting is not None:
         overall = pd.concat([overall, paired.flags.set_index("measure").loc[["net_benefit"]]])
         caption += f" Net benefit is for acting from a risk of {risk_text(paired.risk_of_acting)}"
-        caption += ", with both at the new operating point." if _point_has_moved(paired) else "."
+        caption += ", with both at the new operating point." if paired.point_has_moved else "."
     else:
         caption += " Net benefit is left out, as it needs two classes."
     names = [f"Without {listed(missing)}" for missing in without["missing"]]
@@ -139,16 +139,12 @@ def _flag_findings(paired: Paired, overall: pd.DataFrame) -> list[Finding]:
         f"The new model flags {after['flag_rate']:.0%} of patients in place of {before['flag_rate']:.0%}, and finds "
         f"{after['sensitivity']:.0%} of the cases in place of {before['sensitivity']:.0%}."
     )
-    if _point_has_moved(paired):
+    if paired.point_has_moved:
         return [Finding("Who is flagged", f"As asked, the threshold is now set for {paired.points[1]}. {text}")]
     rates = overall.loc[["sensitivity", "specificity"]]
     if ((rates["change"] < -_NOTICEABLE) & (rates["change_high"] < 0)).any():
         return [Finding("Other patients are flagged", text, warning="drift", about="operating_point")]
     return [Finding("Who is flagged", text)]
-
-
-def _point_has_moved(paired: Paired) -> bool:
-    return len(set(paired.points)) > 1
 
 
 def _side_by_side(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
