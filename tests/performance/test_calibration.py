@@ -71,6 +71,8 @@ def test_risks_that_were_rounded_to_0_or_1_are_no_fault_but_false_certainty_is()
     rounded = judged(risk.round(2), y)
     assert rounded.has_certainties and rounded.holds is True
     assert "slope" in judged(risk.round(), y).faults[1]
+    (finding,) = calibration_chapter(judged(0 * risk, y), ("well", "ill")).findings
+    assert finding.warning and "are all 0" in finding.text
 
 
 def test_the_curve_ends_short_of_the_most_extreme_patients():

@@ -165,7 +165,8 @@ def observed_over_expected(risk: np.ndarray, population: Population) -> Estimate
     observed = population.prevalence
     expected = float(population.weights @ risk)
     if not observed or expected < 1e-12:
-        return population.estimate(nan, np.zeros(len(risk)))
+        ratio = inf if observed else nan
+        return Estimate(ratio, ratio, ratio, population.influence(np.zeros(len(risk))))
     log_ratio = population.estimate(log(observed / expected), population.is_case / observed - risk / expected)
     value, low, high = (exp(end) for end in log_ratio.triple)
     return Estimate(value, low, high, value * log_ratio.influence)

@@ -23,6 +23,7 @@ from fusionlens.stats.sample_size import more_patients, patients_to_narrow
 TITLE = "Is it better than the alternatives?"
 WORTH_HAVING = 0.02  # the least gain in AUROC that would matter
 LEVEL = 0.005  # a gain up to this is none, even before its interval is read
+_MOST_IN_DOUBT = 0.1  # unless the interval reaches past this, and so says next to nothing
 BETTER, AS_GOOD, WORSE, UNKNOWN = "better", "as good", "worse", "too few patients to tell"
 _READINGS = {
     AS_RISK: "a risk, as it lies within 0 to 1",
@@ -172,7 +173,7 @@ def _finding(topic: str, rivals: pd.DataFrame, patients: int, *, minor: bool = F
             how = "as good or better"
         return Finding(topic, f"{subject} is {how}: {gain}.{also}", warning="no_added_value", about=about)
     more = _more_patients(closest, patients)
-    if closest["gain"] <= LEVEL:
+    if closest["gain"] <= LEVEL and closest["gain_high"] <= _MOST_IN_DOUBT:
         text = f"{subject} does as well here: {gain}. To be sure, {more}.{also}"
         return Finding(topic, text, warning="no_added_value", about=about)
     text = f"Too few patients to tell whether the model beats {rival}: {gain}; {more}.{also}"

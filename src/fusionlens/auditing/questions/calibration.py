@@ -1,6 +1,6 @@
 """Is the model's own output the risk that it claims to be?"""
 
-from math import isfinite, isnan
+from math import inf, isfinite
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -99,7 +99,7 @@ def _risk_axes(ax: Any, highest: float, label: str) -> None:
 
 
 def _cell(line: Any, name: str) -> str:
-    return "cannot be measured" if isnan(line[name]) else estimate(*triple(line, name), _MEASURES[name][1])
+    return estimate(*triple(line, name), _MEASURES[name][1]) if isfinite(line[name]) else "cannot be measured"
 
 
 def _measures_table(answer: OwnCalibration, classes: tuple[str, ...]) -> Table:
@@ -150,19 +150,24 @@ def _finding(answer: OwnCalibration, classes: tuple[str, ...]) -> Finding:
     worst = distances[faulty or table.index].idxmax()
     line = table.loc[worst]
     risks = "The model's own risks" if len(table) == 1 else f"The model's own risks of “{classes[worst]}”"
+    if answer.stated_prevalence is not None:
+        risks = f"At the stated prevalence, {risks[0].lower()}{risks[1:]}"
     if faulty:
         text = f"{risks} {_fault(line, answer.faults[worst], answer.curves[worst])}."
         if len(faulty) > 1:
             text += f" They are off for {len(faulty)} of the {len(table)} classes."
-        return Finding(TITLE, f"{text} Recalibrate them before reading them as risks.", warning="miscalibrated")
+        if line["slope_low"] > 0 and len(answer.faults[worst]) == 1:
+            text += " Recalibrate them before reading them as risks."
+        return Finding(TITLE, text, warning="miscalibrated")
 
     figures = f"observed over expected cases {_cell(line, 'observed_over_expected')}, slope {_cell(line, 'slope')}"
     if len(table) > 1:
         figures += f" for “{classes[worst]}”, the furthest off"
     if answer.holds:
-        return Finding(TITLE, f"The model's own risks show no large error: {figures}.")
+        opening = risks if len(table) == 1 else "The model's own risks"
+        return Finding(TITLE, f"{opening} show no large error: {figures}.")
     if table["slope"].isna().any():
-        text = f"The model's outputs are all alike, or part the outcomes fully, so this is not settled: {figures}."
+        text = "Calibration cannot be judged, as the model's outputs are all alike or part the outcomes perfectly."
     else:
         more = more_patients(answer.patients_to_tell, answer.patients)
         text = f"Too few patients to tell whether the model's own risks are right: {figures}; {more}."
@@ -171,6 +176,8 @@ def _finding(answer: OwnCalibration, classes: tuple[str, ...]) -> Finding:
 
 def _fault(line: Any, faults: tuple[str, ...], curve: pd.DataFrame) -> str:
     """Ends a sentence that starts with "The risks"."""
+    if line["observed_over_expected"] == inf:
+        return "are all 0, though some patients have the outcome"
     parts = []
     if "observed_over_expected" in faults:
         way = "low" if line["observed_over_expected"] > 1 else "high"

@@ -31,7 +31,8 @@ def separation_chapter(answer: Separation, classes: tuple[str, ...]) -> Chapter:
         caption = "Precision against recall, with its 95% band. The dotted line is chance."
         blocks.append(Picture.of(_precision_figure(answer), caption))
 
-    text = f"Average precision is {estimate(*answer.average_precision)}"
+    digits = 2 if answer.average_precision[0] >= 0.1 else 3
+    text = f"Average precision is {estimate(*answer.average_precision, digits)}"
     if len(classes) > 2:
         text += " over the classes"
     if answer.stated_prevalence is not None:
