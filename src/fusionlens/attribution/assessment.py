@@ -44,6 +44,7 @@ class ImportanceAssessment:
         too_slow: whether methods were left out only because they would take too long.
         groups: the named groups of inputs, and those found to matter together; the largest fall first.
         patients: the number of patients behind `rows`.
+        enough_cases: whether the classes have enough patients for a fall to mean anything.
     """
 
     default: Importance
@@ -63,6 +64,7 @@ class ImportanceAssessment:
     too_slow: bool = False
     groups: tuple[InputGroup, ...] = ()
     patients: int = 0
+    enough_cases: bool = True
 
     @property
     def of_kept_model(self) -> Importance:
@@ -149,6 +151,7 @@ def assess_importance(
         too_slow=isinstance(predictor, FeaturePredictor) and not runs_all,
         groups=assess_groups(on_all_rows, named_groups),
         patients=rows.patient_count,
+        enough_cases=on_all_rows.has_enough_cases,
     )
 
 

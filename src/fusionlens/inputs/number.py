@@ -11,7 +11,7 @@ import pandas as pd
 
 from fusionlens.errors import InputError
 from fusionlens.inputs.expectation import Expectation
-from fusionlens.inputs.kind import CellKind
+from fusionlens.inputs.many_columns import ManyColumns
 from fusionlens.inputs.scaling import Ranks, Scaler, shareable
 
 if TYPE_CHECKING:
@@ -21,23 +21,15 @@ _MOST_ON_A_CARD = 4
 _MOST_IN_DETAIL = 100
 
 
-class NumberInput(CellKind):
+class NumberInput(ManyColumns):
     """Scaled by its training rows. An empty cell takes their mean."""
 
     kind: Literal["number"]
-    columns: tuple[str, ...] = ()  # several numbers; the input is absent when all are empty
     unit: str = ""
     scaling: Literal["standard", "log", "rank"] = "standard"  # "rank" gives two columns a number
     mark_absent: bool = False  # add a column that tells the model when the input is absent
 
-    shape_settings: ClassVar[frozenset[str]] = frozenset({"columns"})
     preprocessing_type: ClassVar[Any] = Scaler | Ranks
-
-    def fields(self, name: str) -> list[str]:
-        return [f"{name}.{column}" for column in self.columns] or [name]
-
-    def source_columns(self, name: str) -> dict[str, tuple[str, ...]]:
-        return dict.fromkeys(self.columns, ()) or super().source_columns(name)
 
     def read(self, name: str, table: CellTable, folder: Path) -> dict[str, pd.Series]:
         return {field: table.measurements(column) for column, field in self.own_names(name).items()}
@@ -77,6 +69,8 @@ class NumberInput(CellKind):
         return preprocessing.columns(self._on_scale(values), mark)
 
     def own_model_fault(self, name: str, expected: Expectation) -> str | None:
+        if self.patterns:  # their columns are counted once they are matched
+            return expected.fault_for_numbers(max(len(expected.mean), len(expected.std)))
         return expected.fault_for_numbers(len(self.fields(name)))
 
     def own_model_marks_absence(self, expected: Expectation) -> bool:

@@ -22,9 +22,9 @@ def fitting(pattern: str, names: Collection[str]) -> list[str]:
     >>> fitting("lab_*", ["Lab Na", "label", "lab_k"]), fitting("* [kg]", ["Weight [kg]", "Lab k"])
     (['Lab Na', 'lab_k'], ['Weight [kg]'])
     """
-    keys = {name: _key(name) for name in names}
-    as_written = [name for name, key in keys.items() if fnmatchcase(key, _key(pattern).replace("[", "[[]"))]
-    return as_written or [name for name, key in keys.items() if fnmatchcase(key, _key(pattern))]
+    keys = {name: pattern_key(name) for name in names}
+    as_written = [name for name, key in keys.items() if fnmatchcase(key, pattern_key(pattern).replace("[", "[[]"))]
+    return as_written or [name for name, key in keys.items() if fnmatchcase(key, pattern_key(pattern))]
 
 
 def named_by(entry: str, names: Collection[str]) -> list[str]:
@@ -59,5 +59,6 @@ def group_members(groups: Any, inputs: Collection[str]) -> dict[str, tuple[str, 
     return members
 
 
-def _key(name: str) -> str:
+def pattern_key(name: str) -> str:
+    """What is compared of a name or a pattern."""
     return fold(name).replace("_", " ")

@@ -42,6 +42,8 @@ def adopt(cohort: Cohort, study: Study) -> Model:
     study.model.require_split(study.data)
     if lacking := [name for name in study.inputs if name not in cohort.inputs]:
         raise InputError(f"The source lacks the model's input {lacking[0]!r}.")
+    if fault := study.model.fault(cohort.inputs):  # now that patterns of columns are matched
+        raise InputError(f"{fault}.")
     return _ADOPTERS[type(study.model)].adopt(cohort, study, study.model)
 
 

@@ -14,7 +14,7 @@ from fusionlens.project.conf_folders import base_folder, conf_folder
 from fusionlens.project.datasets.answers import answer_entries
 from fusionlens.project.overrides import STUDY_KEYS, KeyPath, Overrides, flattened, nested
 from fusionlens.storage.runs import data_folder
-from fusionlens.study.loading import read_file
+from fusionlens.study.loading import read_file, study_folders
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +37,7 @@ class ConfigLoader(OmegaConfigLoader):
         self.overlay = conf / (env or options.get("default_run_env") or "local")
         if env and not self.overlay.is_dir():
             raise InputError(f"{conf_source} has no environment {env!r}.")
-        self.study_folders = [self.overlay / "studies", conf / "base" / "studies"]
-        for folder in (conf.parent, project):
-            self.study_folders += [folder / "studies", folder]
+        self.study_folders = study_folders(conf, self.overlay, project)
         options |= {
             "base_env": str(self.base),
             "default_run_env": str(self.overlay if self.overlay.is_dir() else self.base),

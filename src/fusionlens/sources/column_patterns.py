@@ -8,6 +8,7 @@ from fusionlens.inputs.many_columns import ManyColumns
 from fusionlens.inputs.wildcards import fitting
 from fusionlens.sources.case_files import CaseTable, Saving
 from fusionlens.sources.columns import input_columns
+from fusionlens.sources.score_columns import ScoreColumn
 from fusionlens.sources.table_files.header import ColumnNames
 
 _MOST_NAMED = 20
@@ -22,7 +23,8 @@ def with_matched_columns(
     by the same columns.
 
     Args:
-        reserved: columns that no pattern takes, such as the label. Nor does one take a join's key, or a part of a path.
+        reserved: columns that no pattern takes, such as the label. Nor does one take a join's key, a part of a path
+            or a model's predictions.
         labelled: if not, these are new patients, who may lack any column.
 
     Raises:
@@ -34,6 +36,8 @@ def with_matched_columns(
     kept_out = [column for column in reserved if column]
     kept_out += [key for join, _ in cases.joins for key in (*join.keys, *join.keys.values())]
     kept_out += input_columns(file_inputs(inputs), labelled=True)
+    scores = {name: spec for name, spec in inputs.items() if isinstance(spec, ScoreColumn)}
+    kept_out += input_columns({name: spec for name, spec in scores.items() if spec.scale}, labelled=True)
     aliases = input_columns(inputs, labelled=True)
     header = cases.column_names(saving, [*kept_out, *aliases], aliases)
     barred = {header.spellings.get(column) for column in kept_out}
@@ -43,7 +47,7 @@ def with_matched_columns(
         header.spellings[column]: name
         for name, spec in cell_inputs(inputs).items()
         for column in spec.source_columns(name)
-        if column in header.spellings
+        if column in header.spellings and name not in scores  # a score to compare with may be an input too
     }
     matched = dict(inputs)
     for name, spec in with_patterns.items():

@@ -34,6 +34,7 @@ class Label(Section):
     positive: Values = ()  # 1, yes or true by default
     negative: Values = ()  # needed if there are several other values
     exclude: Values = ()  # rows with these are left out
+    exclude_others: bool = False  # whether rows with a value that has no class are left out too, or stop the run
     separator: str | None = Field(None, min_length=1)  # each cell is a list: positive if it holds a `positive`
     classes: Values = Field((), max_length=MAX_CLASSES)  # in place of the above, each class's value
     names: Values = ()  # what the report calls the classes, the negative one first
@@ -53,6 +54,8 @@ class Label(Section):
             raise ValueError(
                 '`separator` needs `positive`. Every other list is negative, and with `negative: ""` an empty cell'
             )
+        if self.separator and self.exclude_others:
+            raise ValueError("`exclude_others` is not for lists: one without a `positive` value is negative")
         if self.names and len(set(self.names)) != (len(self.classes) or 2):
             raise ValueError("`names` needs a different name for each class")
         groups = [self.positive, self.negative, self.exclude, *((value,) for value in self.classes)]
@@ -66,7 +69,7 @@ class Label(Section):
         """What the report calls the classes, the negative one first."""
         if self.names or self.classes:
             return self.names or tuple(value or "(empty)" for value in self.classes)
-        is_yes_or_no = [_key(value) for value in self.positive] in ([], ["1"])
+        is_yes_or_no = [value_key(value) for value in self.positive] in ([], ["1"])
         positive = self.column if is_yes_or_no else " or ".join(value or "(empty)" for value in self.positive)
         if positive == "label":
             return "negative", "positive"
@@ -81,7 +84,7 @@ class Label(Section):
     @property
     def _negative_values(self) -> list[str]:
         """Those of `negative` that are more than an empty cell."""
-        return [value for value in self.negative if _key(value) not in ABSENT]
+        return [value for value in self.negative if value_key(value) not in ABSENT]
 
     def read(self, table: CellTable, patients: pd.Series | None = None, absent: Sequence[str] = ()) -> pd.Series:
         """Each row's class, as a position in `class_names`; NaN where it has none or is excluded.
@@ -95,7 +98,7 @@ class Label(Section):
         """
         cells = self._cells(table, absent)
         values = list(cells.dropna().unique())
-        items = {value: self._items(value) for value in values}
+        items = {value: self.items(value) for value in values}
         # Values as the table spells them, a row for each of a list's.
         spelt = cells.map(items).explode().dropna()
         spelt = spelt[spelt != _BLANK]
@@ -117,9 +120,9 @@ class Label(Section):
         cells = table.written(self.column)
         listed = _keys(self._listed)
         no_label = {*ABSENT, *(_keys(NOT_KNOWN) if self.separator else ()), *_keys(absent)} - listed
-        unlisted = [value for value in cells.dropna().unique() if _key(value) in no_label]
+        unlisted = [value for value in cells.dropna().unique() if value_key(value) in no_label]
         # R writes an empty cell as NA, and people write NA for what they could not find out.
-        words = [value for value in unlisted if _key(value) in ABSENT and _key(value) not in _keys(absent)]
+        words = [value for value in unlisted if value_key(value) in ABSENT and value_key(value) not in _keys(absent)]
         if words and _BLANK in listed - _keys(self.exclude):
             raise InputError(
                 f"`data.label` gives empty cells a class, and column {self.column!r} of {table.path} also has "
@@ -127,7 +130,7 @@ class Label(Section):
             )
         return cells.mask(cells.isin(unlisted))
 
-    def _items(self, value: str) -> list[str]:
+    def items(self, value: str) -> list[str]:
         """The values in one cell."""
         if not self.separator or value == _BLANK:
             return [value]
@@ -139,7 +142,7 @@ class Label(Section):
         classes = {}
         for value, held in items.items():
             keys = _keys(held)
-            unlisted = [item for item in held if _key(item) not in listed]
+            unlisted = [item for item in held if value_key(item) not in listed]
             hidden = _keys(part.strip(_AROUND_ITEMS) for item in unlisted for part in _SEPARATORS.split(item))
             hidden.discard(_BLANK)
             if not keys & exclude and (hidden & exclude or (hidden & positive and not keys & positive)):
@@ -153,41 +156,42 @@ class Label(Section):
         return classes
 
     def _classes_of_values(self, values: list[str], table: CellTable, common: list[str], count: int) -> dict[str, int]:
-        values = [value for value in values if _key(value) not in _keys(self.exclude)]
+        values = [value for value in values if value_key(value) not in _keys(self.exclude)]
         not_known = _keys(NOT_KNOWN) - _keys(self._listed)
-        answers = [value for value in values if _key(value) not in not_known]
+        answers = [value for value in values if value_key(value) not in not_known]
         if len(answers) < len(values) and len(_keys(answers)) > 1:  # as one of two values, such a word is a class
             table.notes.append(f'In {self.column!r}, words such as "unknown" or "not done" count as no label.')
             values = answers
         classes = self._classes_by_key(values)
-        if unknown := [value for value in values if _key(value) not in classes]:
+        unknown = [value for value in values if value_key(value) not in classes]
+        if unknown and not self.exclude_others:
             raise InputError(
                 f"Column {self.column!r} of {table.path} has {len(_keys(unknown))} value(s) that the study gives no "
                 f"class.{_values_sentence(common, count)} "
                 "List them under `data.label`: as `positive` and `negative`, as `classes`, or in `exclude`.",
                 pd.DataFrame({self.column: unknown}),
             )
-        return {value: classes[_key(value)] for value in values}
+        return {value: classes[value_key(value)] for value in values if value_key(value) in classes}
 
     def _classes_by_key(self, values: list[str]) -> dict[str, int]:
         if self.classes:
-            return {_key(value): position for position, value in enumerate(self.classes)}
+            return {value_key(value): position for position, value in enumerate(self.classes)}
         classes = dict.fromkeys(_keys(self.negative), 0) | dict.fromkeys(_keys(self.positive or ["1"]), 1)
         if not self._negative_values:
             others = _keys(values) - classes.keys()
             if "1" in classes:
                 classes.setdefault("0", 0)
-            elif len(others) == 1 and not self.negative:
+            elif len(others) == 1 and not self.negative and not self.exclude_others:
                 classes[others.pop()] = 0
         return classes
 
     def _refuse_unused(self, present: set[str], table: CellTable, common: list[str]) -> None:
         """A misspelt value would leave its rows negative, or in the cohort."""
-        unused = [value for value in self._listed if _key(value) not in (*present, *ABSENT)]
+        unused = [value for value in self._listed if value_key(value) not in (*present, *ABSENT)]
         if not unused or self.allow_unused or table.cells.empty:
             return
-        spellings = {_key(value): value for value in common}
-        alike = get_close_matches(_key(unused[0]), list(spellings), n=1, cutoff=0.7)
+        spellings = {value_key(value): value for value in common}
+        alike = get_close_matches(value_key(unused[0]), list(spellings), n=1, cutoff=0.7)
         hint = f" Did you mean {spellings[alike[0]]!r}?" if alike else _values_sentence(common, len(present - {_BLANK}))
         raise InputError(
             f"`data.label` lists {', '.join(map(repr, unused[:_MOST_NAMED]))}, which column {self.column!r} of "
@@ -198,24 +202,24 @@ class Label(Section):
         """042 and 42 are different codes, but a spreadsheet turns one into the other, which would then be negative."""
         unlisted = {_number(key): key for key in present - _keys(self._listed) if _number(key) is not None}
         for code in self._listed:
-            if _key(code) not in present and _number(_key(code)) in unlisted:
+            if value_key(code) not in present and _number(value_key(code)) in unlisted:
                 raise InputError(
                     f"`data.label` lists the code {code}, which column {self.column!r} of {table.path} has only with "
                     "other zeros, as a spreadsheet leaves it. Export the column as text, or list the code as it is.",
-                    pd.DataFrame({self.column: [unlisted[_number(_key(code))]]}),
+                    pd.DataFrame({self.column: [unlisted[_number(value_key(code))]]}),
                 )
 
     def _near_misses(self, items: Iterable[str], common: list[str]) -> list[str]:
         """A note for each positive value that the lists also have with a slip, or as a part of a longer item."""
         listed = _keys(self._listed)
-        others = {_words(item): key for item in items if (key := _key(item)) not in listed}
+        others = {_words(item): key for item in items if (key := value_key(item)) not in listed}
         without_digits = {key for key in others.values() if not re.search(r"\d", key)}
-        spellings = {_key(value): value for value in common}
+        spellings = {value_key(value): value for value in common}
         notes = []
         for value in self.positive:
             part = re.compile(rf"(?<!\w){re.escape(_words(value))}(?!\w)")
             alike = {key for words, key in others.items() if value and part.search(words)}
-            if alike := alike.union(get_close_matches(_key(value), without_digits, cutoff=0.88)):
+            if alike := alike.union(get_close_matches(value_key(value), without_digits, cutoff=0.88)):
                 named = [repr(spelling) for key, spelling in spellings.items() if key in alike][:_MOST_NAMED]
                 what = ", ".join(named) or "a rare value"
                 notes.append(f"{self.column!r} also has {what}, spelt nearly as {value!r} is. That counts as negative.")
@@ -225,7 +229,7 @@ class Label(Section):
 def _common_values(spelt: pd.Series, patients: pd.Series) -> list[str]:
     """One spelling of each value that enough patients share for it to be named, the commonest first."""
     spelt = spelt.reset_index(drop=True)
-    spellings = {value: _key(value) for value in spelt.unique()}
+    spellings = {value: value_key(value) for value in spelt.unique()}
     first = {key: value for value, key in reversed(spellings.items())}
     return [first[key] for key in privacy.common_values(spelt.map(spellings), patients).index]
 
@@ -237,10 +241,10 @@ def _values_sentence(common: list[str], count: int) -> str:
 
 
 def _keys(values: Iterable[str]) -> set[str]:
-    return {_key(value) for value in values}
+    return {value_key(value) for value in values}
 
 
-def _key(value: str) -> str:
+def value_key(value: str) -> str:
     """What two spellings of one value share. Zeros count, except in a whole number's decimals, as in 1.0."""
     key = re.sub(r"(?<!\d) | (?!\d)", "", _words(value))
     if re.fullmatch(r"-?\d\.\d*e[+-]\d+", key):  # as NumPy writes numbers

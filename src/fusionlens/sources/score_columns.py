@@ -19,7 +19,7 @@ _PERCENT = r"\s*[%\uff05]$"
 _ROUNDING = 1e-6  # by which a probability may pass 0 or 1
 
 
-class _ScoreColumn(NumberInput):
+class ScoreColumn(NumberInput):
     """Has a source read a column as it reads an input's. `scale` is None for a score that may be on any."""
 
     scale: PredictionScale | None = None
@@ -75,19 +75,17 @@ def with_score_columns(study: Study, *, against: bool) -> Study:
     columns: dict[str, Input] = {}
     if predictions := study.predictions:
         for field, column in predictions.fields.items():
-            columns[field] = _ScoreColumn(kind="number", column=column, scale=predictions.scale)
+            columns[field] = ScoreColumn(kind="number", column=column, scale=predictions.scale)
     for name, field in study.against_fields.items():
         if against and field not in study.inputs:
             column = study.inputs[name].column_names(name) if name in study.inputs else name
-            columns[field] = _ScoreColumn(kind="number", column=column)
+            columns[field] = ScoreColumn(kind="number", column=column)
     return study.model_copy(update={"inputs": study.inputs | columns})
 
 
 def without_score_columns(rows: SourceRows, study: Study) -> SourceRows:
     """What a source read for `with_score_columns`, with the study's own inputs, and only the rows with a prediction."""
-    rows = replace(
-        rows, inputs={name: spec for name, spec in rows.inputs.items() if not isinstance(spec, _ScoreColumn)}
-    )
+    rows = replace(rows, inputs={name: spec for name, spec in rows.inputs.items() if not isinstance(spec, ScoreColumn)})
     if study.predictions is None:
         return rows
     lacking = rows.table[list(study.predictions.fields)].isna().any(axis=1)

@@ -38,9 +38,7 @@ def load_study(name: str, overrides: Mapping[str, Any] | None = None, *, folders
     >>> load_study("synthetic", {"training": {"patience": 3}}).training.patience
     3
     """
-    files: dict[str, Path] = {}
-    for folder in [*folders, SHIPPED_CONF / "base" / "studies"][::-1]:
-        files |= {file.stem: file for file in sorted(folder.glob("*.y*ml"))}
+    files = study_files(folders)
     if name not in files:
         raise InputError(f"Unknown study {name!r}. The studies are: {', '.join(sorted(files))}.")
     settings = read_file(files[name])
@@ -54,6 +52,22 @@ def load_study(name: str, overrides: Mapping[str, Any] | None = None, *, folders
     if typed == "balanced" and study.operating_point.kind != "balanced":
         raise InputError(f"Wrong settings in {files[name]}: {THRESHOLD_CONFLICT}.")
     return study
+
+
+def study_folders(conf: Path, overlay: Path, project: Path) -> list[Path]:
+    """Where a run looks for studies, in order. `overlay` is the environment's folder in `conf`."""
+    folders = [overlay / "studies", conf / "base" / "studies"]
+    for folder in (conf.parent, project, Path.cwd()):
+        folders += [folder / "studies", folder]
+    return folders
+
+
+def study_files(folders: Sequence[Path]) -> dict[str, Path]:
+    """By name, the file of each study: the first in `folders`, or else the one that ships with FusionLens."""
+    files: dict[str, Path] = {}
+    for folder in [*folders, SHIPPED_CONF / "base" / "studies"][::-1]:
+        files |= {file.stem: file for file in sorted(folder.glob("*.y*ml"))}
+    return files
 
 
 def read_file(file: Path) -> Any:

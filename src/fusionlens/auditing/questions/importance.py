@@ -9,6 +9,7 @@ from matplotlib.ticker import PercentFormatter
 
 from fusionlens.attribution import DEFAULT, ImportanceAssessment, assess_importance
 from fusionlens.auditing.formats import share_text
+from fusionlens.auditing.input_groups import group_blocks, group_clause, group_summary, group_to_name
 from fusionlens.auditing.question import FUSION_FEATURES, WHOLE_INPUTS, ChapterContext, Inquiry, Question
 from fusionlens.plotting import COLOURS, figure
 from fusionlens.report.blocks import Block, Chapter, Details, Finding, Note, Picture, Table, Text
@@ -72,9 +73,11 @@ def importance_chapter(assessment: ImportanceAssessment, truth: dict[str, float]
     blocks += [
         Picture.of(reported.plot(truth), caption),
         Details("The figures", [Table(listing, table_caption)]),
+        *group_blocks(assessment),
     ]
     summary = {
         "importance": reported.table["share"].to_dict(),
+        "importance_groups": group_summary(assessment),
         "importance_details": {
             "method": reported.method,
             "intervals": {name: [row["low"], row["high"]] for name, row in reported.table.iterrows()},
@@ -102,7 +105,11 @@ def _estimates(frame: pd.DataFrame) -> list[str]:
 
 def _finding(assessment: ImportanceAssessment, table: pd.DataFrame) -> Finding:
     top, *rest = table.index
+    group = group_to_name(assessment)
+    together = group_clause(group, assessment.metric) if group else ""
     if note := assessment.default.note:
+        if together:
+            return Finding(_TOPIC, f"No input is measurably needed by itself, but shuffling {together}.")
         leader = f" The largest share is that of {top}." if table.at[top, "share"] else ""
         return Finding(_TOPIC, note + leader, unsettled=True)
     unmeasured = [name for name in table.index if assessment.falls.at[name, "low"] <= 0]
@@ -116,7 +123,9 @@ def _finding(assessment: ImportanceAssessment, table: pd.DataFrame) -> Finding:
     text += f", then on {listed(shares)}." if runners_up else "."
     if rest and table.at[rest[0], "high"] >= table.at[top, "low"]:
         text += " The order of the first two is uncertain." if runners_up else " Its lead is uncertain."
-    if idle := [name for name in rest if name in unmeasured]:
+    if together:
+        text += f" Shuffling {together}."
+    elif idle := [name for name in rest if name in unmeasured]:
         names = listed(idle, joint="or") if len(idle) <= _MOST_NAMED else f"any of {len(idle)} other inputs"
         text += f" Shuffling {names} does no measurable harm."
     return Finding(_TOPIC, text)
