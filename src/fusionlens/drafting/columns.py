@@ -11,6 +11,7 @@ from fusionlens import privacy
 from fusionlens.cohort.suspects import codes_among
 from fusionlens.dates import DateReadings
 from fusionlens.drafting import names
+from fusionlens.drafting.files import names_files
 from fusionlens.drafting.whole_table import WholeTable
 from fusionlens.inputs.category import MAX_CATEGORIES
 from fusionlens.inputs.number_format import DecimalMark
@@ -20,9 +21,12 @@ from fusionlens.spelling import fold
 
 Content = Literal["number", "category", "text", "date", "identifier", "unusable"]
 
+NO_FILES = "It names files that were not found. Give their folder with --images."
 FEW_VALUES = 20  # up to which numbers may be codes, and an id may be that of a site
 _GLANCE = 300  # distinct cells, by which a column is told
 _MOSTLY = 0.9
+_LONGEST_DATE = 48  # characters, with a weekday, a time and a zone
+_NO_NUMBER = frozenset(NO_NUMBER)
 _PROSE = 3  # words in an average cell of free text
 _PLAIN_NUMBER = r"-?\d+(\.\d+)?(e[+-]?\d+)?"
 _WITH_THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}"  # or with three decimals
@@ -61,12 +65,15 @@ def examine(table: WholeTable, name: str, labelled: np.ndarray) -> Column:
         return Column(name, "unusable", reason="It is empty.")
     if names.says(name, names.PERSONAL) and not _is_yes_or_no(text):
         return Column(name, "identifier", reason="It identifies a person.")
-    distinct = pd.Series(text.dropna().unique(), dtype="str")
+    distinct = pd.Series(text.array[recorded].unique())
+    some = distinct.array[:_GLANCE].tolist()
+    if names_files(some):
+        return Column(name, "identifier", reason=NO_FILES)
     if names.says(name, names.IDENTIFIER) and len(distinct) > min(FEW_VALUES, recorded.sum() / 2):
         return Column(name, "identifier", reason="It is an identifier.")
 
     is_plain = distinct.str.fullmatch(_PLAIN_NUMBER).to_numpy(bool)
-    if _holds_dates(name, distinct, plain=bool(is_plain.mean() > _MOSTLY)):
+    if _holds_dates(name, some, plain=bool(is_plain.mean() > _MOSTLY)):
         return Column(name, "date", reason="It is a date.")
     column = _as_numbers(table, text, distinct, is_plain) or _as_words(table, text)
     if column.reason or column.content == "text":
@@ -78,17 +85,17 @@ def _is_yes_or_no(text: pd.Series) -> bool:
     return text.nunique() == 2 and text.value_counts().min() >= privacy.SMALLEST_GROUP
 
 
-def _holds_dates(name: str, distinct: pd.Series, *, plain: bool) -> bool:
+def _holds_dates(name: str, distinct: list[str], *, plain: bool) -> bool:
     """Plain numbers are dates only as 20240131, or as a spreadsheet's count of days under a name that says so."""
     if plain:
         shape = r"\d{5}(\.\d+)?|\d{7,8}|\d{14}" if names.says(name, names.DATE) else r"(19|2\d)\d\d[01]\d[0-3]\d"
     else:
         shape = r".*(\d[-/.年]\d\d?[-/.月]\d|\d{4}[-/]\d\d|\d[-/ .,]*[A-Za-z]{3}|[A-Za-z]{3}[-/ .,]*\d).*"
-    some = distinct[:_GLANCE]
-    some = some[~some.str.lower().isin(NO_NUMBER)]
-    if not some.str.fullmatch(shape).mean() > _MOSTLY or some.str.len().max() > 40:
+    cells = [cell for cell in distinct if cell.lower() not in _NO_NUMBER]
+    fits = re.compile(shape).fullmatch
+    if sum(len(cell) <= _LONGEST_DATE and bool(fits(cell)) for cell in cells) <= _MOSTLY * len(cells):
         return False
-    readings = DateReadings.of(some.tolist())
+    readings = DateReadings.of(cells)
     return bool((readings.certain.notna() | readings.by_order.notna().any(axis=1) | readings.blank).mean() > _MOSTLY)
 
 
@@ -118,7 +125,8 @@ def _as_numbers(table: WholeTable, text: pd.Series, distinct: pd.Series, is_plai
     if _numbers_rows(table, name, values, distinct):
         return Column(name, "identifier", reason="It numbers rows, cases or patients.")
     codes = _codes(table, values)
-    values = values.mask(values.isin(codes))
+    if codes:
+        values = values.mask(values.isin(codes))
     settings: dict[str, Any] = {"absent": [*words, *codes]} if words or codes else {}
     remark = 'Check that `absent` means "not known".' if settings else ""
     count = values.nunique()
@@ -136,19 +144,22 @@ def _as_numbers(table: WholeTable, text: pd.Series, distinct: pd.Series, is_plai
 
 def _may_have_thousands(plain: pd.Series) -> bool:
     """Whether all the numbers with a point are like 1.234, so that the file must tell what they mean."""
-    unclear = plain.str.fullmatch(_WITH_THOUSANDS).sum()
-    return bool(0 < unclear == plain.str.contains(".", regex=False).sum())
+    with_point = [cell for cell in plain.tolist() if "." in cell]
+    return bool(with_point) and all(re.fullmatch(_WITH_THOUSANDS, cell) for cell in with_point)
 
 
 def _numbers_rows(table: WholeTable, name: str, values: pd.Series, distinct: pd.Series) -> bool:
     """Whether whole numbers are ids: nearly one for each patient, and counted up, padded, long or named so."""
-    numbers = pd.unique(values.dropna().to_numpy())
-    holders = privacy.group_size(values.notna(), table.patients)
-    if len(numbers) <= FEW_VALUES or len(numbers) < _MOSTLY * holders or (numbers % 1).any() or numbers.min() < 0:
+    recorded = ~np.isnan(values.to_numpy())
+    numbers = pd.unique(values.to_numpy()[recorded])
+    if len(numbers) <= FEW_VALUES or (numbers % 1).any() or numbers.min() < 0:
         return False
-    lengths = distinct.str.len()
+    if len(numbers) < _MOSTLY * privacy.group_size(recorded, table.patients) or not table.singles_out(values):
+        return False
+    digits = len(f"{numbers.min():.0f}")
+    is_long = digits >= 7 or digits == len(f"{numbers.max():.0f}") == 6
     is_counted = (np.diff(numbers) > 0).mean() > _MOSTLY or np.ptp(numbers) < 1.2 * len(numbers)
-    is_code = lengths.min() >= 7 or distinct.str.match(r"0\d").any() or (lengths.min() == lengths.max() == 6)
+    is_code = (is_long and (numbers % 10).any()) or distinct.str.match(r"0\d").any()
     is_named = names.says(name, names.NUMBERING) or names.says(name, names.PATIENT)
     return bool(is_counted or is_code or is_named) and not names.is_age_or_sex(name)
 

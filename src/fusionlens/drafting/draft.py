@@ -10,9 +10,9 @@ import pandas as pd
 
 from fusionlens import privacy
 from fusionlens.drafting import names, roles
-from fusionlens.drafting.columns import FEW_VALUES, Column, examine
+from fusionlens.drafting.columns import FEW_VALUES, NO_FILES, Column, examine
 from fusionlens.drafting.families import find_families
-from fusionlens.drafting.files import FileColumn, find_files, names_files
+from fusionlens.drafting.files import FileColumn, find_files
 from fusionlens.drafting.inputs import DraftInput, Namer, missing_kind, of_column, of_family, of_files
 from fusionlens.drafting.labels import Outcome, draft_outcomes
 from fusionlens.drafting.leaks import LeakSearch, suspect_by_name
@@ -24,7 +24,6 @@ from fusionlens.sources.table import TableSettings
 from fusionlens.study.schema import MAX_INPUTS, RESERVED_COLUMNS
 
 _MOST_SUBGROUPS = 6
-_NO_FILES = "It names files that were not found. Give their folder with --images."
 
 
 @dataclass(frozen=True)
@@ -102,18 +101,16 @@ def draft_study(
         data["table"] = str(file)
 
     in_data = {data.get(key) for key in ("id", "date", "split")}
+    lost_files = {name: column.reason for name, column in columns.items() if column.reason == NO_FILES}
     columns = {name: column for name, column in columns.items() if name not in in_data}
     searches = [LeakSearch(outcome, table.patients) for outcome in outcomes]
     columns = _without_repeats({name: _screened(column, searches) for name, column in columns.items()})
     inputs = _inputs(table, columns, files, searches, passed_over=[*reserved, *in_data])
     taken = {name for one in inputs for name in one.columns}
-    unused = {name: column.reason for name, column in columns.items() if name not in taken}
-    for name in [*identifiers, *unusable]:
-        if name not in taken and names_files(table.cells.text(name)):
-            unused[name] = _NO_FILES
+    reasons = {name: column.reason for name, column in columns.items()} | lost_files
+    unused = {name: reason for name, reason in reasons.items() if name not in taken}
     if all(one.reason for one in inputs):
-        reasons = [*((one.columns[0], one.reason) for one in inputs), *unused.items()]
-        listed = "".join(f"\n  {quoted(name)}: {reason}" for name, reason in reasons[:FEW_VALUES])
+        listed = "".join(f"\n  {quoted(name)}: {reason}" for name, reason in list(reasons.items())[:FEW_VALUES])
         raise InputError(f"No column of {file} can be an input.{listed}")
     return Draft(file, source, data, remarks, outcomes, inputs, _subgroups(table, columns, inputs), unused)
 

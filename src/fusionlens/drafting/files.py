@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -75,22 +75,28 @@ def find_files(table: WholeTable, candidates: Sequence[str], images: Path | None
     """
     own = table.file.parent
     cells = _lenient(table, candidates)
-    candidates = [name for name in candidates if not re.search("[{}]", name) and _is_personal(table, cells.ids(name))]
+    candidates = [name for name in candidates if not re.search("[{}]", name)]
+    candidates = [
+        name for name in candidates if names_files(cells.text(name).dropna()) or table.singles_out(cells.text(name))
+    ]
     written = [found for name in candidates for found in _as_written(cells, name, own)]
     if written and not images:
         return _distinct(written)
     for folder in [images] if images else [own, *_image_folders_beside(own)]:
         root = own if folder.is_relative_to(own) else folder
         listing = _Listing(root, folder)
+        if not listing.places:
+            continue
         found = [one for name in candidates for one in _searched(table, cells, name, listing)]
-        if found := [one for one in found if not _is_shared(table, one.paths)]:
+        if found := [one for one in found if table.singles_out(one.paths)]:
             return _distinct(found)
     return _distinct(written)
 
 
-def names_files(cells: pd.Series) -> bool:
-    """Whether most of a column's cells end as the name of an image or a volume does."""
-    return bool(cells.dropna()[:_SAMPLE].str.lower().str.endswith(SUFFIXES).mean() > 0.5)
+def names_files(cells: Iterable[str]) -> bool:
+    """Whether most of a column's first cells end as the name of an image or a volume does."""
+    endings = [cell.lower().endswith(SUFFIXES) for cell in islice(cells, _SAMPLE)]
+    return sum(endings) > len(endings) / 2
 
 
 class _Listing:
@@ -136,15 +142,6 @@ def _lenient(table: WholeTable, columns: Sequence[str]) -> CellTable:
     return CellTable(cells, table.file, strict=False, keep_empty_rows=True)
 
 
-def _is_personal(table: WholeTable, cells: pd.Series) -> bool:
-    """Whether most values are one patient's alone, unlike ages, which may well be the names of files too."""
-    return bool(names_files(cells) or (table.owners.groupby(cells).nunique() == 1).mean() > _MOSTLY)
-
-
-def _is_shared(table: WholeTable, paths: pd.Series) -> bool:
-    return bool((table.owners.groupby(paths).nunique() == 1).mean() <= _MOSTLY)
-
-
 def _as_written(cells: CellTable, column: str, root: Path) -> Iterator[FileColumn]:
     """The files, if the cells are paths that need nothing added."""
     some = cells.ids(column).dropna()[:_SAMPLE].str.replace("\\", "/")
@@ -176,8 +173,8 @@ def _searched(table: WholeTable, cells: CellTable, column: str, listing: _Listin
         name = f"{before}{{{column}{modifier}}}{after}"
         for templates in _templates(name, by_name[before, modifier, after], size, table.patient):
             best = None
-            for template in templates:
-                found = _resolved(cells, column, listing.root, template)
+            for below, template in templates:
+                found = _resolved(cells, column, listing.root / below, template)
                 if best is None or found.found > best.found:
                     best = found
                 if found.complete:
@@ -188,8 +185,11 @@ def _searched(table: WholeTable, cells: CellTable, column: str, listing: _Listin
     yield from _series_folders(table, cells, column, listing, shapes)
 
 
-def _templates(name: str, shapes: dict[_Shape, set[str]], size: int, patient: str) -> Iterator[list[str]]:
-    """For each set of files of this `name`, which `size` cells fit in all, templates from exact to loose."""
+def _templates(name: str, shapes: dict[_Shape, set[str]], size: int, patient: str) -> Iterator[list[tuple[str, str]]]:
+    """For each set of files of this `name`, which `size` cells fit in all, templates from exact to loose.
+
+    Each comes after the folder that it starts from, which is narrowed only if others have files of the same names.
+    """
     if _DRAWN.search(re.sub(r"\{.*\}", " ", name)):
         return
     by_folder: dict[str, set[str]] = defaultdict(set)
@@ -199,11 +199,14 @@ def _templates(name: str, shapes: dict[_Shape, set[str]], size: int, patient: st
     if not by_folder:
         return
     suffix = Counter({shape.suffix: len(fitting) for shape, fitting in shapes.items()}).most_common(1)[0][0]
-    anywhere = [f"**/{name}{suffix}", f"**/{name}.*", f"**/{{{patient}}}/{name}.*"]
+    searches = [f"**/{name}{suffix}", f"**/{name}.*", f"**/{{{patient}}}/{name}.*"]
+    starts = dict.fromkeys(["", os.path.commonpath(list(by_folder)) if size >= privacy.SMALLEST_GROUP else ""])
+    anywhere = [(start, search) for start in starts for search in searches]
     folders = [folder for folder, fitting in sorted(by_folder.items()) if len(fitting) > size / 2]
     folders = folders[:_MOST_TRIED] if size >= privacy.SMALLEST_GROUP else []
     for folder in folders:
-        yield [f"{folder}{name}{suffix}", f"{folder}{name}.*", *(anywhere if len(folders) == 1 else ())]
+        exact = [("", f"{folder}{name}{suffix}"), ("", f"{folder}{name}.*")]
+        yield exact + anywhere if len(folders) == 1 else exact
     if not folders:
         yield anywhere
 
@@ -243,6 +246,7 @@ def _distinct(candidates: list[FileColumn]) -> list[FileColumn]:
 
     kept: list[FileColumn] = []
     for found in sorted(candidates, key=merit, reverse=True):
-        if not any(found.paths.dropna().isin(other.paths).mean() > 0.5 for other in kept):
+        is_new = not any(found.paths.dropna().isin(other.paths).mean() > 0.5 for other in kept)
+        if is_new and all(found.root == other.root for other in kept):  # a study has one source
             kept.append(found)
     return sorted(kept, key=candidates.index)

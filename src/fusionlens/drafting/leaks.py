@@ -91,7 +91,7 @@ class LeakSearch:
 
     def _largest_area(self, column: Column, values: pd.Series, levels: np.ndarray, counts: np.ndarray) -> float:
         """The best AUROC, in either direction, for any class against the rest."""
-        scores = [values.fillna(values.median()).fillna(0).to_numpy()] if column.content == "number" else []
+        scores = [_filled(values.to_numpy())] if column.content == "number" else []
         areas = [0.5]
         for label in [1] if len(self.sizes) == 2 else range(len(self.sizes)):
             in_class = self.labels == label
@@ -106,6 +106,11 @@ class LeakSearch:
         spec: Input = NumberInput(kind="number") if column.content == "number" else CategoryInput(kind="category")
         rows = self.cases.assign(value=values.to_numpy()).reset_index(drop=True)
         return bool(giveaways(Cohort(rows, {"value": spec}, self.outcome.class_names)))
+
+
+def _filled(numbers: np.ndarray) -> np.ndarray:
+    gaps = np.isnan(numbers)
+    return np.where(gaps, 0 if gaps.all() else np.median(numbers[~gaps]), numbers)
 
 
 def suspect_by_name(column: Column) -> str:

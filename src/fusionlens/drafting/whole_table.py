@@ -50,6 +50,10 @@ class WholeTable:
         """`patients`, indexed as the cells are."""
         return pd.Series(self.patients, self.cells.cells.index)
 
+    def singles_out(self, values: pd.Series) -> bool:
+        """Whether most of the `values` are one patient's alone, as ids are, and ages are not."""
+        return bool((self.owners.groupby(values).nunique() == 1).mean() > _MOSTLY)
+
     def is_small(self, members: np.ndarray | pd.Series) -> bool:
         """Whether the rows in the mask `members` are those of too few patients to be named; or there are none."""
         return privacy.group_size(members, self.patients) < privacy.SMALLEST_GROUP

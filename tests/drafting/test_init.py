@@ -1,0 +1,235 @@
+"""`fusionlens init`: each draft is loaded and read as a run would."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+from fusionlens.cli import cli
+from fusionlens.study.loading import load_study
+from fusionlens.workflows.ingest import read_index
+
+ROWS = 240
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+
+
+def cases(rows=ROWS, seed=0):
+    """Two rows a patient, and a label that age tells a little of."""
+    rng = np.random.default_rng(seed)
+    age = rng.integers(20, 90, rows)
+    frame = {"MRN": [f"Z{7310000 + row // 2}" for row in range(rows)], "Age": age}
+    return pd.DataFrame(frame | {"Sick": (age / 30 + rng.logistic(size=rows) > 2.2).astype(int)})
+
+
+def init(*arguments, code=0):
+    result = CliRunner().invoke(cli, ["init", *map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.output
+
+
+def drafted(frame, *arguments, label="Sick", file="cases.csv"):
+    """The study, its rows as a run reads them, and its text."""
+    frame.to_csv(file, index=False)
+    init(file, "--label", label, "--force", *arguments)
+    study = load_study("cases", folders=[Path()])
+    return study, read_index(study, Path("work")), Path("cases.yml").read_text(encoding="utf-8")
+
+
+def columns_of(rows):
+    return {column for name, spec in rows.inputs.items() for column in spec.source_columns(name)}
+
+
+def test_a_hospital_s_export_gets_its_inputs_and_loses_its_ids_and_leaks():
+    frame = cases()
+    rng = np.random.default_rng(1)
+    row = np.arange(ROWS)
+    inputs = {
+        "Sex": rng.choice(["F", "M", "Unknown"], ROWS),
+        "Site ID": rng.integers(1, 4, ROWS),
+        "Weight (kg)": np.where(row % 8, rng.normal(75, 9, ROWS).round(1), -999),
+        "CRP": np.where(row % 9, rng.integers(5, 200, ROWS).astype(str), "<5"),
+        "Platelets": rng.integers(150, 400, ROWS) * 1000,
+        "HR_min": rng.integers(50, 80, ROWS),
+        "HR_max": rng.integers(80, 140, ROWS),
+        **{f"lab_{name}": rng.normal(size=ROWS).round(2) for name in ("na", "k", "cl", "ca")},
+    }
+    left_out = {
+        "Line": row + 1,
+        "Ref": rng.integers(10**8, 10**9, ROWS),
+        "Patient name": [f"Quux{number // 2} Xyzzy" for number in row],
+        "Contact": [f"q{number}@example.org" for number in row],
+        "DOB": "1950-01-01",
+        "Country": "NL",
+        "Empty": "",
+        "Age again": frame["Age"],
+        "Antibiotics": frame["Sick"] ^ (row % 40 == 0),
+        "Culture": np.where(frame["Sick"] | (row % 3 == 0), rng.normal(size=ROWS).round(2), np.nan),
+        "Discharge ward": rng.choice(["A", "B"], ROWS),
+        "Typo": np.where(row == 5, "Plugh", rng.normal(size=ROWS).round(2).astype(str)),
+    }
+    roles = {
+        "Accession": [f"ACC{number:05}" for number in row],
+        "Study date": pd.date_range("2023-01-01", periods=ROWS).strftime("%d/%m/%Y"),
+        "Set": np.array(["train", "train", "val", "test"])[row // 2 % 4],
+    }
+    study, rows, text = drafted(frame.assign(**inputs, **left_out, **roles))
+
+    assert columns_of(rows) == {"Age", *inputs}
+    assert (study.data.patient, study.data.id, study.data.date, study.data.split) == ("MRN", *roles)
+    assert study.inputs["lab"].columns == ("lab_*",) and study.inputs["hr"].columns == ("HR_min", "HR_max")
+    assert rows.table["weight"].min() > 0 and study.inputs["weight"].unit == "kg"
+    assert set(rows.table["sex"].dropna()) == {"F", "M"} and study.inputs["site_id"].kind == "category"
+    assert study.subgroups == ("age", "sex", "site_id")
+    comments = [line for line in text.splitlines() if line.lstrip().startswith("#")]
+    assert all(any(name in line for line in comments) for name in left_out)
+    assert "by its gaps" in next(line for line in comments if "Culture" in line)
+    assert not any(secret in text for secret in ("Z731", "Quux", "@example", "ACC0", "Plugh", "2023", "1950"))
+
+
+def test_honest_columns_are_not_taken_for_leaks_or_ids():
+    frame = cases(600)
+    rng = np.random.default_rng(2)
+    for number, letter in enumerate("abcdefghijklmnopqrstuvwx"):
+        risk = frame["Sick"] * number / 16 + rng.normal(size=600)  # up to an AUROC of 0.85
+        values = [risk.round(2), (risk > 0.5).map({True: "yes", False: "no"}), (risk * 500 + 3000).round()][number % 3]
+        frame[letter * 3] = values.mask(rng.random(600) < 0.4 - 0.25 * frame["Sick"])
+    assert columns_of(drafted(frame)[1]) == set(frame) - {"MRN", "Sick"}
+
+
+def test_names_and_values_stay_text():
+    names = ["a: b # c", 'say "x"\ninputs: {}', "${oc.env:HOME}", "null", "007", "x\u2028y", "label", "[a]*", "é{%"]
+    rng = np.random.default_rng(3)
+    frame = cases().assign(**{name: rng.normal(size=ROWS).round(2) for name in names})
+    frame["left\nout: # \x85!"] = 1
+    frame["Sick"] = np.array(["no # 'x'\ny", "${a}: [b]", "010"])[np.arange(ROWS) % 3]
+    _, rows, _ = drafted(frame)
+    assert columns_of(rows) == {"Age", *names}
+    assert set(rows.classes) == set(frame["Sick"]) and len(rows.table) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "classes"),
+    [
+        (["No", "yes", "NO"], [], [0, 1, 0]),
+        (["1.0", "0.0", "-1.0", ""], [], [1, 0, None, None]),
+        (["1", "", ""], [], [1, 0, 0]),
+        (["malignant", "malignant", "benign", "unknown"], [], [1, 1, 0, None]),
+        (["No Finding", "Mass", "Mass"], [], [0, 1, 1]),
+        (["2", "1", "2"], [], [1, 0, 1]),
+        (["grade 10", "grade 2", "normal"], [], [2, 1, 0]),
+        (["BCC", "NEV", "MEL", "SEK"], ["--positive", "bcc,MEL"], [1, 0, 1, 0]),
+        (["yes", "no"], ["--positive", "no"], [0, 1]),
+        (["Mass|Edema", "No Finding", "Edema", "Mass"], ["--positive", "Mass"], [1, 0, 0, 1]),
+        (["['a', 'b']", "['b']", "", "['a']"], ["--positive", "a"], [1, 0, 0, 1]),
+    ],
+)
+def test_labels_are_read_as_they_come(values, options, classes):
+    _, rows, _ = drafted(cases().assign(Sick=np.resize(values, ROWS)), *options)
+    assert rows.table["label"].tolist() == [one for one in np.resize(classes, ROWS) if one is not None]
+
+
+@pytest.mark.parametrize("values", [["no", "yes"], ["benign", "cancer"], ["a", "b", "c"]])
+def test_a_rare_label_is_left_out_unnamed(values):
+    frame = cases().assign(Sick=["Fabry disease", *np.resize(values, ROWS - 1)])
+    _, rows, text = drafted(frame)
+    assert len(rows.table) == ROWS - 1 and "Fabry" not in text
+
+
+def write_images(paths, colour=False):
+    rng = np.random.default_rng(0)
+    for path in map(Path, paths):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(256, size=(8, 8, 3) if colour else (8, 8), dtype=np.uint8)).save(path)
+
+
+@pytest.mark.parametrize(
+    ("cell", "file", "options"),
+    [
+        ("pics\\{n}.png", "pics/{n}.png", []),
+        ("x{n}.png", "pics/x{n}.jpg", []),
+        ("{n}", "pics/img_{n:03}_front.png", []),
+        ("A-{n}", "all/batch{half}/A-{n}.{either}", []),
+        ("A{n}", "cases/A{n}/view.png", []),
+        ("{half}.png", "pics/Z{mrn}/{half}.png", []),
+        ("A{n}", "../images/A{n}.png", []),
+        ("A{n}", "../far/away/{half}/A{n}.png", ["--images", "../far"]),
+    ],
+)
+def test_each_row_gets_its_own_image(cell, file, options):
+    parts = [{"n": n + 90, "half": n % 2, "either": ("png", "jpg")[n % 2], "mrn": 7310000 + n // 2} for n in range(44)]
+    files = [file.format(**part) for part in parts]
+    write_images(files, colour=bool(options))
+    write_images([f"masks/{Path(name).name}" for name in files[:: 1 if file.startswith("pics/x") else 99]])
+    study, rows, _ = drafted(cases(44).assign(Ref=[cell.format(**part) for part in parts]), *options)
+    assert [Path(path).resolve() for path in rows.table["image"]] == [Path(name).resolve() for name in files]
+    assert study.inputs["image"].channels == (3 if options else 1)
+
+
+def test_rows_without_a_file_lack_the_image_and_ages_name_no_files():
+    write_images(f"pics/{number}.png" for number in range(40))
+    study, rows, _ = drafted(cases(50).assign(Case=range(50)))
+    assert study.inputs["image"].path == "pics/{Case}.png"
+    assert rows.table["image"].notna().tolist() == [True] * 40 + [False] * 10
+
+
+def test_what_no_kind_takes_is_left_out_with_its_reason(monkeypatch):
+    monkeypatch.setattr("fusionlens.drafting.inputs.KINDS", [])
+    notes = [f"Seen on day {number} with cough and fever" for number in range(ROWS)]
+    _, rows, text = drafted(
+        cases().assign(Note=notes, File=[f"{number}.png" for number in range(ROWS)], Case=range(ROWS))
+    )
+    assert list(rows.inputs) == ["age"] and '"Note": It holds free text' in text and "--images" in text
+
+
+def test_a_wide_table_gets_patterns_that_pass_over_its_leak():
+    frame = cases(100)
+    features = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 130)).round(4)).add_prefix("f")
+    features["f77"] += 20 * frame["Sick"]
+    study, rows, _ = drafted(pd.concat([frame, features], axis=1))
+    assert set(rows.inputs["f"].columns) == set(features) - {"f77"} and len(study.inputs["f"].columns) < 20
+
+
+def test_the_patient_is_found_or_asked_for():
+    frame = cases().assign(VisitID=range(ROWS))
+    frame.rename(columns={"MRN": "SubjectNo"}).to_csv("cases.csv", index=False)
+    assert '"SubjectNo" was taken for the patient' in init("cases.csv", "--label", "sick")
+    frame[["Age", "Sick"]].to_csv("bare.csv", index=False)
+    assert "Name it with --patient" in init("bare.csv", "--label", "Sick", code=1)
+
+
+def test_nothing_is_overwritten_or_shadowed():
+    cases().to_csv("skin.csv", index=False)
+    assert init("skin.csv", "--label", "Sick").endswith("fusionlens run --params=study=my_skin\n")
+    Path("my_skin.yml").write_text("edited")
+    assert "--force" in init("skin.csv", "--label", "Sick", code=1)
+    assert Path("my_skin.yml").read_text() == "edited"
+    assert "already a study" in init("skin.csv", "--label", "Sick", "--name", "skin", code=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--label", "Ill", "--patient", "MRN"], "has no column 'Ill'"),
+        (["--label", "Age"], "is no label"),
+        (["--label", "Sick=maybe"], "never has"),
+        (["--label", "Sick", "--images", "."], "has the names of the images"),
+    ],
+)
+def test_what_cannot_be_drafted_is_refused(options, message):
+    cases().to_csv("cases.csv", index=False)
+    assert message in init("cases.csv", *options, code=1) and not Path("cases.yml").exists()
+
+
+def test_the_skin_table_loses_its_biopsy_its_gaps_and_its_ids(real_data):
+    init(real_data / "pad_ufes_20" / "metadata.csv", "--label", "diagnostic")
+    rows = read_index(load_study("metadata", folders=[Path()]), Path("work"))
+    assert list(rows.inputs) == ["image", "age", "region", "itch", "grew", "hurt", "changed", "bleed", "elevation"]
+    assert rows.table["image"].count() == 686 and len(rows.classes) == 6
