@@ -103,7 +103,7 @@ def draft_study(
     in_data = {data.get(key) for key in ("id", "date", "split")}
     lost_files = {name: column.reason for name, column in columns.items() if column.reason == NO_FILES}
     columns = {name: column for name, column in columns.items() if name not in in_data}
-    searches = [LeakSearch(outcome, table.patients) for outcome in outcomes]
+    searches = [LeakSearch(outcome, table) for outcome in outcomes]
     columns = _without_repeats({name: _screened(column, searches) for name, column in columns.items()})
     inputs = _inputs(table, columns, files, searches, passed_over=[*reserved, *in_data])
     taken = {name for one in inputs for name in one.columns}

@@ -8,6 +8,7 @@ from fusionlens.cohort.leaks import PURE, giveaways
 from fusionlens.drafting import names
 from fusionlens.drafting.columns import FEW_VALUES, Column
 from fusionlens.drafting.labels import Outcome
+from fusionlens.drafting.whole_table import WholeTable
 from fusionlens.inputs import CategoryInput, Input, NumberInput
 from fusionlens.stats.ranks import placements
 
@@ -23,9 +24,10 @@ _LARGE_PART = 1 / 3  # of the rows, which the classes that a group lacks must ho
 class LeakSearch:
     """Tests columns against one outcome, on one row for each patient and class, so that the rows are independent."""
 
-    def __init__(self, outcome: Outcome, patients: np.ndarray) -> None:
+    def __init__(self, outcome: Outcome, table: WholeTable) -> None:
+        self.table = table
         self.outcome = outcome
-        cases = pd.DataFrame({"patient": patients, "label": outcome.classes.to_numpy()}).dropna()
+        cases = pd.DataFrame({"patient": table.patients, "label": outcome.classes.to_numpy()}).dropna()
         cases = cases.sample(frac=1, random_state=0).drop_duplicates()[:_MOST_ROWS]
         self.cases = cases.astype(int)
         self.labels = self.cases["label"].to_numpy()
@@ -35,8 +37,9 @@ class LeakSearch:
         """Why a column of numbers or categories is a likely leak; empty if it is not."""
         values = column.values.iloc[self.cases.index]
         gaps = values.isna().to_numpy()
-        if reason := self.by_gaps(column.values.isna().to_numpy()):
-            return reason
+        for cells in (self.table.cells.cells[column.name], column.values):  # without, and with, codes for "not known"
+            if reason := self.by_gaps(cells.isna().to_numpy()):
+                return reason
 
         levels = pd.factorize(values, use_na_sentinel=False)[0]
         is_measured = column.content == "number" and levels.max() >= FEW_VALUES
