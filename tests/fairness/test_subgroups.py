@@ -162,6 +162,13 @@ def test_no_crossed_group_is_small_or_can_be_had_by_subtraction():
     assert crossed > 20
 
 
+def test_a_failing_site_among_thirty_numbered_ones_is_named():
+    answer = judged(0, [400] * 29 + [200, 3], sensitivity=np.array([0.8] * 29 + [0.2, 0.8]))
+    assert answer.table["level"].tolist() == [*map(str, range(29)), "(other)"]  # the 3 are hidden among the 200
+    assert answer.found["where"].iloc[0] == "site is one of the rarer values"
+    assert judged(0, [400] * 29 + [200], sensitivity=np.array([0.8] * 29 + [0.2])).found["level"].iloc[0] == "29"
+
+
 def test_with_three_classes_each_class_is_judged():
     y = np.arange(900) % 3
     site = np.repeat(["north", "south"], 450)

@@ -14,18 +14,30 @@ from fusionlens.auditing.group_wording import (
 from fusionlens.fairness import FOUND, RULED_OUT, TOO_FEW, Subgroups
 from fusionlens.fairness.gaps import BY_PREVALENCE
 from fusionlens.report.blocks import Block, Details, Table
-from fusionlens.report.wording import listed, triple
+from fusionlens.report.wording import triple
 from fusionlens.stats.sample_size import more_patients
 
-_IN_A_VERDICT = {"auroc": "AUROC", "false_alarms": "false alarms", "observed_over_expected": "calibration"}
+_MOST_UNFOLDED = 16  # groups
+_WORSE_AND_BETTER = {
+    "sensitivity": ("lower sensitivity", "higher sensitivity"),
+    "false_alarms": ("more false alarms", "fewer false alarms"),
+    "auroc": ("lower AUROC", "higher AUROC"),
+    "observed_over_expected": ("worse calibration", "better calibration"),
+}
 
 
-def overview_table(answer: Subgroups, classes: tuple[str, ...]) -> Table:
-    """Each named group's error rates, with the verdict on it."""
+def overview_tables(answer: Subgroups, classes: tuple[str, ...]) -> list[Block]:
+    """Each named group's error rates, with the verdict on it. Of many groups, only those with a gap stay unfolded."""
     caption = "Sensitivity is the share of cases that are flagged, and false alarms that of the other patients."
     if len(classes) > 2:
         caption = "Sensitivity is the mean over the group's classes. Each class is judged by itself."
-    return Table(_overview(answer, answer.table[~answer.table["crossed"]]), caption)
+    groups = answer.table[~answer.table["crossed"]]
+    shown = _overview(answer, groups)
+    if len(groups) <= _MOST_UNFOLDED:
+        return [Table(shown, caption)]
+    folded = Details(f"All {len(groups)} groups", [Table(shown, caption)])
+    with_gap = shown[_names(groups).isin(_names(answer.found))] if len(answer.found) else shown[:0]
+    return [Table(with_gap[:_MOST_UNFOLDED], "Groups in which a gap was found."), folded] if len(with_gap) else [folded]
 
 
 def detailed_tables(answer: Subgroups, classes: tuple[str, ...]) -> list[Block]:
@@ -57,23 +69,18 @@ def _verdict(gaps: pd.DataFrame | None) -> str:
     """What was learnt of one group, from its lines of `Subgroups.gaps`."""
     if gaps is None:
         return "Nobody to compare with"
-    parts = []
     found = gaps[gaps["verdict"] == FOUND]
-    for opening, lines in (("worse", found[found["harm"] > 0]), ("better", found[~(found["harm"] > 0)])):
-        if len(lines):
-            parts.append(f"{opening} in {_measures(lines)}")
+    is_worse = found["harm"] > 0
+    pairs = zip(found["measure"], is_worse, strict=True)
+    parts = list(dict.fromkeys(_WORSE_AND_BETTER[measure][0 if worse else 1] for measure, worse in pairs))
     if (gaps["verdict"] == BY_PREVALENCE).any():
         parts.append("calibration follows its prevalence")
     unsettled = gaps[gaps["verdict"] == TOO_FEW]
-    if len(unsettled) and found.empty:
+    if len(unsettled) and not is_worse.any():
         needed = more_patients(unsettled["patients_needed"].max(), gaps["patients"].iloc[0])
-        parts.append(f"{TOO_FEW}: {needed}")
+        parts.append(f"{'otherwise ' if parts else ''}{TOO_FEW}: {needed}")
     text = "; ".join(parts) or RULED_OUT
     return text[0].upper() + text[1:]
-
-
-def _measures(lines: pd.DataFrame) -> str:
-    return listed(_IN_A_VERDICT.get(name, name) for name in lines["measure"].unique())
 
 
 def _found(found: pd.DataFrame, classes: tuple[str, ...]) -> pd.DataFrame:

@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from fusionlens import privacy
-from fusionlens.fairness.levels import as_text, group_levels, is_measurement, patient_counts, rounded
+from fusionlens.fairness.levels import MOST_GROUPS, as_text, group_levels, is_measurement, patient_counts, rounded
 from fusionlens.fairness.traits import Traits
 
 TAILS = (0.05, 0.1, 0.2, 1 / 3, 0.5)  # the shares of rows that a measurement's ranges hold
-_MOST_CATEGORIES = 50
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ def _ranges(column: str, numbers: np.ndarray) -> Iterator[Condition]:
 def _values(column: str, values: pd.Series, patients: np.ndarray, named: tuple[str, ...]) -> Iterator[Condition]:
     codes, uniques = pd.factorize(values)
     sizes = patient_counts(codes + 1, patients, len(uniques) + 1)[1:]
-    for code in np.argsort(-sizes, kind="stable")[:_MOST_CATEGORIES]:
+    for code in np.argsort(-sizes, kind="stable")[:MOST_GROUPS]:
         if sizes[code] >= privacy.SMALLEST_GROUP:
             name = as_text(uniques[code])
             is_named = name in named or f"{name} and a few others" in named

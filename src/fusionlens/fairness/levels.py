@@ -1,5 +1,6 @@
 """The groups of a column, and of two columns crossed. None is a small group, or leaves one over."""
 
+import re
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -11,6 +12,13 @@ from fusionlens import privacy
 
 UNKNOWN = "(not recorded)"
 CROSS = " \N{MULTIPLICATION SIGN} "
+# A column with one of these words in its name tells where or how care was given, and not what the patient has.
+SETTINGS = (
+    *("site", "hospital", "centre", "center", "clinic", "facility", "institution", "department", "ward", "source"),
+    *("scanner", "device", "machine", "camera", "manufacturer", "vendor", "protocol", "view"),
+)
+MOST_GROUPS = 50  # of one column
+_MOST_CELLS = 36  # of two columns crossed
 _MOST_JOINED = 3  # names, in the name of a group that was merged from several
 
 
@@ -46,22 +54,32 @@ class Levels:
 
 
 def is_measurement(values: pd.Series) -> bool:
-    """Whether a column holds so many different numbers that it is divided into ranges."""
-    return pd.api.types.is_numeric_dtype(values) and values.nunique() > privacy.MOST_LEVELS
+    """Whether a column holds so many different numbers that it is divided into ranges. Sites' codes are not."""
+    if not pd.api.types.is_numeric_dtype(values) or values.nunique() <= privacy.MOST_LEVELS:
+        return False
+    return not (names_a_setting(str(values.name)) and (values.dropna() % 1 == 0).all())
 
 
-def group_levels(values: pd.Series, patients: np.ndarray, most: int = privacy.MOST_LEVELS) -> Levels:
-    """A column's groups, in the order of a report: thirds of a measurement, or the `most` commonest categories.
+def names_a_setting(column: str) -> bool:
+    """Whether a column's name has one of the words of `SETTINGS`.
+
+    >>> names_a_setting("HospitalID"), names_a_setting("View Position"), names_a_setting("parasite")
+    (True, True, False)
+    """
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", column)
+    return any(word.lower() in SETTINGS for word in words)
+
+
+def group_levels(values: pd.Series, patients: np.ndarray) -> Levels:
+    """A column's groups, in the order of a report: thirds of a measurement, or the commonest categories.
 
     >>> group_levels(pd.Series(np.arange(90.0), name="age"), patients=np.arange(90)).names
     ('under 29.7', '29.7 to under 59.3', '59.3 and over')
     """
     values = values.reset_index(drop=True).infer_objects()
     codes, names = _thirds(values) if is_measurement(values) else _categories(values)
-    if privacy.group_size(codes < 0, patients) >= privacy.SMALLEST_GROUP:
-        most += 1
     text = pd.Series(np.array([*names, UNKNOWN], object)[codes], dtype="str")
-    pooled_codes, pooled_names = pd.factorize(privacy.pooled(text, patients, most))
+    pooled_codes, pooled_names = pd.factorize(privacy.pooled(text, patients, _most_named(text, patients)))
 
     # A level that took in rarer values has a new name, and stands where the first of its values would.
     places = {name: place for place, name in enumerate([*names, privacy.OTHER, UNKNOWN])}
@@ -74,7 +92,7 @@ def crossed_levels(first: Levels, second: Levels, patients: np.ndarray) -> Level
     """The groups of two columns together; None if they add nothing to the columns alone.
 
     Withholding a small group would not hide it, as the columns' own counts give it away. So values are merged, the
-    rarest first, until no crossed group is small.
+    rarest first, until no crossed group is small and they are not too many.
     """
     sides = [first, second]
     merged: list[list[int]] = [[], []]
@@ -85,7 +103,7 @@ def crossed_levels(first: Levels, second: Levels, patients: np.ndarray) -> Level
         if min(sizes.shape) < 2 or np.count_nonzero(sizes) == max(sizes.shape):  # or one is nested in the other
             return None
         small = (sizes > 0) & (sizes < privacy.SMALLEST_GROUP)
-        if not small.any():
+        if not small.any() and sizes.size <= _MOST_CELLS:
             break
         side, code = _next_to_merge(sides, merged, small[down.codes, across.codes])
         merged[side].append(code)
@@ -103,6 +121,19 @@ def crossed_levels(first: Levels, second: Levels, patients: np.ndarray) -> Level
 def patient_counts(codes: np.ndarray, patients: np.ndarray, groups: int) -> np.ndarray:
     """The number of patients who have a row in each group."""
     return np.bincount(pd.unique(patients * groups + codes) % groups, minlength=groups)
+
+
+def _most_named(text: pd.Series, patients: np.ndarray) -> int:
+    """How many of a column's values get a group of their own.
+
+    Other tables name `privacy.MOST_LEVELS`. To name more, the pool must stand by itself: if it joined the commonest
+    value, that group would differ from theirs by a small one.
+    """
+    common = privacy.common_values(text, patients).index
+    if len(common) <= privacy.MOST_LEVELS:
+        return privacy.MOST_LEVELS
+    named = common[:MOST_GROUPS]
+    return len(named) - privacy.is_small(privacy.group_size(~text.isin(named), patients))
 
 
 def _next_to_merge(sides: list[Levels], merged: list[list[int]], in_small_cell: np.ndarray) -> tuple[int, int]:

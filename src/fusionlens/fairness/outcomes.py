@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
+from fusionlens import privacy
 from fusionlens.errors import InputError
 
 FOUND = "found"
@@ -61,6 +62,11 @@ class Outcomes:
     @property
     def patient_count(self) -> int:
         return int(self.patients.max()) + 1
+
+    @property
+    def rarest_patients(self) -> int:
+        """The number of patients who have a row of the rarest class that occurs."""
+        return min(privacy.group_size(self.y == label, self.patients) for label in np.unique(self.y))
 
     def take(self, rows: np.ndarray) -> "Outcomes":
         """The rows in this mask, or at these positions."""

@@ -42,7 +42,7 @@ def cross_fitted(
         True
     """
     rng = np.random.default_rng(seed)
-    fold_of_row = (rng.permutation(patients.max() + 1) % _FOLDS)[patients]
+    fold_of_row = fold_of_rows(patients, seed)
     may_fit = np.ones(len(patients), bool) if among is None else among
     scores = np.full(targets.shape, np.nan)
     for block in blocks:
@@ -59,6 +59,11 @@ def cross_fitted(
             weights = _ridge(grams.sum(axis=0) - grams[number], products.sum(axis=0) - products[number])
             scores[rows[fold]] = features[fold] @ weights
     return scores
+
+
+def fold_of_rows(patients: np.ndarray, seed: int) -> np.ndarray:
+    """Each row's fold in `cross_fitted`. A patient's rows share one."""
+    return (np.random.default_rng([seed, _FOLDS]).permutation(patients.max() + 1) % _FOLDS)[patients]
 
 
 def fitted(features: np.ndarray, targets: np.ndarray) -> np.ndarray:

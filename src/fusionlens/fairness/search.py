@@ -6,7 +6,7 @@ outputs have elsewhere.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from heapq import nlargest
 from itertools import chain
 from math import inf
@@ -31,6 +31,7 @@ FALSE_WARNINGS = 0.02  # the chance of any, for a model that fails no group
 ENOUGH_OF_A_CLASS = 700
 _SMALLEST_EXCESS = np.log(1.5)  # in the odds of an error
 _MOST_GROUPS = 3  # for each kind of error
+_MOST_COLUMNS = 300
 _KEPT = 200  # conditions, which may then stand in a pair
 _PAIRED = 30  # of those, which are paired with all the others
 _PRICE_OF_A_PAIR = 1  # standard errors by which it must beat a single condition
@@ -46,7 +47,7 @@ class FailingGroups:
             which it seemed to fail. The rest is of the confirming patients alone: the group's `patients`, its `value`,
             that of the `others`, and whether that `confirmed` it.
         searched: the columns and inputs that were searched.
-        unsearched: the inputs that have neither values nor features at hand.
+        unsearched: the inputs that have neither values nor features at hand, and the columns past the first 300.
         patients, patients_needed: all that were judged, and all that it takes to rule out a large failing group.
     """
 
@@ -112,9 +113,10 @@ def search_failing_groups(outcomes: Outcomes, traits: Traits, *, seed: int = 0) 
         ['age is over 76']
     """
     patients = outcomes.patients
+    unsearched = (*traits.unseen_inputs, *traits.values.columns[_MOST_COLUMNS:])
+    traits = replace(traits, values=traits.values.iloc[:, :_MOST_COLUMNS])
     searched = dict.fromkeys(one.column for one in conditions(traits, patients) if not one.is_named)
     searched |= dict.fromkeys(traits.features)
-    rarest = min(privacy.group_size(outcomes.y == label, patients) for label in np.unique(outcomes.y))
     is_searched = (np.random.default_rng(seed).permutation(outcomes.patient_count) % 2 == 0)[patients]
     lines: list[dict[str, Any]] = []
     if searched:
@@ -125,9 +127,9 @@ def search_failing_groups(outcomes: Outcomes, traits: Traits, *, seed: int = 0) 
     return FailingGroups(
         table=pd.DataFrame(lines),
         searched=tuple(searched),
-        unsearched=traits.unseen_inputs,
+        unsearched=unsearched,
         patients=outcomes.patient_count,
-        patients_needed=outcomes.patient_count * ENOUGH_OF_A_CLASS / rarest,
+        patients_needed=outcomes.patient_count * ENOUGH_OF_A_CLASS / outcomes.rarest_patients,
     )
 
 

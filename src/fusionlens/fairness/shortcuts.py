@@ -4,7 +4,6 @@ That an image encodes an attribute does not show that the model uses it (Glocker
 say by which way an attribute could reach the model, and the verdict rests on the AUROC among patients who share it.
 """
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from math import inf, nan
@@ -16,9 +15,9 @@ from scipy.special import ndtri
 
 from fusionlens import privacy
 from fusionlens.fairness.estimates import Cells, aurocs
-from fusionlens.fairness.levels import group_levels, is_measurement
+from fusionlens.fairness.levels import group_levels, is_measurement, names_a_setting
 from fusionlens.fairness.outcomes import FOUND, RULED_OUT, TOO_FEW, Outcomes, overall_verdict
-from fusionlens.fairness.probes import FeatureBlock, cross_fitted, fitted
+from fusionlens.fairness.probes import FeatureBlock, cross_fitted, fitted, fold_of_rows
 from fusionlens.fairness.traits import Traits
 from fusionlens.stats.calibration import equal_count_bins
 from fusionlens.stats.estimates import Estimate, Z, area_under_roc, difference, wilson
@@ -30,12 +29,7 @@ SMALLEST_FALL, TOLERATED_FALL = 0.03, 0.05  # in AUROC: from which one counts, a
 GIVES_AWAY = 0.9  # the AUROC of an attribute that leaves too few patients alike in it to compare
 GAPS = "the pattern of gaps"
 EXPECTED = "expected"  # the verdict on a fall that an honest trait of the patient may cause
-# A column with one of these words in its name tells where or how care was given, and not what the patient has.
-SETTINGS = (
-    *("site", "hospital", "centre", "center", "clinic", "facility", "institution", "department", "ward", "source"),
-    *("scanner", "device", "machine", "camera", "manufacturer", "vendor", "protocol", "view"),
-)
-_MOST_STRATA = 100
+_FEWEST_OF_A_CLASS = 20  # patients, without whom the variance of a fall means little
 _GAP_STRATA = 10
 
 
@@ -99,7 +93,7 @@ def find_shortcuts(outcomes: Outcomes, traits: Traits, *, seed: int = 0) -> Shor
     columns = {
         name: values
         for name, values in traits.columns.items()
-        if name in traits.groups or (_names_a_setting(name) and not is_measurement(values))
+        if name in traits.groups or (names_a_setting(name) and not is_measurement(values))
     }
     by_column = {name: _column_attribute(values, traits, outcomes.patients) for name, values in columns.items()}
     attributes = [one for one in (*by_column.values(), _gap_attribute(outcomes, traits)) if one is not None]
@@ -117,22 +111,17 @@ def _column_attribute(values: pd.Series, traits: Traits, patients: np.ndarray) -
     rows = np.flatnonzero(values.notna())
     if not len(rows):
         return None
-    levels = group_levels(values.iloc[rows], patients[rows], _MOST_STRATA)
+    levels = group_levels(values.iloc[rows], patients[rows])
     if len(levels) < 2:
         return None
     name = levels.column
-    if _names_a_setting(name):
+    if names_a_setting(name):
         allowed = 0.0
     elif _is_measured_input(name, rows, levels.codes, traits):
         allowed = inf
     else:
         allowed = 0.5 if traits.is_input(name) or is_measurement(values) else 0.0
     return _Attribute(name, name, rows, np.eye(len(levels), dtype=bool)[levels.codes], levels.codes, allowed)
-
-
-def _names_a_setting(column: str) -> bool:
-    words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", column)
-    return any(word.lower() in SETTINGS for word in words)
 
 
 def _is_measured_input(name: str, rows: np.ndarray, strata: np.ndarray, traits: Traits) -> bool:
@@ -184,7 +173,10 @@ def _judge(attribute: _Attribute, everyone: Outcomes, sure: float, seed: int) ->
     patients = outcomes.patients
     targets = _targets(outcomes.y, outcomes.classes)
     block = FeatureBlock(np.arange(len(outcomes)), attribute.design)
-    predicts = _mean_area(cross_fitted([block], targets, patients, seed), targets, patients)
+    # Rows are compared within a fold. Between folds, the one with more cases would have the lower scores.
+    predicts = _area_within(
+        cross_fitted([block], targets, patients, seed), targets, patients, fold_of_rows(patients, seed)
+    )
 
     scores = outcomes.scores if outcomes.classes == 2 else class_log_odds(outcomes.scores)
     auroc = _mean_area(scores, targets, patients).widened(outcomes.widening)
@@ -200,12 +192,13 @@ def _judge(attribute: _Attribute, everyone: Outcomes, sure: float, seed: int) ->
     elif does_fall or (allowed == inf and not fall.high < TOLERATED_FALL):
         verdict = EXPECTED
     else:
-        verdict = RULED_OUT if fall.high < tolerated else TOO_FEW
+        verdict = RULED_OUT if fall.high < tolerated and outcomes.rarest_patients >= _FEWEST_OF_A_CLASS else TOO_FEW
 
     needed = 0.0
     if verdict == TOO_FEW:
         enough = max(tolerated - fall.value, fall.value * Z / sure)
         needed = patients_to_narrow(outcomes.patient_count, fall.high - fall.low, 2 * enough)
+        needed = max(needed, outcomes.patient_count * _FEWEST_OF_A_CLASS / outcomes.rarest_patients)
     return (
         {"attribute": attribute.name, "about": attribute.about, "patients": outcomes.patient_count}
         | predicts.columns("predicts")

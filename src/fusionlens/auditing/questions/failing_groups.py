@@ -24,7 +24,8 @@ def failing_group_chapter(answer: FailingGroups) -> Chapter:
     if answer.searched:
         text = (
             f"Half of the patients were searched, by {some_of(list(answer.searched), 8)}, for groups with more errors "
-            "than the model's own output leads one to expect. A group counts only if it fails in the other half too."
+            "than the model's output and the named subgroups lead one to expect. "
+            "A group counts only if it fails in the other half too."
         )
         if answer.unsearched:
             text += f" The search could not look into {some_of(list(answer.unsearched))}."

@@ -86,7 +86,9 @@ def shortcut_figure(answer: Shortcuts) -> "Figure":
 def _finding(answer: Shortcuts) -> Finding:
     table = answer.table
     if table.empty:
-        text = "None could be looked for. Name the site, the device and the like as subgroups."
+        text = "No shortcut could be looked for. Name the site, the device and the like as subgroups."
+        if answer.undivided:
+            text = "No shortcut could be looked for, as no subgroup column divides the patients."
         return Finding(TOPIC, text, minor=True, unsettled=True)
     by_fall = table.sort_values("fall", ascending=False, na_position="first")
     found, unsettled, expected = (by_fall[by_fall["verdict"] == one] for one in (FOUND, TOO_FEW, EXPECTED))
@@ -99,9 +101,9 @@ def _finding(answer: Shortcuts) -> Finding:
     if len(unsettled):
         line = unsettled.iloc[0]
         needed = more_patients(line["patients_needed"], line["patients"])
-        text = f"One through {line['attribute']} is neither proven nor ruled out: {needed}."
+        text = f"A shortcut through {line['attribute']} is neither proven nor ruled out: {needed}."
         return Finding(TOPIC, f"{text} {_fall_text(line)}", unsettled=True)
-    text = f"None through {some_of(list(table['attribute']), joint='or')}."
+    text = f"No shortcut through {some_of(list(table['attribute']), joint='or')}."
     if len(expected):
         text += f" {_fall_text(expected.iloc[0])} That may be an honest risk factor."
     return Finding(TOPIC, text, minor=expected.empty)

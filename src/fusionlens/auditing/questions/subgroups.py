@@ -9,10 +9,12 @@ from fusionlens import privacy
 from fusionlens.auditing.group_wording import MEASURE_NAMES, gap_sentence, measure_name, some_of
 from fusionlens.auditing.outcomes import pooled_outcomes
 from fusionlens.auditing.question import Inquiry, Question
-from fusionlens.auditing.subgroup_tables import detailed_tables, overview_table
+from fusionlens.auditing.subgroup_tables import detailed_tables, overview_tables
 from fusionlens.fairness import FOUND, RULED_OUT, TOO_FEW, Subgroups
 from fusionlens.fairness.gaps import BY_PREVALENCE, TOLERATED_GAP
+from fusionlens.fairness.levels import MOST_GROUPS
 from fusionlens.fairness.subgroups import MOST_CROSSED, judge_outcomes
+from fusionlens.fairness.table import COMPARED
 from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Text
 from fusionlens.report.wording import listed
 from fusionlens.stats.sample_size import more_patients
@@ -22,7 +24,9 @@ if TYPE_CHECKING:
 
 TOPIC = "Subgroups"
 _ERROR_RATES = ("sensitivity", "false_alarms")  # which a finding names before the other measures
-_MOST_DRAWN = 40  # groups
+_STANDS_OUT = 1.2  # times the strength of any one column's gap, from which a crossed group's is news
+_KEPT_OF_CROSSED = f"^(column|level|rows|patients|{'|'.join(COMPARED)})(_low|_high)?$"  # in the summary
+_MOST_DRAWN = 30  # groups
 _WORDS_FOR_ONE_GAP = 18  # with more, a finding has no room for a second
 
 
@@ -41,12 +45,16 @@ def subgroup_chapters(answer: Subgroups, classes: tuple[str, ...]) -> list[Chapt
     if not answer.gaps.empty:
         caption = "Each group with its 95% interval; a gap that was found is red. Grey marks are the other patients."
         blocks.append(Picture.of(subgroup_figure(answer), caption))
-    blocks += [overview_table(answer, classes), *map(Text, _limits(answer, classes)), *detailed_tables(answer, classes)]
+    blocks += [
+        *overview_tables(answer, classes),
+        *map(Text, _limits(answer, classes)),
+        *detailed_tables(answer, classes),
+    ]
 
     crossed = answer.table["crossed"]
     lines = answer.table.drop(columns="crossed")
     summary["subgroups"] = lines[~crossed].to_dict("records")
-    summary["fairness"]["crossed"] = lines[crossed].dropna(axis=1, how="all").to_dict("records")
+    summary["fairness"]["crossed"] = lines[crossed].filter(regex=_KEPT_OF_CROSSED).to_dict("records")
     return [Chapter(TOPIC, blocks, [finding], summary)]
 
 
@@ -84,7 +92,7 @@ def subgroup_figure(answer: Subgroups) -> "Figure":
 
 def _finding(answer: Subgroups, classes: tuple[str, ...]) -> Finding:
     if answer.verdict == FOUND:
-        return _warning(answer.found, classes)
+        return _warning(answer, classes)
     if answer.gaps.empty:
         text = "No subgroups were named, so nothing shows that the model serves all kinds of patients alike."
         if answer.undivided:
@@ -103,26 +111,46 @@ def _finding(answer: Subgroups, classes: tuple[str, ...]) -> Finding:
     elif not unsettled.empty:
         text = _unsettled_text(unsettled, classes)
     else:
-        text = f"Gaps of over {_tolerance()} are ruled out by {some_of(list(single['column'].unique()))}."
+        text = (
+            f"Gaps of over {_tolerance()} between groups by {some_of(list(single['column'].unique()))} are ruled out."
+        )
         if answer.undivided:
             text += f" But {_undivided(answer)}."
         elif answer.verdict != RULED_OUT:
             text += " Some crossed groups have too few patients to tell."
+        if answer.pooled:
+            text += f" The rarest values of {some_of(list(answer.pooled), 3)} could not be judged apart."
     return Finding(TOPIC, text, unsettled=answer.verdict != RULED_OUT)
 
 
-def _warning(found: pd.DataFrame, classes: tuple[str, ...]) -> Finding:
-    """Names the largest gap, and the largest in another measure if there is room."""
-    surest = found.drop_duplicates("measure")
-    is_error_rate = surest["measure"].isin(_ERROR_RATES)
-    order = pd.DataFrame({"worse": surest["harm"] > 0, "rate": is_error_rate, "size": surest["harm"].abs()})
-    worst = surest.loc[order.sort_values(list(order), ascending=False).index]
+def _warning(answer: Subgroups, classes: tuple[str, ...]) -> Finding:
+    """Names the largest gap, and the next if there is room. The others are counted, and their columns named."""
+    worst = _worst_gaps(answer)
     sentences = [gap_sentence(line, classes) for _, line in worst.head(2).iterrows()]
     if max(len(sentence.split()) for sentence in sentences) > _WORDS_FOR_ONE_GAP:
         sentences = sentences[:1]
-    if more := len(found) - len(sentences):
-        sentences.append("One more gap was found." if more == 1 else f"{more} more gaps were found.")
+    named = set(worst["column"][: len(sentences)])
+    other_columns = [column for column in worst["column"].unique() if column not in named]
+    if more := len(answer.found) - len(sentences):
+        also = f", also by {some_of(other_columns, 3)}" if other_columns else ""
+        sentences.append(f"One more gap was found{also}." if more == 1 else f"{more} more gaps were found{also}.")
     return Finding(TOPIC, " ".join(sentences), warning="subgroup", about=worst["column"].iloc[0])
+
+
+def _worst_gaps(answer: Subgroups) -> pd.DataFrame:
+    """For each column and measure its surest gap: error rates first, and among those the widest.
+
+    A crossed group is left out where a column by itself shows about as much.
+    """
+    keys = ["column", "measure"]
+    both_sides = answer.gaps[answer.gaps["verdict"] == FOUND]
+    widths = both_sides["harm"].abs().groupby([both_sides[key] for key in keys]).max().rename("width")
+    surest = answer.found.drop_duplicates(keys).join(widths, on=keys)
+    of_single = both_sides[~both_sides["crossed"]].groupby("measure")["strength"].max()
+    is_inherited = surest["strength"] < _STANDS_OUT * surest["measure"].map(of_single)
+    surest = surest[~(surest["crossed"] & is_inherited)]
+    surest = surest.assign(is_worse=surest["harm"] > 0, is_rate=surest["measure"].isin(_ERROR_RATES))
+    return surest.sort_values(["is_worse", "is_rate", "width"], ascending=False, kind="stable")
 
 
 def _unsettled_text(unsettled: pd.DataFrame, classes: tuple[str, ...]) -> str:
@@ -145,7 +173,7 @@ def _limits(answer: Subgroups, classes: tuple[str, ...]) -> list[str]:
     if answer.pooled:
         sentences.append(
             f"Some values of {listed(answer.pooled)} were judged only together with others, as they have {privacy.FEW} "
-            f"patients or are not among the {privacy.MOST_LEVELS} commonest."
+            f"patients or are not among the {MOST_GROUPS} commonest."
         )
     if answer.uncrossed:
         sentences.append(
