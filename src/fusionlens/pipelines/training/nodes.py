@@ -60,6 +60,8 @@ def report_training(
     study: Study, cohort: Cohort, model: Model, features: EncodedCohort, plan: FoldPlan, refits: Refits, **answers: Any
 ) -> Report:
     """Its summary has the inputs' shares of importance, as that of every report on a model has."""
+    if study.predictions:
+        return answers_report(study, cohort, model, Answers(answers))
     folds = study_folds(study, model, features, plan, refits)
     shares = reported_shares(folds, method=study.audit.importance, metric=study.audit.metric, seed=study.seed)
     summary = Chapter("Importance", [], summary={"importance": shares.table["share"].to_dict()})
