@@ -46,7 +46,7 @@ def _finding(drift: pd.DataFrame, shifted: pd.DataFrame) -> Finding:
     moves = [f"{name} ({_move_text(line)})" for name, line in shifted.head(_MOST_NAMED).iterrows()]
     if len(shifted) > _MOST_NAMED:
         moves.append(f"{len(shifted) - _MOST_NAMED} more")
-    return Finding("Inputs", f"The patients differ in {listed(moves)}.", warning="drift")
+    return Finding("Inputs", f"The patients differ in {listed(moves)}.", warning="drift", about=shifted.index[0])
 
 
 def _move_text(line: pd.Series) -> str:

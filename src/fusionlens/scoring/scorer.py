@@ -14,7 +14,7 @@ from fusionlens.cohort import Cohort
 from fusionlens.head import FusionHead
 from fusionlens.models import EncodedCohort, FrozenFeatures
 from fusionlens.models.encoded import WILD
-from fusionlens.performance.zones import REVIEW
+from fusionlens.performance.zones import REVIEW, ZONES
 from fusionlens.reliability import Reliability
 from fusionlens.scoring.cautions import Fault, caution_columns, input_faults
 from fusionlens.scoring.shifts import batch_shifts
@@ -82,7 +82,7 @@ class Scorer:
         parts = [
             rows[["id", "patient"]],
             predicted["prediction"].map(dict(enumerate(self.model.fitted.classes))),
-            zones.mask((cautions["shifted_inputs"] != "") & (zones != ""), REVIEW),
+            zones.mask((cautions["shifted_inputs"] != "") & (zones != ""), ZONES[REVIEW]),
             predicted.filter(regex="^risk(?!_threshold)"),
             predicted.filter(regex="^reliability"),
             predicted[["out_of_range", "basis"]],

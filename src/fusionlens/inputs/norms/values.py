@@ -2,7 +2,7 @@
 
 A minimum or a maximum is one patient's value, and one typing error would move it. So each limit is found from values
 that at least 11 patients pass: the tail is followed from those to the value of one patient in a thousand, and the limit
-lies twice as far from the median as that.
+lies twice as far from the median as that, and further where the patients are few.
 """
 
 from collections.abc import Iterator
@@ -20,9 +20,11 @@ _LEVELS = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _FAR = 1e-3  # the share of patients past a far value
 _FAR_IN_ALL_COLUMNS = 0.05  # with many columns, each one's share is smaller, so that all add up to this
 _MARGIN = 2.0
+_DOUBT = 0.25  # by which a far value is moved out, for each squared standard score that the tail is followed
 _FEWEST_FOR_A_TAIL = 30  # patients on one side of the median
-_MOST_SKEW = 1.2  # Tukey's g
+_MOST_SKEW = 0.7  # Tukey's g
 _SMALL_COUNT = 3  # whole numbers that come this near to zero may be zero
+_NEXT_TO_ZERO = 1e-4  # of the median: values that come this near to zero, as waiting times do, may be zero too
 _TIE = 1e-6  # by which a value differs from itself in single precision
 
 
@@ -112,11 +114,12 @@ def _above_zero(values: np.ndarray, patients: np.ndarray, median: float, far: fl
     if -reached_by_many(-values, patients) <= 0:
         return 0.0
     positive = values > 0
-    log_ratio = _reach(np.log(median / values[positive]), patients[positive], far, most_skew=_MOST_SKEW / 4)
+    log_ratio = _reach(np.log(median / values[positive]), patients[positive], far, most_skew=0)
     if log_ratio is None:
         return 0.0
     is_small_count = (values % 1 == 0).all() and median * np.exp(-log_ratio) <= _SMALL_COUNT
-    return 0.0 if is_small_count else float(median * np.exp(-_MARGIN * log_ratio))
+    ratio = float(np.exp(-_MARGIN * log_ratio))
+    return 0.0 if is_small_count or ratio < _NEXT_TO_ZERO else median * ratio
 
 
 def _reach(distances: np.ndarray, patients: np.ndarray, far: float, most_skew: float = _MOST_SKEW) -> float | None:
@@ -136,7 +139,8 @@ def _reach(distances: np.ndarray, patients: np.ndarray, far: float, most_skew: f
     inner = float(np.quantile(distances, 1 - 2 * ndtr(-outer_score / 2)))
     skew = min(2 * np.log(max(outer / inner - 1, 1)) / outer_score, most_skew)
     growth = far_score * exprel(skew * far_score) / (outer_score * exprel(skew * outer_score))
-    return float(outer * growth)
+    # The fewer the patients, the further the tail is followed, and the likelier it is to be heavier than it looks.
+    return float(outer * growth * (1 + _DOUBT * (far_score - outer_score) ** 2))
 
 
 def reached_by_many(values: np.ndarray, patients: np.ndarray) -> float:
