@@ -1,7 +1,7 @@
-"""The chapters that set performance, importance and calibration beside earlier results.
+"""The chapters that set performance, importance and calibration beside earlier results."""
 
-`old` and `new` are what a page calls the two sets of results.
-"""
+from collections.abc import Mapping
+from math import sqrt
 
 import numpy as np
 import pandas as pd
@@ -14,45 +14,81 @@ from fusionlens.auditing.questions.reliability import (
     calibration_summary,
     calls_table,
 )
+from fusionlens.auditing.threshold_blocks import misses_target
+from fusionlens.performance.change_points import Triple
+from fusionlens.performance.trends import room_to_rule_out
 from fusionlens.plotting import BLUE, ORANGE, figure
 from fusionlens.reliability import ReliabilityEvaluation
 from fusionlens.reliability.plots import plot_calibration
-from fusionlens.report import Block, Chapter, Finding, Note, Picture, Table
-from fusionlens.report.wording import cells, estimate, listed
+from fusionlens.report import Block, Chapter, Details, Finding, Note, Picture, Table, Text
+from fusionlens.report.blocks import WarningKind
+from fusionlens.report.wording import cells, estimate, listed, percent, triple
 from fusionlens.scoring.changes import calibration_holds, changes, importance_holds, moved_shares, performance_holds
 from fusionlens.stats.metrics import metric_label
+from fusionlens.stats.operating_point import OperatingPoint
+from fusionlens.stats.sample_size import more_patients, patients_to_narrow
 
 _MOST_DRAWN = 15
 _MOST_NAMED = 3
-_USUAL_OUT_OF_RANGE = 0.02  # the share of rows past which it is a finding
-_VERDICTS = {True: "It holds.", False: "It has fallen.", None: "There are too few patients to tell whether it holds."}
+_VERDICTS = {True: "It holds.", False: "It has fallen.", None: "A fall is neither shown nor ruled out."}
+_FLAG_MEASURES = {"ppv": "PPV", "npv": "NPV", "flag_rate": "Flagged"}
 
 
 def performance_shift_chapter(
-    before: ReliabilityEvaluation, after: ReliabilityEvaluation, old: str = "Audit", new: str = "New cohort"
+    before: ReliabilityEvaluation, after: ReliabilityEvaluation, flags: Mapping[str, Triple], point: OperatingPoint
 ) -> Chapter:
-    change = changes(before.performance, after.performance)
-    holds = performance_holds(change)
-    auroc = estimate(*after.performance.loc["auroc"])
-    text = f"{_VERDICTS[holds]} AUROC is {auroc}, against {change.loc['auroc', 'before']:.2f} before"
-    for name in ("sensitivity", "specificity"):
-        text += f"; {name} {change.loc[name, 'after']:.0%} against {change.loc[name, 'before']:.0%}"
+    """Performance at the stored thresholds, beside the audit's.
 
-    table = _table(change.rename(index=metric_label), "Measure", old, new)
+    Args:
+        flags: the `flag_measures` of the new rows; empty with over two classes.
+        point: what the thresholds were set for.
+    """
+    change = changes(before.performance, after.performance)
+    findings = [_performance_finding(change, after)]
+    if point.kind in flags and misses_target(point, flags[point.kind]):
+        text = f"The threshold was set for {point}, but gives {percent(*flags[point.kind])} on these patients."
+        findings.append(Finding("Threshold", text, warning="drift", about="operating_point"))
+
+    table = _table(change.rename(index=metric_label), "Measure", "Audit", "New cohort")
     caption = (
         f"{before.rows:,} rows before and {after.rows:,} now, at the same thresholds. Accuracy moves with prevalence."
     )
-    blocks: list[Block] = [*map(Note, after.notes), Table(table, caption)]
-    model = {f"{name}{end}": change.loc[name, f"after{end}"] for name in change.index for end in ("", "_low", "_high")}
-    summary = {"model": model, "change": change["change"].to_dict()}
-    return Chapter(
-        "Performance", blocks, [Finding("Performance", text + ".", warning="drift" if not holds else None)], summary
+    blocks: list[Block] = [Table(table, caption)]
+    estimates = {name: tuple(line) for name, line in after.performance.iterrows()}
+    if flags:
+        estimates |= {name: flags[name] for name in _FLAG_MEASURES}
+        blocks.append(Text(" ".join(f"{label}: {percent(*flags[name])}." for name, label in _FLAG_MEASURES.items())))
+    ends = ("", "_low", "_high")
+    model = {name + end: value for name, values in estimates.items() for end, value in zip(ends, values, strict=True)}
+    summary = {"model": model | {"patients": after.patients}, "change": change["change"].to_dict()}
+    return Chapter("Performance", blocks, findings, summary)
+
+
+def _performance_finding(change: pd.DataFrame, after: ReliabilityEvaluation) -> Finding:
+    holds = performance_holds(change)
+    auroc = change.loc["auroc"]
+    text = (
+        f"{_VERDICTS[holds]} AUROC is {estimate(*triple(auroc, 'after'))}, against {auroc['before']:.2f} in the audit"
     )
+    if holds is not None:
+        for name in ("sensitivity", "specificity"):
+            text += f"; {name} {change.loc[name, 'after']:.0%} against {change.loc[name, 'before']:.0%}"
+        return Finding("Performance", f"{text}.", warning=None if holds else "drift")
+
+    # More patients narrow only this cohort's part of the interval, and not the audit's.
+    left = room_to_rule_out(auroc["change"]) ** 2 - (auroc["before_high"] - auroc["before"]) ** 2
+    if left > 0:
+        needed = patients_to_narrow(after.patients, auroc["after"] - auroc["after_low"], sqrt(left))
+        text += f"; {more_patients(needed, after.patients)}"
+    else:
+        text += ", which had too few patients to settle this"
+    return Finding("Performance", f"{text}.", warning="too_little_data" if after.notes else None, unsettled=True)
 
 
 def importance_shift_chapter(
     before: Importance, after: Importance, old: str = "Audit", new: str = "New cohort"
 ) -> Chapter:
+    """The inputs' shares of importance. `old` and `new` are what the page calls the two sets of results."""
     change = changes(before.table, after.table)
     holds = importance_holds(change)
     if holds:
@@ -73,50 +109,42 @@ def importance_shift_chapter(
         Table(_table(change, "Input", old, new), f"Shares by the {after.method} method."),
     ]
     summary = {"importance": change["after"].to_dict(), "importance_change": change["change"].to_dict()}
-    return Chapter(
-        "Importance", blocks, [Finding("Importance", text, warning="drift" if holds is False else None)], summary
-    )
+    warning: WarningKind | None = "drift" if holds is False else None
+    about = str(moved_shares(change).index[0]) if warning else None
+    finding = Finding("Importance", text, warning, about, minor=True, unsettled=holds is None)
+    return Chapter("Importance", blocks, [finding], summary)
 
 
-def calibration_shift_chapter(
-    before: ReliabilityEvaluation,
-    after: ReliabilityEvaluation,
-    classes: tuple[str, ...],
-    old: str = "Audit",
-    new: str = "New cohort",
+def stated_risk_chapter(
+    before: ReliabilityEvaluation, after: ReliabilityEvaluation, classes: tuple[str, ...]
 ) -> Chapter:
-    plot = plot_calibration(
-        {old: before.calibration, new: after.calibration}, "Stated reliability", "Calls that were right"
-    )
-    blocks: list[Block] = [Picture.of(plot, f"Dots should lie on the line. {calibration_caption(after.calibration)}")]
-    text = calibration_sentence(after.calibration, "stated reliability")
+    """Whether the recalibrated risks and the reliabilities that `score` gives are still right."""
+    title = "Risks given in scoring"
+    blocks: list[Block] = []
+    judged = {"the stated reliability": after.calibration}
     if before.risk is not None and after.risk is not None:
-        plot = plot_calibration({old: before.risk, new: after.risk}, "Calibrated risk", f"Rows that were {classes[1]}")
+        judged = {"the stated risk": after.risk} | judged
+        plot = plot_calibration({"Audit": before.risk, "New cohort": after.risk}, "Stated risk", "Had the outcome")
         blocks.append(Picture.of(plot, f"Dots should lie on the line. {calibration_caption(after.risk)}"))
-        bins = after.risk.bins
-        if len(bins):
-            if after.risk.holds != after.calibration.holds:
-                text += f" {calibration_sentence(after.risk, 'risk')}"
-            stated = np.average(bins["forecast"], weights=bins["rows"])
-            observed = np.average(bins["observed"], weights=bins["rows"])
-            text += f" Mean risk is {stated:.0%}, and {observed:.0%} were “{classes[1]}”."
-    blocks.append(calls_table(after, classes, "How often each kind of call was right."))
+    both = {"Audit": before.calibration, "New cohort": after.calibration}
+    plot = plot_calibration(both, "Stated reliability", "Predictions that were right")
+    blocks.append(Picture.of(plot, f"Dots should lie on the line. {calibration_caption(after.calibration)}"))
+    blocks.append(Details("By prediction", [calls_table(after, classes, "How often each prediction was right.")]))
 
-    findings = [Finding("Calibration", text, warning="miscalibrated" if not calibration_holds(after) else None)]
-    share_now = after.out_of_range / after.rows
-    if share_now > _USUAL_OUT_OF_RANGE:
-        share_before = before.out_of_range / before.rows
-        text = (
-            f"{share_now:.0%} of rows are unlike the held-out ones, against {share_before:.0%} before. "
-            "They get no reliability, and calibration leaves them out."
-        )
-        findings.append(Finding("Out of range", text, warning="input"))
+    holds = calibration_holds(after)
+    what, worst = next((what, one) for what, one in judged.items() if one.holds == holds)
+    text = calibration_sentence(worst, what)
+    if after.risk is not None and len(bins := after.risk.bins):
+        stated, observed = (np.average(bins[name], weights=bins["rows"]) for name in ("forecast", "observed"))
+        text += f" The mean risk is {stated:.0%}, and {observed:.0%} had the outcome."
+    warning: WarningKind | None = "miscalibrated" if holds is False else None
     summary = {
         "calibration": calibration_summary(after.calibration),
         "risk_calibration": None if after.risk is None else calibration_summary(after.risk),
         "out_of_range": after.out_of_range,
     }
-    return Chapter("Calibration", blocks, findings, {"reliability": summary})
+    finding = Finding(title, text, warning, minor=True, unsettled=holds is None)
+    return Chapter(title, blocks, [finding], {"reliability": summary})
 
 
 def _table(change: pd.DataFrame, heading: str, old: str, new: str) -> pd.DataFrame:

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from fusionlens.performance.trends import FALL
 from fusionlens.reliability import ReliabilityEvaluation
 from fusionlens.stats.estimates import independent_difference
 
-AUROC_MARGIN = 0.05  # the fall that matters
 RATE_MARGIN = 0.1  # in sensitivity or specificity
 SHARE_MARGIN = 0.1  # in an input's share of importance
 
@@ -25,11 +25,11 @@ def changes(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
 
 def performance_holds(change: pd.DataFrame) -> bool | None:
     """False after a clear fall that matters; True where a fall in AUROC that matters is ruled out; else None."""
-    margins = pd.Series({"auroc": AUROC_MARGIN, "sensitivity": RATE_MARGIN, "specificity": RATE_MARGIN})
+    margins = pd.Series({"auroc": FALL, "sensitivity": RATE_MARGIN, "specificity": RATE_MARGIN})
     metrics = change.loc[margins.index]
     if ((metrics["change"] < -margins) & (metrics["change_high"] < 0)).any():
         return False
-    return True if change.loc["auroc", "change_low"] > -AUROC_MARGIN else None
+    return True if change.loc["auroc", "change_low"] > -FALL else None
 
 
 def importance_holds(change: pd.DataFrame) -> bool | None:
@@ -54,3 +54,10 @@ def moved_shares(change: pd.DataFrame) -> pd.DataFrame:
     """The rows of `change` whose move is clear and matters, the largest first."""
     clear = (change["change_low"] > 0) | (change["change_high"] < 0)
     return change[clear & (change["change"].abs() > SHARE_MARGIN)].sort_values("change", key=abs, ascending=False)
+
+
+def audited_flag_rate(results: ReliabilityEvaluation) -> tuple[float, float] | None:
+    """The share of rows that were flagged, and the patients behind it. None with over two classes."""
+    if len(results.confusion) > 2:
+        return None
+    return sum(counts[1] for counts in results.confusion) / results.rows, results.patients

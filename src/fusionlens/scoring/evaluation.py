@@ -9,24 +9,35 @@ import pandas as pd
 
 from fusionlens import privacy
 from fusionlens.attribution import Importance, importance
-from fusionlens.auditing.breakdown_chapters import coverage_chapter, subgroup_chapters
+from fusionlens.auditing.breakdown_chapters import coverage_chapter
 from fusionlens.auditing.cohort_chapter import cohort_chapter
+from fusionlens.auditing.governance.subject import period_of
 from fusionlens.auditing.stored import StoredAudit
-from fusionlens.cohort import Cohort
+from fusionlens.cohort import DATE, Cohort
 from fusionlens.errors import InputError
 from fusionlens.models import EncodedCohort
+from fusionlens.performance.threshold_table import flag_measures
 from fusionlens.reliability import ReliabilityEvaluation
 from fusionlens.report import Chapter, Finding, Report, Text
-from fusionlens.scoring.change_chapters import (
-    calibration_shift_chapter,
-    importance_shift_chapter,
-    performance_shift_chapter,
-)
+from fusionlens.report.wording import listed
+from fusionlens.scoring.change_chapters import importance_shift_chapter, performance_shift_chapter, stated_risk_chapter
 from fusionlens.scoring.changes import calibration_holds, changes, importance_holds, performance_holds
 from fusionlens.scoring.drift import measure_drift
 from fusionlens.scoring.drift_chapter import drift_chapter
+from fusionlens.scoring.judged_rows import JudgedRows
 from fusionlens.scoring.overlap import Overlap, find_overlap
 from fusionlens.scoring.scorer import Scorer
+from fusionlens.scoring.shift_chapter import shift_chapter
+from fusionlens.scoring.shifts import batch_shifts
+from fusionlens.scoring.zones import zone_chapters
+from fusionlens.stats.population import Population
+
+_ALL_CLEARS = {"holds": True, "helps": True, "verdict": "ruled out"}  # as the chapters' summaries give them
+_PERFORMANCE = {
+    True: "Over these patients as a whole, performance is much as in the audit.",
+    False: "Performance has fallen since the audit.",
+    None: "Over these patients as a whole, a fall in performance is neither shown nor ruled out.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,20 +69,18 @@ def evaluate_cohort(audit: StoredAudit, cohort: Cohort) -> Evaluation:
     overlap = None if reference is None else find_overlap(model.fitted, encoded, reference)
     encoded = _unseen_rows(encoded, overlap)
 
-    rows = encoded.sample(subgroups=cohort.subgroups)
+    judged = JudgedRows.of(scorer, encoded, cohort.subgroups)
+    rows, results = judged.folds.rows, judged.results
     results_before = model.results.reliability.test
-    results = scorer.reliability.evaluate(
-        rows.z, rows.y, patients=rows.patients, missing=rows.missing, groups=rows.groups, seed=study.seed
-    )
     shares_before = model.results.importance.of_kept_model
     shares = importance(
         model.head,
-        rows.z,
-        rows.y,
+        encoded.features,
+        rows.labels,
         method=shares_before.method,
         metric=study.audit.metric,
         patients=rows.patients,
-        missing=rows.missing,
+        missing=encoded.missing,
         seed=study.seed,
     )
     holds = {
@@ -79,32 +88,67 @@ def evaluate_cohort(audit: StoredAudit, cohort: Cohort) -> Evaluation:
         "importance": importance_holds(changes(shares_before.table, shares.table)),
         "calibration": calibration_holds(results),
     }
-
-    chapters = [
-        performance_shift_chapter(results_before, results),
-        importance_shift_chapter(shares_before, shares),
-        calibration_shift_chapter(results_before, results, classes),
-    ]
-    if overlap and overlap.unplaced:
-        chapters = [_without_all_clear(*pair) for pair in zip(chapters, holds.values(), strict=True)]
-        holds = {question: None if verdict else verdict for question, verdict in holds.items()}
-    chapters.insert(0, _scope_chapter(encoded, overlap, holds))
     drift = None
     if reference is not None:
         audited_rows = reference.take(np.flatnonzero(reference.table["split"] != "train"))
         drift = measure_drift(model.fitted, audited_rows, encoded)
-        chapters.append(drift_chapter(drift))
-    chapters += [coverage_chapter(results, classes), *subgroup_chapters(results), cohort_chapter(cohort)]
+
+    flags = {}
+    if len(classes) == 2:
+        flags = flag_measures(judged.outcomes.predictions == 1, Population(rows.labels, rows.patients))
+    on_the_model = [
+        performance_shift_chapter(results_before, results, flags, study.operating_point),
+        judged.period_chapter(),
+        *zone_chapters(model, encoded, judged.predicted, study.audit.prevalence),
+        *judged.utility_chapters(),
+        stated_risk_chapter(results_before, results, classes),
+        *judged.fairness_chapters(),
+        importance_shift_chapter(shares_before, shares),
+    ]
+    flattered = bool(overlap and overlap.unplaced)
+    if flattered:
+        on_the_model = [_without_all_clear(chapter) for chapter in on_the_model]
+        holds = {question: None if verdict else verdict for question, verdict in holds.items()}
+    period = period_of(encoded.table.get(DATE), rows.patients)
+    subject = {"model": {"id": audit.model_id, "version": audit.version}, "cohort": {"period": period or None}}
+    chapters = [
+        *on_the_model,
+        shift_chapter(batch_shifts(model, encoded)) if drift is None else drift_chapter(drift),
+        judged.out_of_range_chapter(),
+        _scope_chapter(encoded, overlap, holds),
+        cohort_chapter(cohort),
+        coverage_chapter(results, classes),
+        Chapter("", [], summary=subject),
+    ]
     return Evaluation(
         f"Evaluation: {study.title or study.name}",
         chapters,
-        f"Model {audit.model_id} on {results.rows:,} rows of {results.patients:,} other patients.",
+        f"Model {audit.model_name} on {results.rows:,} rows of {results.patients:,} other patients.",
         cohort.simulated or model.simulated,
+        verdict=_verdict(chapters, holds["performance"], flattered=flattered),
+        imprint=f"Data period: {period or 'not stated'}. The model and its thresholds are as they were stored.",
         holds=holds,
         results=results,
         importance=shares,
         drift=drift,
     )
+
+
+def _verdict(chapters: list[Chapter], performance: bool | None, *, flattered: bool) -> str:
+    """What became of performance, then the topics that have a warning, then those that are not settled."""
+    if flattered and performance is None:
+        return "No verdict: some of these patients seem to be those whom the model was fitted on."
+    findings = [finding for chapter in chapters for finding in chapter.findings if finding.topic != "Performance"]
+    warned = dict.fromkeys(finding.topic.lower() for finding in findings if finding.warning)
+    unsettled = dict.fromkeys(
+        finding.topic.lower() for finding in findings if finding.unsettled and not finding.warning
+    )
+    sentences = [_PERFORMANCE[performance]]
+    if warned:
+        sentences.append(f"Needs attention: {listed(warned)}.")
+    if unsettled:
+        sentences.append(f"Not settled: {listed(unsettled)}.")
+    return " ".join(sentences)
 
 
 def _unseen_rows(encoded: EncodedCohort, overlap: Overlap | None) -> EncodedCohort:
@@ -119,18 +163,19 @@ def _unseen_rows(encoded: EncodedCohort, overlap: Overlap | None) -> EncodedCoho
     return unseen
 
 
-def _without_all_clear(chapter: Chapter, verdict: bool | None) -> Chapter:
+def _without_all_clear(chapter: Chapter) -> Chapter:
     """A flattered model that fails has still failed, but one that passes has not been shown to."""
-    if verdict is False:
-        return chapter
-    finding = Finding(chapter.title, "No verdict, as the cohort seems to overlap with the model's own patients.")
-    others = [other for other in chapter.findings if other.topic != chapter.title]
-    return replace(chapter, findings=[finding, *others], summary=_without_true_holds(chapter.summary))
+    findings = [finding for finding in chapter.findings if finding.warning]
+    if chapter.findings and not findings:
+        text = "No verdict, as the cohort seems to overlap with the model's own patients."
+        findings = [Finding(chapter.findings[0].topic, text, minor=True)]
+    return replace(chapter, findings=findings, summary=_without_true_holds(chapter.summary))
 
 
 def _without_true_holds(summary: dict[str, Any]) -> dict[str, Any]:
     inner = {key: _without_true_holds(value) for key, value in summary.items() if isinstance(value, dict)}
-    return summary | inner | ({"holds": None} if summary.get("holds") else {})
+    cleared = {key: None for key, clear in _ALL_CLEARS.items() if key in summary and summary[key] == clear}
+    return summary | inner | cleared
 
 
 def _scope_chapter(encoded: EncodedCohort, overlap: Overlap | None, holds: dict[str, bool | None]) -> Chapter:
@@ -138,7 +183,7 @@ def _scope_chapter(encoded: EncodedCohort, overlap: Overlap | None, holds: dict[
     table = encoded.table
     findings: list[Finding] = []
     if overlap is None:
-        limit = "The model came without its reference rows, so drift and shared patients were not looked for."
+        limit = "The model came without its reference rows, so shared patients were not looked for."
         judged = {"left_out": 0, "known_ids": 0, "overlap": None}
     else:
         limit = (
@@ -159,18 +204,16 @@ def _scope_chapter(encoded: EncodedCohort, overlap: Overlap | None, holds: dict[
 def _overlap_findings(overlap: Overlap) -> Iterator[Finding]:
     if overlap.unplaced:
         text = (
-            "These patients are more like those whom the model was fitted on than different people would be. Some are "
-            "probably the same, under other ids or at other visits, and flatter it. They cannot be singled out, so "
-            "nothing is said to hold. Leave them out, or give them the ids that they had in training."
+            "Some of these patients seem to be ones whom the model was fitted on, under other ids, and would flatter "
+            "it. Leave them out, or give them the ids that they had in training."
         )
         yield Finding("Overlap", text, warning="overlap")
     if left_out := overlap.seen.sum():
-        text = f"{left_out:,} rows are of patients whom the model or its curves were fitted on, and would flatter it."
+        text = f"{left_out:,} rows are of training or validation patients, who would flatter the model."
         yield Finding("Rows left out", text, warning="overlap")
     if overlap.known_ids:
         text = (
-            f"{overlap.known_ids:,} rows have the running number of a patient whom the model was fitted on, but are no "
-            "more like that patient than like others. They are kept, as another site's numbering. If they are the same "
-            "people, remove them."
+            f"{overlap.known_ids:,} rows have the id of a training patient whom they do not resemble. They are kept, "
+            "as another site's numbering. If they are the same people, remove them."
         )
         yield Finding("Known ids", text, warning="overlap")

@@ -5,17 +5,19 @@ from pathlib import Path
 
 import pandas as pd
 
-from fusionlens.auditing.stored import AuditedModel, StoredAudit
+from fusionlens.auditing.stored import StoredAudit
 from fusionlens.cohort import Cohort
 from fusionlens.report import Chapter, Finding, Report
 from fusionlens.report.export import write_csv
 from fusionlens.scoring.cards import Cards
 from fusionlens.scoring.cautions import unchecked_inputs
+from fusionlens.scoring.history.chapter import history_chapter
+from fusionlens.scoring.history.entries import batch_entries
 from fusionlens.scoring.overview import overview_chapter, score_findings
 from fusionlens.scoring.patient_page import patient_page
 from fusionlens.scoring.scorer import Scorer
 from fusionlens.scoring.shift_chapter import shift_chapter
-from fusionlens.scoring.shifts import batch_shifts
+from fusionlens.scoring.shifts import batch_shifts, row_marks
 
 TABLE = "scores.csv"
 PAGE = "patients.html"
@@ -29,6 +31,7 @@ class Scores:
         table: a row a case, in the order given; docs/scoring.md explains its columns.
         shifts: a row an input, on how far the batch lies from the training patients; None if the model cannot tell.
         unchecked: for each input whose values could not be checked, the reason.
+        entries: the batch's sums, which the `score` pipeline adds to its history.
     """
 
     title: str
@@ -38,6 +41,7 @@ class Scores:
     simulated: bool
     shifts: pd.DataFrame | None = None
     unchecked: dict[str, str] = field(default_factory=dict)
+    entries: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def page(self) -> Report:
         """The worklist, in which each row opens its card. It shows in a notebook, and its `save` writes one file."""
@@ -73,20 +77,30 @@ def score_cohort(audit: StoredAudit, cohort: Cohort) -> Scores:
     study = audit.model.study
     simulated = cohort.simulated or audit.model.simulated
     unchecked = unchecked_inputs(audit.model, encoded)
-    return Scores(study.title or study.name, table, cards, cohort.notes, simulated, shifts=shifts, unchecked=unchecked)
+    entries = batch_entries(cohort.with_inputs(audit.model.fitted.inputs), table, *row_marks(audit.model, encoded))
+    return Scores(study.title or study.name, table, cards, cohort.notes, simulated, shifts, unchecked, entries)
 
 
-def score_report(model: AuditedModel, scores: Scores) -> Report:
-    """The aggregate account of a scoring run. Its figures about the model are those of the audit."""
-    table = scores.table
-    model_id = table["model"].iloc[0]
+def score_report(audit: StoredAudit, scores: Scores, history: pd.DataFrame) -> Report:
+    """The aggregate account of a scoring run. Its figures about the model are those of the audit.
+
+    Args:
+        history: the entries of all batches so far, this one included.
+    """
+    table, model = scores.table, audit.model
     auroc, _, _ = model.results.performance.metrics["auroc"]
     summary = {
         "cohort": {"rows": len(table), "patients": table["patient"].nunique()},
-        "model": {"id": model_id, "auroc": auroc},
+        "model": {"id": audit.model_id, "version": audit.version, "auroc": auroc},
         "importance": model.results.importance.default.table["share"].to_dict(),
     }
     overview = overview_chapter(table, model.fitted.classes, scores.notes, scores.unchecked)
-    chapters = [overview, shift_chapter(scores.shifts), Chapter("", [], summary=summary)]
-    subtitle = f"Model {model_id}. Each patient's results are kept apart, in {PAGE} and {TABLE}."
+    shifted = () if scores.shifts is None else scores.shifts.index[scores.shifts["shifted"]]
+    chapters = [
+        overview,
+        shift_chapter(scores.shifts),
+        history_chapter(history, audit, shifted),
+        Chapter("", [], summary=summary),
+    ]
+    subtitle = f"Model {audit.model_name}. Each patient's results are kept apart, in {PAGE} and {TABLE}."
     return Report(f"New patients: {scores.title}", chapters, subtitle, scores.simulated)

@@ -11,6 +11,7 @@ from fusionlens.auditing.questions import (
     importance,
     missing,
     performance,
+    periods,
     reliability,
     separation,
     shortcuts,
@@ -33,5 +34,6 @@ QUESTIONS: list[Question[Any]] = [
     subgroups.QUESTION,
     shortcuts.QUESTION,
     failing_groups.QUESTION,
+    periods.QUESTION,
     stability.QUESTION,
 ]

@@ -2,7 +2,7 @@
 
 from kedro.pipeline import Node, Pipeline
 
-from fusionlens.pipelines.score.nodes import report_scores, score_new_rows, write_patient_files
+from fusionlens.pipelines.score.nodes import record_batch, report_scores, score_new_rows, write_patient_files
 from fusionlens.project.steps import GPU
 
 
@@ -22,9 +22,16 @@ def create_pipeline() -> Pipeline:
                 outputs="score_patients",
                 name="write_patient_files",
             ),
+            # The patients' files come first, so that no trouble with the history keeps them from the ward.
+            Node(
+                func=record_batch,
+                inputs=["model_in_use", "scores", "score_patients"],
+                outputs="score_history",
+                name="record_batch",
+            ),
             Node(
                 func=report_scores,
-                inputs=["model_in_use", "scores"],
+                inputs=["model_in_use", "scores", "score_history"],
                 outputs="score_report",
                 name="report_scores",
             ),

@@ -1,0 +1,1 @@
+"""What `score` remembers of its batches, so that drift shows before any label arrives."""
