@@ -124,7 +124,7 @@ def test_no_small_group_shows_by_its_date_or_by_subtraction():
 )
 def test_too_little_is_unsettled_and_no_warning(count, days, says):
     trends = measure_trends(year(count, days))
-    assert (trends.verdict, finding(trends).unsettled, finding(trends).warning) == ("too few", True, None)
+    assert (trends.verdict, finding(trends).unsettled, finding(trends).warning) == ("too few to tell", True, None)
     assert says in finding(trends).text
 
 

@@ -1,8 +1,11 @@
 """The history of scored batches: what it stores, what it shares, and what it finds."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,6 +14,7 @@ import pytest
 import fusionlens as fl
 from benchmarks.bench_history import FLAG_RATE, TRAINED_ON, first_alarm, simulated_history
 from fusionlens.errors import InputError
+from fusionlens.report import Chapter, Finding, Report
 from fusionlens.scoring.history.drift import watch
 from fusionlens.scoring.history.entries import add_entries, distinct_patients, read_entries, stamped
 from fusionlens.scoring.history.pools import Pool, by_period, shown_entries
@@ -116,3 +120,13 @@ def test_a_batch_with_dates_is_charted_by_them_and_a_longer_export_adds_only_its
     table = scored(audited_ward(), frame, tmp_path / "history.parquet").summary["history"]["table"]
     assert [line["start"] for line in table] == [f"2024-01-{day:02}" for day in range(1, 11)]
     assert [line["rows"] for line in table] == frame["Seen"].value_counts().sort_index().tolist()
+
+
+@pytest.mark.parametrize(("kinds", "code"), [([], 1), (["drift"], 1), (["input"], 0)])
+def test_a_scheduler_fails_on_the_warnings_that_it_names(tmp_path, kinds, code):
+    Report("", [Chapter("", [], [Finding("Drift", "Age moved.", warning="drift")])]).save_summary(
+        tmp_path / "summary.json"
+    )
+    script = Path(__file__).parents[2] / "deploy" / "check_warnings.py"
+    done = subprocess.run([sys.executable, script, tmp_path / "summary.json", *kinds], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (code, "drift: Age moved.\n" * code)

@@ -74,10 +74,10 @@ class Trends:
 
     @property
     def verdict(self) -> str:
-        """One of "found", "ruled out" and "too few". Ruled out is a `FALL` from the earlier periods to the later."""
+        """Either "found", "too few to tell", or "ruled out" for a `FALL` from the earlier periods to the later."""
         if self.changes:
             return "found"
-        return "ruled out" if self.halves[1] > -FALL else "too few"
+        return "ruled out" if self.halves[1] > -FALL else "too few to tell"
 
 
 @dataclass(frozen=True, eq=False)

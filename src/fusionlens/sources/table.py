@@ -29,7 +29,7 @@ from fusionlens.study import Study
 from fusionlens.study.loading import source_settings
 
 _MOST_CODES = 20  # a subgroup column of numbers with more values is a measurement
-_SPLITS = {
+SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "validate", "valid", "val", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -235,7 +235,7 @@ def _labels_and_splits(table: CellTable, settings: TableSettings, patients: pd.S
     labels = settings.label.read(table, patients, settings.absent)
     if not settings.split:
         return {"label": labels}
-    splits = table.categories(settings.split).map(fold, na_action="ignore").map(_SPLITS)
+    splits = table.categories(settings.split).map(fold, na_action="ignore").map(SPLIT_NAMES)
     cause = f"a value in {settings.split!r} that is not train, validation or test"
     table.reject(splits.isna() & labels.notna(), cause, settings.split)
     return {"label": labels, "split": splits}
