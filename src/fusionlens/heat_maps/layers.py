@@ -12,6 +12,7 @@ Operation = tuple[str, tuple[int, ...]]  # its name, and the shape of one row of
 Place = tuple[Operation, int]  # with the number of its like that came before it in the pass
 
 _LEAST_SIDE = 4  # cells; a coarser layer says little of where
+_LAST_BLOCKS = 2  # of attention; in earlier ones, gradient times activation is mostly noise
 _ATTENTION = {"scaled_dot_product_attention", "multi_head_attention_forward", "softmax"}
 _POOLING = {"avg_pool2d", "max_pool2d", "adaptive_avg_pool2d", "adaptive_max_pool2d", "pad"}  # read before
 _COPYING = {"to", "type_as", "clone", "contiguous", "detach", "setitem"}  # which may differ from pass to pass
@@ -71,18 +72,14 @@ def find_layers(
         is_projection = node.step is not None and node.step.name == "linear"
         return is_readable(node) and grids[node].has_other_tokens and not is_projection
 
-    # A class token takes from the positions in every attention block. After the last one, they count for nothing.
+    # A class token takes from the positions in the attention blocks. After the last one, they count for nothing.
     if any(grids[node].has_other_tokens for node in nodes):
         attending = [node for node in recording.upstream(nodes) if node.step and node.step.name in _ATTENTION]
-        entrances = _later_blocks(last_before(attending, is_entrance), nodes)
-        return Layers({places[node]: grids[node] for node in entrances}, in_series=True, is_pooled=False)
+        nodes = last_before(attending, is_entrance)[-_LAST_BLOCKS:] + nodes
+        return Layers({places[node]: grids[node] for node in nodes}, in_series=True, is_pooled=False)
     behind = recording.upstream(reached, until=set(nodes)).difference(nodes)
     is_pooled = not any(node.step and node.step.name in _COSTLY for node in behind if node in grids)
     return Layers({places[node]: grids[node] for node in nodes}, in_series=False, is_pooled=is_pooled)
-
-
-def _later_blocks(entrances: list[Node], last: list[Node]) -> list[Node]:
-    return entrances[len(entrances) // 2 :] + last
 
 
 def _places(steps: Iterable[Step]) -> dict[Node, Place]:

@@ -1,0 +1,194 @@
+"""Whether heat maps point at the right place on real X-rays. Needs the real test data, and `pip install grad-cam`."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import expit
+from torch import nn
+
+from benchmarks.harness import Result
+from benchmarks.real_tasks import Task, folds_of, held_out_scores
+from fusionlens.cohort import Cohort
+from fusionlens.head import FusionHead
+from fusionlens.heat_maps.stored import cohort_maps
+from fusionlens.models import FittedModel, FrozenFeatures, encode_frozen, train
+from fusionlens.models.devices import seeded
+from fusionlens.stats.estimates import difference, rate
+from fusionlens.storage.records import Weights
+from fusionlens.study import Study
+from fusionlens.study.loading import amended
+
+SIDE = 224
+PATCH = 32  # pixels a side: 2% of a film
+TRAINING_FILMS = 320
+MAPPED_FILMS = 60
+RANDOM_MODELS = 10
+DELETED = 0.05  # of the pixels
+ENCODERS = {
+    "frozen DenseNet-121": {"encoder": "densenet121.tv_in1k", "frozen": True},
+    "frozen ResNet-18": {"encoder": "resnet18.a1_in1k", "frozen": True},
+    "frozen ViT-Tiny": {"encoder": "vit_tiny_patch16_224.augreg_in21k_ft_in1k", "frozen": True},
+    "small_cnn": {"encoder": "small_cnn", "frozen": False},
+}
+FINDINGS = ("Atelectasis", "Effusion", "Infiltration", "Mass", "Nodule", "Pneumonia", "Pneumothorax")
+
+
+def main() -> Iterator[Result]:
+    if not (folder := os.environ.get("FUSIONLENS_TEST_DATA")):
+        yield Result("Heat maps on real X-rays", "not run: FUSIONLENS_TEST_DATA is not set")
+        return
+    with tempfile.TemporaryDirectory() as work:
+        cohort, study, frozen = Task("chestxray14").load(Path(folder), Path(work))
+        for name, settings in ENCODERS.items():
+            yield from planted(name, cohort, amended(study, {"inputs": {"xray": settings}}))
+        yield from boxes(Path(folder, "nih_cxr14"), cohort, study, frozen)
+
+
+def planted(name: str, films: Cohort, study: Study) -> Iterator[Result]:
+    """The label is a faint chequered square, added at a random place."""
+    rng = np.random.default_rng(0)
+    count = TRAINING_FILMS + MAPPED_FILMS
+    table = films.table.drop_duplicates("patient").sample(count, random_state=0, ignore_index=True)
+    labels = np.concatenate([np.arange(TRAINING_FILMS) % 2, np.ones(MAPPED_FILMS, int)])
+    split = np.repeat(["validation", "train", "test"], [60, TRAINING_FILMS - 60, MAPPED_FILMS])
+    squares = np.zeros((count, SIDE, SIDE), bool)
+    for square, (top, left) in zip(squares, rng.integers(SIDE - PATCH, size=(count, 2)), strict=True):
+        square[top : top + PATCH, left : left + PATCH] = True
+    chequers = 80 * ((np.indices((SIDE, SIDE)) // 4).sum(0) % 2) - 40
+    plain = films.pixels["xray"][table["xray"].to_numpy()]
+    pixels = (plain + (labels[:, None, None] * squares * chequers)[:, None]).clip(0, 255).astype(np.uint8)
+    table = table.assign(label=labels, split=split, xray=np.arange(count))
+    cohort = Cohort(table, study.inputs, films.classes, {"xray": pixels})
+
+    model = train(cohort, study)
+    rows = cohort.rows_of("test")
+    test = _with_pixels(cohort.take(rows), pixels[rows])
+    head = _head(model)
+    maps = cohort_maps(model, head, test, model.encode(test), np.arange(len(test))).by_input["xray"].maps
+    hits = _at_peaks(squares[rows], maps).mean()
+    yield Result(f"Peak on a planted patch, {name}", f"{hits:.0%} of {len(rows)} films", "90%", hits >= 0.9)
+
+    def risk_without(deleted: np.ndarray) -> float:
+        grey = pixels[rows].mean((1, 2, 3), keepdims=True).astype(np.uint8)
+        return expit(
+            head.logits(model.encode(_with_pixels(test, np.where(deleted[:, None], grey, pixels[rows]))).z)
+        ).mean()
+
+    hottest = maps > np.quantile(maps, 1 - DELETED, axis=(1, 2), keepdims=True)
+    whole, by_map, by_other = (risk_without(mask) for mask in (hottest & False, hottest, np.roll(hottest, 1, 0)))
+    measured = f"{whole:.2f} falls to {by_map:.2f}; to {by_other:.2f} by another film's map"
+    yield Result(f"Risk with the hottest {DELETED:.0%} deleted, {name}", measured, "lower", by_map < by_other)
+
+    chance_hits = []
+    for seed, part in enumerate(np.array_split(np.arange(len(rows)), RANDOM_MODELS)):
+        untrained = _with_random_weights(model, seed)
+        some = _with_pixels(test.take(part), pixels[rows[part]])
+        found = cohort_maps(untrained, _head(untrained), some, untrained.encode(some), np.arange(len(some)))
+        chance_hits += list(_at_peaks(squares[rows[part]], found.by_input["xray"].maps))
+    share = np.mean(chance_hits)
+    yield Result(f"The same peak with random weights, {name}", f"{share:.0%}", "near 2%", share <= 0.1)
+
+
+def boxes(folder: Path, films: Cohort, study: Study, frozen: FrozenFeatures) -> Iterator[Result]:
+    """For each finding, the default model in five folds by patient. No film is mapped by a model that saw it."""
+    if find_spec("pytorch_grad_cam") is None:
+        yield Result("Peak inside a radiologist's box", "not run: pip install grad-cam")
+        return
+    drawn = pd.read_csv(folder / "BBox_List_2017.csv").iloc[:, :6].set_axis(["id", "finding", *"xywh"], axis=1)
+    drawn["finding"] = drawn["finding"].replace("Infiltrate", "Infiltration")
+    findings = pd.read_csv(next(folder.glob("Data_Entry*"))).set_index("Image Index")["Finding Labels"]
+    judged = []
+    for finding in FINDINGS:
+        own = drawn[drawn["finding"] == finding].set_index("id")
+        labels = findings[films.table["id"]].str.contains(finding).to_numpy(int)
+        lines, areas, aurocs = [], [], []
+        for fold in folds_of(replace(films, table=films.table.assign(label=labels))):
+            model = train(fold, study, frozen=frozen)
+            aurocs.append(held_out_scores(model, fold, frozen)[0])
+            encoded = model.encode(fold, frozen)
+            head = model.audited_head(encoded)
+            rows = np.flatnonzero((fold.table["split"] == "test") & fold.table["id"].isin(own.index))
+            inside = np.array([_box(*own.loc[film, list("xywh")]) for film in fold.table["id"].iloc[rows]])
+            ours = cohort_maps(model, head, fold, encoded, rows).by_input["xray"].maps
+            theirs = _grad_cam(model, fold.pixels["xray"][fold.table["xray"].to_numpy()[rows]], encoded.z[rows])
+            hits = {"ours": _at_peaks(inside, ours), "Grad-CAM": _at_peaks(inside, theirs)}
+            lines.append(pd.DataFrame(hits).assign(patient=fold.table["patient"].to_numpy()[rows]))
+            areas.append(inside)
+        area = np.concatenate(areas)
+        fixed_point = area.reshape(len(area), -1)[:, area.sum(0).argmax()]
+        judged.append(pd.concat(lines).assign(fixed=fixed_point))
+        yield Result(f"Peak in the box, {finding} (AUROC {np.mean(aurocs):.2f})", _shares(judged[-1]))
+
+    pooled = pd.concat(judged)
+    patients = pd.factorize(pooled["patient"])[0]
+    gain = difference(*(rate(pooled[method].to_numpy(), patients) for method in ("ours", "Grad-CAM")))
+    measured = f"{_shares(pooled)}; gain {gain.value:+.1%} ({gain.low:+.1%} to {gain.high:+.1%})"
+    yield Result("Peak in the box, all but cardiomegaly", measured, "no worse than Grad-CAM", gain.value >= 0)
+
+
+class _ForGradCam(nn.Module):
+    """A model whose other inputs are held at `z`. Its `layer` passes on the encoder's last planes."""
+
+    def __init__(self, model: FittedModel, z: np.ndarray) -> None:
+        super().__init__()
+        self.backbone = model.inputs["xray"].build_encoder(pretrained=False)
+        self.backbone.load_state_dict(model.frozen_weights["xray"])
+        self.backbone.network.global_pool = nn.Identity()
+        self.layer, self.network = nn.Identity(), model.network
+        self.z = torch.as_tensor(z, device=model.device)
+        self.columns = model.layout.slices["xray"]
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        with torch.no_grad():
+            planes = self.backbone(pixels)
+        z = self.z.clone()
+        z[:, self.columns] = self.network.image_branches[0](self.layer(planes.requires_grad_()).mean((2, 3)))
+        return self.network.head(z)
+
+
+def _grad_cam(model: FittedModel, pixels: np.ndarray, z: np.ndarray) -> np.ndarray:
+    from pytorch_grad_cam import GradCAM
+
+    wrapped = _ForGradCam(model, z).to(model.device)
+    with GradCAM(wrapped, [wrapped.layer]) as method:
+        return method(torch.from_numpy(pixels))
+
+
+def _shares(hits: pd.DataFrame) -> str:
+    ours, theirs, fixed = hits[["ours", "Grad-CAM", "fixed"]].mean()
+    return f"{ours:.1%} of {len(hits)} boxes; Grad-CAM {theirs:.1%}; the best fixed point {fixed:.1%}"
+
+
+def _box(x: float, y: float, width: float, height: float) -> np.ndarray:
+    centres = (np.arange(SIDE) + 0.5) * 1024 / SIDE
+    return np.outer((centres >= y) & (centres <= y + height), (centres >= x) & (centres <= x + width))
+
+
+def _at_peaks(inside: np.ndarray, maps: np.ndarray) -> np.ndarray:
+    peaks = maps.reshape(len(maps), -1).argmax(1)
+    return inside.reshape(len(maps), -1)[np.arange(len(maps)), peaks]
+
+
+def _with_pixels(cohort: Cohort, pixels: np.ndarray) -> Cohort:
+    return replace(cohort, table=cohort.table.assign(xray=np.arange(len(pixels))), pixels={"xray": pixels})
+
+
+def _head(model: FittedModel) -> FusionHead:
+    """A head whose baseline is a patient who lacks every input, and so has the average training image."""
+    return model.head(np.tile(np.concatenate(list(model.absent.values())), (2, 1)))
+
+
+def _with_random_weights(model: FittedModel, seed: int) -> FittedModel:
+    with seeded(seed):
+        frozen = {
+            name: Weights(model.inputs[name].build_encoder(pretrained=False).state_dict())
+            for name in model.frozen_weights
+        }
+        return replace(model.trained(model.build(), model.history), frozen_weights=frozen)
