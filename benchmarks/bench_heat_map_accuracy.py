@@ -18,7 +18,7 @@ from benchmarks.real_tasks import Task, folds_of, held_out_scores
 from fusionlens.cohort import Cohort
 from fusionlens.head import FusionHead
 from fusionlens.heat_maps.stored import cohort_maps
-from fusionlens.models import FittedModel, FrozenFeatures, encode_frozen, train
+from fusionlens.models import FittedModel, FrozenFeatures, train
 from fusionlens.models.devices import seeded
 from fusionlens.stats.estimates import difference, rate
 from fusionlens.storage.records import Weights

@@ -72,6 +72,12 @@ answers:
   path: ${_data}/07_model_output/${_study}/{answer}
   metadata: {kedro-viz: {layer: audit}}
 
+mean_heat_maps:
+  type: fusionlens.project.datasets.StepDataset
+  holds: fusionlens.heat_maps.cohort_means.CohortMeans
+  path: ${_data}/07_model_output/${_study}/mean_heat_maps
+  metadata: {kedro-viz: {layer: audit}}
+
 audited_model:
   type: fusionlens.project.datasets.StepDataset
   holds: fusionlens.auditing.stored.StoredAudit

@@ -105,9 +105,9 @@ def answers_report(
     )
 
 
-def audit_report(cohort: Cohort, audited: AuditedModel, model_id: str = "") -> Report:
+def audit_report(cohort: Cohort, audited: AuditedModel, model_id: str = "", further: Iterable[Chapter] = ()) -> Report:
     """The whole report on a model that was audited on `cohort`. `model_id` is that of its `StoredAudit`."""
     study = audited.study
     period = period_of(cohort.table.get(DATE), cohort.table["patient"])
     subject = Subject.of_study(study, audited.fitted, model_id or study.name, period)
-    return for_committee(answers_report(study, cohort, audited.fitted, audited.results), subject)
+    return for_committee(answers_report(study, cohort, audited.fitted, audited.results, further), subject)

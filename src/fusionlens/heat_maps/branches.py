@@ -9,9 +9,15 @@ from torch import Tensor, nn
 from fusionlens.head.splitting.recording import Recording
 from fusionlens.heat_maps.layers import Layers, find_layers
 from fusionlens.heat_maps.taps import Evidence, Taps
-from fusionlens.inputs import file_inputs
-from fusionlens.models import FittedModel
+from fusionlens.inputs import FileKind, file_inputs
+from fusionlens.inputs.thumbnails import has_pictures
+from fusionlens.models import FittedModel, Model
 from fusionlens.models.devices import exact_convolutions, seeded
+
+
+def picture_inputs(model: Model) -> dict[str, FileKind]:
+    """The model's inputs that are pictures."""
+    return {name: spec for name, spec in file_inputs(model.inputs).items() if has_pictures(spec)}
 
 
 class BranchImage:

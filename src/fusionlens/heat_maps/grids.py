@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+import torch
 from scipy.special import ndtr
 from torch import Tensor
 
+MOST_COLOURS = 4  # of a picture; a longer axis is not its channels
 _BLUR = 0.6  # in cells. Unlike with straight interpolation, a peak can then lie between two cells' centres
 _LEAST_BLUR = 1 / 64  # of the picture's side; the evidence in a fine layer is a scatter of single cells
 
@@ -88,3 +90,15 @@ class Grid:
     def spread(self, values: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
         """The cells' values (rows, cells down, cells across) over a picture of this shape: (rows, height, width)."""
         return self.down.shares(shape[0]) @ values.astype(np.float32) @ self.across.shares(shape[1]).T
+
+
+def shrunk(planes: Tensor | np.ndarray, side: int) -> np.ndarray:
+    """Pictures or maps (rows, height, width) in their own proportions and at most `side` long, by averaging.
+
+    >>> shrunk(np.ones((1, 8, 4), np.float32), 2).tolist()
+    [[[1.0], [1.0]]]
+    """
+    height, width = planes.shape[1:]
+    share = min(1, side / max(height, width))
+    shape = max(1, round(height * share)), max(1, round(width * share))
+    return torch.nn.functional.adaptive_avg_pool2d(torch.as_tensor(planes).float(), shape).cpu().numpy().copy()

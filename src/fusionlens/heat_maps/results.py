@@ -1,10 +1,12 @@
 """The maps of one image input."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from fusionlens.heat_maps import colours
+
+COARSE_SIDE = 32  # pixels of a mean map and of its picture: too few for text that is burnt into an image
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,9 @@ class HeatMaps:
     Attributes:
         maps: (rows, height, width), signed. Each adds up to the image's contribution, as `shapley` gives it.
         explained: (rows,), the class whose probability is explained: the positive one, or of more the predicted one.
+        name: the input.
+        pictures: the rows' images, small and grey, for a mean map to lie on: (rows, up to 32, up to 32).
+        y: the rows' labels, if their batches had any.
 
     Example:
         >>> found = HeatMaps(np.array([[[0.5, 0.0], [0.0, -0.25]]]), np.array([1]))
@@ -23,6 +28,12 @@ class HeatMaps:
 
     maps: np.ndarray
     explained: np.ndarray
+    name: str = "image"
+    pictures: np.ndarray = field(default_factory=lambda: np.empty((0, 0, 0)))
+    y: np.ndarray | None = None
+
+    def __repr__(self) -> str:
+        return f"HeatMaps({self.name!r}, maps of shape {self.maps.shape})"
 
     @property
     def contributions(self) -> np.ndarray:

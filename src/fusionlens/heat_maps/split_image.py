@@ -16,11 +16,10 @@ from fusionlens.head.splitting.cut import recording_of
 from fusionlens.head.splitting.encoder import Encoder
 from fusionlens.head.splitting.separation import moved_inputs
 from fusionlens.heat_maps.effects import directions
-from fusionlens.heat_maps.grids import Axis, Grid
+from fusionlens.heat_maps.grids import MOST_COLOURS, Axis, Grid
 from fusionlens.heat_maps.layers import Layers, NoLayerError, find_layers
 from fusionlens.heat_maps.taps import Evidence, Taps
 
-_MOST_COLOURS = 4  # a last axis up to this long holds the channels
 _HIDDEN_CELLS = 8  # a side, for occlusion
 
 
@@ -52,7 +51,7 @@ class SplitImage:
         pixels = batch.tensors[self._argument]
         if pixels.ndim == 3:
             return pixels[:, None]
-        return pixels.movedim(-1, 1) if pixels.shape[-1] <= _MOST_COLOURS < pixels.shape[1] else pixels
+        return pixels.movedim(-1, 1) if pixels.shape[-1] <= MOST_COLOURS < pixels.shape[1] else pixels
 
     def by_gradient(self, batch: Arguments, z: np.ndarray | None = None) -> tuple[Evidence, np.ndarray]:
         """A batch's evidence, from one pass.

@@ -10,24 +10,30 @@ import numpy as np
 from fusionlens.attribution import shapley
 from fusionlens.errors import InputError
 from fusionlens.head import FusionHead, WideHead
+from fusionlens.head.outputs import labels_for
+from fusionlens.head.rows import as_array
 from fusionlens.head.splitting.arguments import Arguments, first_calls
 from fusionlens.head.splitting.batches import Call
 from fusionlens.head.splitting.encoder import Encoder
 from fusionlens.heat_maps.effects import Effects
+from fusionlens.heat_maps.grids import shrunk
 from fusionlens.heat_maps.layers import NoLayerError
-from fusionlens.heat_maps.results import HeatMaps
+from fusionlens.heat_maps.results import COARSE_SIDE, HeatMaps
 from fusionlens.heat_maps.split_image import SplitImage
 from fusionlens.heat_maps.taps import Evidence
 
 log = logging.getLogger(__name__)
 
 
-def split_maps(encoder: Encoder, head: FusionHead | WideHead, calls: Iterable[Call], name: str) -> HeatMaps:
+def split_maps(
+    encoder: Encoder, head: FusionHead | WideHead, calls: Iterable[Call], name: str, target: int | None
+) -> HeatMaps:
     """The maps of input `name`, as `SplitModel.heat_maps` describes them."""
     calls = iter(calls)
     first = first_calls(calls)
     image = SplitImage(encoder, head, name, Arguments.first_of(encoder.model, first, encoder.feeding))
     parts: deque[tuple[Evidence, Effects]] = deque()  # coarse, so that the maps themselves are held only once
+    pictures, labels = [], []
     has_gradient = True
     for call in chain(first, calls):
         batch = encoder.arguments(call)
@@ -42,6 +48,9 @@ def split_maps(encoder: Encoder, head: FusionHead | WideHead, calls: Iterable[Ca
         if not has_gradient:
             evidence, z = image.by_occlusion(batch), image.checked_rows(batch)
         parts.append((evidence, Effects.of(head, z, name, shapley(head, z).values[name].to_numpy())))
+        pictures.append(shrunk(image.planes(batch).float().mean(1), COARSE_SIDE))
+        if call.y is not None:
+            labels.append(np.atleast_1d(as_array(call.y)))
 
     explained = np.concatenate([effects.explained for _, effects in parts])
     maps = np.empty((len(explained), *image.shape), np.float32)
@@ -51,4 +60,5 @@ def split_maps(encoder: Encoder, head: FusionHead | WideHead, calls: Iterable[Ca
         rows = len(effects.explained)
         maps[start : start + rows] = effects.maps(evidence.spread(rows, image.shape))
         start += rows
-    return HeatMaps(maps, explained)
+    y = labels_for(np.concatenate(labels), target).ravel() if labels else None
+    return HeatMaps(maps, explained, name, np.concatenate(pictures), y)

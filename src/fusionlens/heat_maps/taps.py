@@ -54,8 +54,7 @@ class Taps(TorchFunctionMode):
         if self._stand_ins:
             args, kwargs = self._substituted(args, kwargs)
         if self._activations and any(tensor.grad_fn for tensor in tensors_in((args, kwargs))):
-            with torch.inference_mode(False), torch.enable_grad():
-                out = args[0] if name == "detach" else func(*args, **kwargs)
+            out = args[0] if name == "detach" else _with_gradient(func, args, kwargs)
         else:
             out = func(*args, **kwargs)
         if name in self._names and isinstance(out, Tensor):
@@ -107,3 +106,13 @@ class Taps(TorchFunctionMode):
         if not any(id(tensor) in self._stand_ins for tensor in tensors_in((args, kwargs))):
             return args, kwargs
         return map_tensors((args, kwargs), lambda tensor: self._stand_ins.get(id(tensor), (None, tensor))[1])
+
+
+def _with_gradient(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run an operation so that it is differentiable, also inside `no_grad` or `inference_mode`."""
+    with torch.inference_mode(False), torch.enable_grad():
+        if any(tensor.is_inference() for tensor in tensors_in((args, kwargs))):
+            if func is Tensor.__setitem__:  # the model would never see what was written to a copy
+                raise NoLayerError("the model has no gradient")
+            args, kwargs = map_tensors((args, kwargs), lambda one: one.clone() if one.is_inference() else one)
+        return func(*args, **kwargs)

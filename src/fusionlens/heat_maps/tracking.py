@@ -5,7 +5,7 @@ from math import ceil
 from typing import Any
 
 from fusionlens.head.splitting.recording import CONCATENATIONS, Node, Recording, Step
-from fusionlens.heat_maps.grids import Axis, Grid
+from fusionlens.heat_maps.grids import MOST_COLOURS, Axis, Grid
 
 # The parameters of sliding windows after their input, in order.
 _WINDOWS = {
@@ -58,7 +58,7 @@ def _planes_after(step: Step, node: Node, parent: Node, before: Grid) -> Grid | 
     given = before.resampled(*parent.shape[2:])
     if step.name in _WINDOWS:
         moves = _window_moves(step)
-    elif parent.shape[2:] == before.shape and before.form in (None, "planes"):
+    elif before.form == "planes" or (parent.shape[2:] == before.shape and parent.shape[1] <= MOST_COLOURS):
         moves = _cropping_moves(step, parent)
     else:
         moves = None
@@ -76,7 +76,18 @@ def _window_moves(step: Step) -> list[tuple[float, int]]:
     reach = [gap * (size - 1) / 2 for gap, size in zip(_pair(options.get("dilation", 1)), kernel, strict=True)]
     setting = options.get("padding", 0)
     padding = [int(half) for half in reach] if setting == "same" else _pair(0 if setting == "valid" else setting)
-    return [(reach[axis] - padding[axis], stride[axis]) for axis in range(2)]
+    return [(_first_centre(reach[axis], padding[axis], stride[axis]), stride[axis]) for axis in range(2)]
+
+
+def _first_centre(reach: float, padding: int, stride: int) -> float:
+    """The cell on which a sliding window's first result is centred.
+
+    A strided window that is padded by its reach starts on the first cell, and not in the middle of its stride. In a
+    ResNet that adds up to 16 pixels, of which training undoes about half: see docs/methods/heat-maps.md.
+    """
+    if padding and padding == reach:
+        return (stride - 1) / 4
+    return reach - padding
 
 
 def _cropping_moves(step: Step, parent: Node) -> list[tuple[float, int]] | None:

@@ -123,7 +123,8 @@ class SplitModel:
         from fusionlens.heat_maps.split_maps import split_maps
 
         with torch.random.fork_rng([]):  # starting a data loader draws from the global generator
-            return split_maps(self._encoder, self.head, _calls(self._encoder.model, loader, self._unpack), name)
+            calls = _calls(self._encoder.model, loader, self._unpack)
+            return split_maps(self._encoder, self.head, calls, name, self._target)
 
 
 def split_model(
