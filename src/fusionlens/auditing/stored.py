@@ -67,7 +67,7 @@ class StoredAudit:
         head = fitted.audited_head(features)
         moments = head.moments if isinstance(head, FusionHead) else None
         shared = fitted.shared()
-        norms = fit_norms(fitted, features)
+        norms = {} if study.predictions else fit_norms(fitted, features)
         audited = AuditedModel(study, shared, moments, results, cohort.simulated, cohort.date_order, norms=norms)
         reference = ReferenceRows.with_pictures(replace(features, views={}), cohort)
         return cls(audited, reference, unshared=None if shared is fitted else fitted)
