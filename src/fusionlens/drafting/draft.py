@@ -153,9 +153,10 @@ def _data_settings(
     data["patient"] = table.patient
     if guessed_patient:
         rows = "has one row" if table.patient_count == len(table.patients) else "keeps their rows in one split"
+        doubt = "" if names.is_patient(table.patient) else "No column is named as the patient's. "
         remarks["patient"] = (
-            f"{quoted(table.patient)} was taken for the patient, so each patient {rows}. If that is wrong, give "
-            "--patient: a split by row lets the model meet its test patients in training."
+            f"{doubt}{quoted(table.patient)} was taken for the patient, so each patient {rows}. If that is wrong, "
+            "give --patient: a split by row lets the model meet its test patients in training."
         )
     date, faults = roles.likely_date(table, list(columns.values()))
     if date:
@@ -247,7 +248,7 @@ def _subgroups(table: WholeTable, columns: dict[str, Column], inputs: list[Draft
             continue
         is_age = bool(names.AGE.fullmatch(names.phrase(name)))
         is_free = name not in (*RESERVED_COLUMNS, *input_names.values()) and "absent" not in columns[name].settings
-        has_groups = len(privacy.common_values(values, table.patients)) > 1 and values.nunique() <= 2 * FEW_VALUES
+        has_groups = 1 < values.nunique() <= 2 * FEW_VALUES and not privacy.common_values(values, table.patients).empty
         if (is_age or has_groups) and (name in input_names or is_free) and not suspect_by_name(columns[name]):
             chosen.append(input_names.get(name, name))
     return chosen[:_MOST_SUBGROUPS]

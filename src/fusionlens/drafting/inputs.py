@@ -16,7 +16,7 @@ from fusionlens.drafting.files import VOLUME_SUFFIXES, FileColumn
 from fusionlens.errors import InputError
 from fusionlens.inputs import KINDS
 from fusionlens.inputs.imaging.decoding import read_image
-from fusionlens.spelling import fold
+from fusionlens.spelling import fold, plain
 from fusionlens.study.schema import RESERVED_COLUMNS
 
 _LONGEST_NAME = 40
@@ -51,14 +51,16 @@ class Namer:
 
     def name(self, text: str, own: Collection[str] = ()) -> str:
         """A name made of `text`, for what is read from the columns `own`."""
-        stem = "_".join(names.phrase(text).replace("#", "number").split())[:_LONGEST_NAME].strip("_") or "input"
+        words = re.findall(r"[^\W_]+", plain(text).replace("#", " number "))
+        stem = "_".join(words)[:_LONGEST_NAME].strip("_") or "input"
+        stem = stem.lower() if len(words) > 1 or stem.istitle() else stem  # but pH and FiO2 stay
         stem = f"x{stem}" if stem[0].isdigit() else stem
         own_keys = {_as_matched(column) for column in own}
         name, number = stem, 1
-        while name in self.taken or (_as_matched(name) in self.columns and _as_matched(name) not in own_keys):
+        while name.lower() in self.taken or (_as_matched(name) in self.columns and _as_matched(name) not in own_keys):
             number += 1
             name = f"{stem}_{number}"
-        self.taken.add(name)
+        self.taken.add(name.lower())
         return name
 
 

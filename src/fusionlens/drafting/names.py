@@ -64,6 +64,10 @@ def says(name: str, words: re.Pattern[str]) -> bool:
     return bool(words.search(phrase(name)))
 
 
+def is_patient(name: str) -> bool:
+    return says(name, PATIENT) or bool(PERSON.fullmatch(phrase(name)))
+
+
 def is_age_or_sex(name: str) -> bool:
     return bool(AGE.fullmatch(phrase(name))) or says(name, SEX)
 

@@ -84,7 +84,7 @@ def read_whole_table(file: Path, saving: Saving, known: Sequence[str], patient: 
 
 def _rank_as_patient(name: str) -> int:
     """How likely a column is to name the patient, by its own name; 0 if it is not."""
-    if names.says(name, names.PATIENT) or names.PERSON.fullmatch(names.phrase(name)):
+    if names.is_patient(name):
         return 4
     if names.says(name, names.CODED) and names.says(name, names.SUBGROUP):
         return 0
