@@ -173,6 +173,13 @@ def test_each_row_gets_its_own_image(cell, file, options):
     assert study.inputs["image"].channels == (3 if options else 1)
 
 
+def test_rows_without_a_file_lack_the_image_and_ages_name_no_files():
+    write_images(f"pics/{number}.png" for number in range(40))
+    study, rows, _ = drafted(cases(50).assign(Case=range(50)))
+    assert study.inputs["image"].path == "pics/{Case}.png"
+    assert rows.table["image"].notna().tolist() == [True] * 40 + [False] * 10
+
+
 def test_what_no_kind_takes_is_left_out_with_its_reason(monkeypatch):
     monkeypatch.setattr("fusionlens.drafting.inputs.KINDS", [])
     notes = [f"Seen on day {number} with cough and fever" for number in range(ROWS)]

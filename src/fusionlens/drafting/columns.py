@@ -22,6 +22,7 @@ from fusionlens.spelling import fold
 Content = Literal["number", "category", "text", "date", "identifier", "unusable"]
 
 NO_FILES = "It names files that were not found. Give their folder with --images."
+STRAY_CELLS = "Some cells are no numbers"
 FEW_VALUES = 20  # up to which numbers may be codes, and an id may be that of a site
 _GLANCE = 300  # distinct cells, by which a column is told
 _MOSTLY = 0.9
@@ -116,7 +117,7 @@ def _as_numbers(table: WholeTable, text: pd.Series, distinct: pd.Series, is_plai
         folded = text[is_stray].map({cell: fold(cell) for cell in strays})
         common = privacy.common_values(folded, table.owners[is_stray]).index
         if len(rare := folded.index[~folded.isin(common)]):
-            reason = f"Some cells are no numbers, the first in row {rare[0]}. Mend them, or list them under `absent`."
+            reason = f"{STRAY_CELLS}, the first in row {rare[0]}. Mend them, or list them under `absent`."
             return Column(name, "number", reason=reason)
         words = list(text[is_stray].groupby(folded).first())
         values = table.cells.without(words, [name]).measurements(name)

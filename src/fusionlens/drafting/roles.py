@@ -11,7 +11,7 @@ from fusionlens.drafting.columns import Column
 from fusionlens.drafting.whole_table import WholeTable
 from fusionlens.errors import InputError
 from fusionlens.sources import identities
-from fusionlens.sources.table import _SPLITS as SPLIT_NAMES
+from fusionlens.sources.table import SPLIT_NAMES
 from fusionlens.sources.table_files.date_cells import read_dates
 from fusionlens.spelling import fold
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from fusionlens.drafting.columns import NO_FILES
+from fusionlens.drafting.columns import NO_FILES, STRAY_CELLS
 from fusionlens.drafting.draft import Draft
 from fusionlens.drafting.inputs import Namer
 from fusionlens.drafting.labels import Outcome
@@ -104,7 +104,11 @@ def account(draft: Draft) -> Iterator[str]:
         yield f"Left out as likely leaks: {_some(leaks)}."
     if others := [name for name in reasons if name not in leaks]:
         yield f"Left out for other reasons, which the file gives: {_some(others)}."
-    yield from (f"{quoted(name)}: {reason}" for name, reason in reasons.items() if reason == NO_FILES)
+    yield from (
+        f"{quoted(name)}: {reason}"
+        for name, reason in reasons.items()
+        if reason == NO_FILES or reason.startswith(STRAY_CELLS)
+    )
 
 
 def _label_lines(outcomes: list[Outcome]) -> list[str]:

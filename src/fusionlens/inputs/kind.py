@@ -172,6 +172,7 @@ class FileKind(InputKind):
     """
 
     path: str | None = None  # a template for the file's path, relative to the source folder
+    optional: bool = False  # whether a row whose file does not exist lacks the input, in place of stopping the run
     pretrained: bool = True
     frozen: bool = False
     width: PositiveInt = 10  # at the fusion layer
@@ -193,10 +194,11 @@ class FileKind(InputKind):
         return {} if self.path else super().own_names(name)
 
     def read(self, name: str, table: CellTable, folder: Path) -> dict[str, pd.Series]:
-        from fusionlens.inputs.paths import fill_template
+        from fusionlens.inputs.paths import file_sizes, fill_template
 
         template = self.path or f"{{{self.column_names(name)[0]}}}"
-        return {name: fill_template(template, table, folder, self.suffixes, self.noun)}
+        paths = fill_template(template, table, folder, self.suffixes, self.noun)
+        return {name: paths.where(file_sizes(paths.fillna("")) >= 0) if self.optional else paths}
 
     def absent(self, name: str, rows: pd.DataFrame) -> np.ndarray:
         return ~(rows[name] >= 0).to_numpy()
