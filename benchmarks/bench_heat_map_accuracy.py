@@ -158,7 +158,7 @@ def _grad_cam(model: FittedModel, pixels: np.ndarray, z: np.ndarray) -> np.ndarr
 
     wrapped = _ForGradCam(model, z).to(model.device)
     with GradCAM(wrapped, [wrapped.layer]) as method:
-        return method(torch.from_numpy(pixels))
+        return method(torch.from_numpy(pixels), targets=None)
 
 
 def _shares(hits: pd.DataFrame) -> str:

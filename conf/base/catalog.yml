@@ -74,7 +74,7 @@ answers:
 
 mean_heat_maps:
   type: fusionlens.project.datasets.StepDataset
-  holds: fusionlens.heat_maps.cohort_means.CohortMeans
+  holds: fusionlens.heat_maps.means.CohortMeans
   path: ${_data}/07_model_output/${_study}/mean_heat_maps
   metadata: {kedro-viz: {layer: audit}}
 

@@ -202,6 +202,19 @@ def test_the_model_is_left_as_it_was_even_after_an_error():
     assert torch.is_grad_enabled() and torch.equal(torch.get_rng_state(), random_state)
 
 
+def test_the_maps_are_drawn_and_reach_the_report():
+    pixels, _ = spotted(60)
+    loader = loader_of(pixels, table(60), size=30)
+    split = fl.split_model(Fused(), loader=loader)
+    found = split.heat_maps(loader, "xray")
+    picture, colours = found.plot(pixels, rows=[3]).axes[0].images
+    np.testing.assert_array_equal(picture.get_array(), pixels[3, 0])
+    np.testing.assert_array_equal(colours.get_array(), found.colours(3))
+
+    summary = fl.audit(split.head, split.encode(loader), heat_maps=found).summary["heat_maps"]["xray"]
+    assert summary["positive"]["contribution"] == pytest.approx(found.contributions[1::2].mean())
+
+
 @pytest.mark.parametrize(
     ("loader", "name", "message"),
     [

@@ -9,10 +9,12 @@ import numpy as np
 
 from fusionlens.auditing.answers import Answers, ask_all
 from fusionlens.auditing.governance import Subject, for_committee
+from fusionlens.auditing.heat_map_chapter import heat_map_chapters, means_of
 from fusionlens.auditing.settings import QuestionSettings
 from fusionlens.errors import InputError
 from fusionlens.head import Folds, Predictor, Sample
 from fusionlens.head.rows import as_array
+from fusionlens.heat_maps import HeatMaps
 from fusionlens.report import Chapter, Report
 from fusionlens.stats.operating_point import OperatingSetting, ZoneTargets
 from fusionlens.stats.pooling import DEFAULT_FOLDS, MAX_FOLDS
@@ -43,6 +45,7 @@ def audit(
     zones: Mapping[str, float] | None = None,
     benefit_range: tuple[float, float] | None = None,
     against: Any = None,
+    heat_maps: HeatMaps | Sequence[HeatMaps] | None = None,
     model_card: Mapping[str, str] | None = None,
     papers: bool = False,
     method: str | None = None,
@@ -75,6 +78,8 @@ def audit(
         benefit_range: the lowest and highest threshold of the decision curve; by default around the prevalence.
         against: clinical scores or other models' predictions for the rows that are judged: a data frame, or names to
             values. They may be on any scale, run the other way, and have gaps.
+        heat_maps: what `split.heat_maps` gave for the judged rows, or for the first of them; or a list of those. The
+            report then shows each outcome's mean map.
         model_card: what people state about the model, with the keys of a study's `model_card`.
         papers: whether the appendix holds the published papers' comparisons.
         method: the importance method, if not the default.
@@ -128,7 +133,11 @@ def audit(
         judged = _across_folds(head, _as_sample(rows, "rows", against), folds, seed)
     else:
         judged = _single_split(head, rows, validation, test, folds, against)
-    return report_on(judged, settings, names, title, model_card)
+    further = []
+    if heat_maps is not None:
+        mapped = head.rows_of(_as_sample(rows if test is None else test, "rows"))
+        further = heat_map_chapters(means_of(heat_maps, mapped), names)
+    return report_on(judged, settings, names, title, model_card, further)
 
 
 def report_on(

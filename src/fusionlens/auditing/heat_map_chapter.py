@@ -1,7 +1,6 @@
 """The report's chapter on where the model looked: each image's mean map by outcome."""
 
 from collections.abc import Iterable, Sequence
-from math import ceil
 
 import numpy as np
 import pandas as pd
@@ -10,8 +9,7 @@ from fusionlens import privacy
 from fusionlens.errors import InputError
 from fusionlens.head.rows import CheckedSample
 from fusionlens.heat_maps import HeatMaps, colours
-from fusionlens.heat_maps.cohort_means import CohortMeans
-from fusionlens.heat_maps.means import MOST_OUTCOMES, MeanMaps, mean_maps
+from fusionlens.heat_maps.means import MOST_OUTCOMES, CohortMeans, MeanMaps, mean_maps
 from fusionlens.report import Block, Chapter, Finding, Picture, Table, Text
 from fusionlens.report.wording import estimate, listed, triple
 from fusionlens.stats.estimates import independent_difference
@@ -23,7 +21,6 @@ _REGIONS = (
     ("bottom left", "bottom", "bottom right"),
 )
 _CONCENTRATED = 2 / 9  # of a difference in one ninth of the picture, from which that region is named
-_PANELS_A_ROW = 3
 
 
 def heat_map_chapters(means: CohortMeans, classes: Sequence[str]) -> list[Chapter]:
@@ -85,17 +82,8 @@ def _panels(means: MeanMaps, classes: Sequence[str]) -> dict[str, np.ndarray]:
 
 
 def _figure(name: str, means: MeanMaps, panels: dict[str, np.ndarray], scale: float, classes: Sequence[str]) -> Picture:
-    from fusionlens.plotting import figure
-
-    columns = min(len(panels), _PANELS_A_ROW)
-    rows = ceil(len(panels) / columns)
-    with figure(rows, columns, size=(2.2 * columns, 2.5 * rows), squeeze=False) as (fig, axes):
-        for ax in axes.flat:
-            ax.set_axis_off()
-        for ax, (title, one) in zip(axes.flat, panels.items(), strict=False):
-            ax.imshow(means.picture, cmap="gray", interpolation="bicubic")
-            ax.imshow(colours.coloured(one, scale), interpolation="bilinear")
-            ax.set_title(title)
+    pictures = np.stack([means.picture] * len(panels))
+    fig = colours.overlays(pictures, np.stack(list(panels.values())), list(panels), scale)
     caption = (
         f"The mean map of {name} by true outcome, over those patients' mean picture. A finding whose place varies "
         "between patients is smeared out."

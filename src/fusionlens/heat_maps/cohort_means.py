@@ -1,33 +1,16 @@
 """A study's mean maps, from a bounded sample of the patients that its model was not trained on."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 
 from fusionlens import privacy
 from fusionlens.cohort import Cohort
 from fusionlens.heat_maps.branches import picture_inputs
-from fusionlens.heat_maps.means import MOST_OUTCOMES, MeanMaps, mean_maps, rows_to_average
+from fusionlens.heat_maps.means import MOST_OUTCOMES, CohortMeans, MeanMaps, mean_maps, rows_to_average
 from fusionlens.heat_maps.results import COARSE_SIDE
 from fusionlens.heat_maps.stored import cohort_maps
 from fusionlens.models import EncodedCohort, Model
 
 MOST_PATIENTS = 120  # for each image, in all outcomes together
-
-
-@dataclass(frozen=True)
-class CohortMeans:
-    """Aggregates only.
-
-    Attributes:
-        by_input: None for an image of which no outcome has enough patients.
-        notes: why other images have no maps.
-        most_patients: the number that were drawn for an outcome that has more.
-    """
-
-    by_input: dict[str, MeanMaps | None] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
-    most_patients: int | None = None
 
 
 def cohort_means(model: Model, cohort: Cohort, encoded: EncodedCohort, seed: int) -> CohortMeans:

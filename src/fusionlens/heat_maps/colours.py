@@ -4,7 +4,14 @@ Maps are coloured by density: the contribution that the image would have if all 
 Unlike a pixel's share, that does not depend on the map's resolution.
 """
 
+from collections.abc import Sequence
+from math import ceil
+from typing import TYPE_CHECKING
+
 import numpy as np
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 RAISES = "#D55E00"
 LOWERS = "#0072B2"
@@ -12,6 +19,7 @@ OPACITY = 0.7  # at full colour, so that the picture still shows
 
 LEAST_SCALE = 0.25  # without a floor, the scale would shrink until the noise of an ignored image looked decisive
 _UNSATURATED = 0.9  # the share of maps whose peak is within the scale
+_PANELS_A_ROW = 3
 
 
 def density(maps: np.ndarray) -> np.ndarray:
@@ -40,6 +48,23 @@ def coloured(one_map: np.ndarray, scale: float) -> np.ndarray:
     colours = np.where(strength[..., None] > 0, _channels(RAISES), _channels(LOWERS))
     opacity = np.rint(255 * OPACITY * np.minimum(np.abs(strength), 1))
     return np.dstack([colours, opacity]).astype(np.uint8)
+
+
+def overlays(pictures: np.ndarray, maps: np.ndarray, titles: Sequence[str], scale: float) -> "Figure":
+    """A panel for each of the grey `pictures`, with its map over it. The two may differ in resolution."""
+    from fusionlens.plotting import figure
+
+    columns = min(len(maps), _PANELS_A_ROW)
+    rows = ceil(len(maps) / columns)
+    with figure(rows, columns, size=(2.2 * columns, 2.5 * rows), squeeze=False) as (fig, axes):
+        for ax in axes.flat:
+            ax.set_axis_off()
+        for ax, picture, one_map, title in zip(axes.flat, pictures, maps, titles, strict=False):
+            extent = 0, one_map.shape[1], one_map.shape[0], 0
+            ax.imshow(picture, cmap="gray", extent=extent, interpolation="bicubic")
+            ax.imshow(coloured(one_map, scale), extent=extent, interpolation="bilinear")
+            ax.set_title(title)
+    return fig
 
 
 def legend(scale: float, towards: str) -> str:

@@ -102,3 +102,10 @@ def shrunk(planes: Tensor | np.ndarray, side: int) -> np.ndarray:
     share = min(1, side / max(height, width))
     shape = max(1, round(height * share)), max(1, round(width * share))
     return torch.nn.functional.adaptive_avg_pool2d(torch.as_tensor(planes).float(), shape).cpu().numpy().copy()
+
+
+def as_planes(pictures: Tensor) -> Tensor:
+    """A view of pictures with their channels first, last or left out, as (rows, channels, height, width)."""
+    if pictures.ndim == 3:
+        return pictures[:, None]
+    return pictures.movedim(-1, 1) if pictures.shape[-1] <= MOST_COLOURS < pictures.shape[1] else pictures

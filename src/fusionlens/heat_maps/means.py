@@ -1,6 +1,6 @@
 """The mean map of each outcome's patients, which may be shared."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,21 @@ class MeanMaps:
     maps: np.ndarray
     picture: np.ndarray
     table: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class CohortMeans:
+    """The mean maps of all of a model's images.
+
+    Attributes:
+        by_input: None for an image of which no outcome has enough patients.
+        notes: why other images have no maps.
+        most_patients: the number that were drawn for an outcome that has more.
+    """
+
+    by_input: dict[str, MeanMaps | None] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    most_patients: int | None = None
 
 
 def rows_to_average(y: np.ndarray, patients: np.ndarray, most: int | None = None) -> np.ndarray:

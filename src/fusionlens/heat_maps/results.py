@@ -1,12 +1,22 @@
 """The maps of one image input."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fusionlens.errors import InputError
+from fusionlens.head.rows import as_array
 from fusionlens.heat_maps import colours
+from fusionlens.heat_maps.grids import as_planes
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 COARSE_SIDE = 32  # pixels of a mean map and of its picture: too few for text that is burnt into an image
+_PLOTTED = 6  # rows, by default
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,7 @@ class HeatMaps:
         """The maps in the unit of `scale`, which does not depend on their resolution."""
         return colours.density(self.maps)
 
-    @property
+    @cached_property
     def scale(self) -> float:
         """The density that gets full colour in all of these maps."""
         return colours.shared_scale(self.maps)
@@ -64,3 +74,32 @@ class HeatMaps:
             [[0, 0], [0, 0]]
         """
         return colours.coloured(self.maps[row], scale or self.scale)
+
+    def plot(self, images: Any = None, rows: Iterable[int] | None = None) -> "Figure":
+        """Some rows' maps over their pictures, on the scale of all.
+
+        Args:
+            images: the rows' images as the model got them, or those of the first rows. By default, small copies.
+            rows: the positions of the rows to draw; the first six by default.
+
+        Returns:
+            The figure.
+
+        Raises:
+            InputError: if `rows` is empty, or one of them has no map or no image.
+
+        Example:
+            >>> found = HeatMaps(np.full((1, 2, 2), 0.05), np.array([1]))
+            >>> found.plot(np.zeros((1, 3, 2, 2))).axes[0].get_title()
+            'Row 0: +20.0 points'
+        """
+        import torch
+
+        pictures = self.pictures if images is None else as_array(images)
+        count = min(len(self.maps), len(pictures))
+        rows = list(range(min(count, _PLOTTED)) if rows is None else rows)
+        if not rows or not all(-count <= row < count for row in rows):
+            raise InputError(f"`rows` must name some of the {count} rows that have both a map and an image.")
+        greys = as_planes(torch.as_tensor(pictures[rows].astype(np.float32))).mean(1).numpy()
+        titles = [f"Row {row}: {100 * self.contributions[row]:+z.1f} points" for row in rows]
+        return colours.overlays(greys, self.maps[rows], titles, self.scale)

@@ -16,7 +16,7 @@ from fusionlens.head.splitting.cut import recording_of
 from fusionlens.head.splitting.encoder import Encoder
 from fusionlens.head.splitting.separation import moved_inputs
 from fusionlens.heat_maps.effects import directions
-from fusionlens.heat_maps.grids import MOST_COLOURS, Axis, Grid
+from fusionlens.heat_maps.grids import Axis, Grid, as_planes
 from fusionlens.heat_maps.layers import Layers, NoLayerError, find_layers
 from fusionlens.heat_maps.taps import Evidence, Taps
 
@@ -48,10 +48,7 @@ class SplitImage:
 
     def planes(self, batch: Arguments) -> Tensor:
         """A view of the batch's pictures: (rows, channels, height, width)."""
-        pixels = batch.tensors[self._argument]
-        if pixels.ndim == 3:
-            return pixels[:, None]
-        return pixels.movedim(-1, 1) if pixels.shape[-1] <= MOST_COLOURS < pixels.shape[1] else pixels
+        return as_planes(batch.tensors[self._argument])
 
     def by_gradient(self, batch: Arguments, z: np.ndarray | None = None) -> tuple[Evidence, np.ndarray]:
         """A batch's evidence, from one pass.

@@ -6,7 +6,8 @@ from fusionlens.auditing.answers import Answers
 from fusionlens.auditing.heat_map_chapter import heat_map_chapters
 from fusionlens.auditing.stored import StoredAudit, audit_report
 from fusionlens.cohort import Cohort
-from fusionlens.heat_maps.cohort_means import CohortMeans, cohort_means
+from fusionlens.heat_maps.cohort_means import cohort_means
+from fusionlens.heat_maps.means import CohortMeans
 from fusionlens.models import EncodedCohort, Model
 from fusionlens.project.steps import step
 from fusionlens.report import Report
