@@ -42,12 +42,7 @@ _ACTIONS = {
     "first card": "document.querySelector('#list td button').click()",
     "next card": "document.querySelector('#next-card').click()",
 }
-_TIMED = """async () => {{
-    const start = performance.now();
-    {action};
-    await new Promise(done => requestAnimationFrame(() => setTimeout(done)));
-    return performance.now() - start;
-}}"""
+_NEXT_FRAME = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 
 
 def _cohort(rows: int, seed: int) -> Cohort:
@@ -73,7 +68,7 @@ def _pictures(side: int) -> np.ndarray:
 
 
 def _with_usual_pictures(cards: Cards) -> Cards:
-    """The model takes tiny pictures, so that its encoder is not what is timed. The page gets those of the usual size."""
+    """The model takes tiny pictures, so that its encoder is not what is timed. The page gets usual ones."""
     own = Thumbnails.of((_pictures(224)[row % _FILES] for row in cards.pictured), 224)
     small = Thumbnails.of(_pictures(96), 96)
     past = {place: small[place % _FILES] for place in cards.past.pictures["scan"]}
@@ -89,15 +84,26 @@ def _audit() -> StoredAudit:
 
 
 def browser_times(file: Path) -> str:
-    """How long the page takes to open, and to answer each of `_ACTIONS`."""
+    """The CPU time of the page's main thread to open, and to answer each of `_ACTIONS`. Other load hardly moves it."""
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        tools = page.context.new_cdp_session(page)
+        tools.send("Performance.enable")
+
+        def clock() -> float:
+            page.evaluate(_NEXT_FRAME)
+            metrics = tools.send("Performance.getMetrics")["metrics"]
+            return next(metric["value"] for metric in metrics if metric["name"] == "ThreadTime")
+
         page.goto(file.as_uri(), timeout=120_000)
-        times = {"open": page.evaluate("performance.getEntriesByType('navigation')[0].loadEventEnd")}
-        times |= {name: page.evaluate(_TIMED.format(action=action)) for name, action in _ACTIONS.items()}
-    return ", ".join(f"{name} {milliseconds:,.0f} ms" for name, milliseconds in times.items())
+        readings = [0.0, clock()]
+        for action in _ACTIONS.values():
+            page.evaluate(action)
+            readings.append(clock())
+    times = zip(["open", *_ACTIONS], np.diff(readings), strict=True)
+    return ", ".join(f"{name} {1000 * seconds:,.0f} ms" for name, seconds in times)
 
 
 def main() -> Iterator[Result]:
