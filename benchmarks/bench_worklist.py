@@ -71,7 +71,9 @@ def _with_usual_pictures(cards: Cards) -> Cards:
     """The model takes tiny pictures, so that its encoder is not what is timed. The page gets usual ones."""
     own = Thumbnails.of((_pictures(224)[row % _FILES] for row in cards.pictured), 224)
     small = Thumbnails.of(_pictures(96), 96)
-    past = {place: small[place % _FILES] for place in cards.past.pictures["scan"]}
+    past = Thumbnails.of_files(
+        [cards.past.pictures["scan"][row] and small[row % _FILES] for row in range(len(cards.past.rows))]
+    )
     return replace(cards, pictures={"scan": own}, past=replace(cards.past, pictures={"scan": past}))
 
 

@@ -323,6 +323,13 @@ def test_users_text_stays_text_and_fits_a_phone_and_the_paper(ward, visit):
     assert re.search("Holds patient data.*not a medical device", page.inner_text("#card"), re.DOTALL)
 
 
+@pytest.mark.parametrize("rows", [slice(None), slice(WILD, WILD + 1)])
+def test_stored_scores_give_the_same_page(ward, tmp_path, rows):
+    scores = fl.score(ward.audit, ward.today[rows], images=ward.folder)
+    records.save(scores, tmp_path)
+    assert records.load(type(scores), tmp_path).page().html() == scores.page().html()
+
+
 def test_no_script_runs_but_the_page_s_own(ward, visit, tmp_path):
     (file := tmp_path / "added.html").write_text(
         ward.file.read_text("utf-8").replace("</body>", "<script>document.title = 'ran'</script></body>"), "utf-8"

@@ -28,7 +28,11 @@ class Thumbnails:
     @classmethod
     def of(cls, pictures: Iterable[np.ndarray | None], side: int) -> "Thumbnails":
         """Pictures (channels, height, width) that use the whole range of their type, shrunk to at most `side`."""
-        files = [b"" if pixels is None else _jpeg(pixels, side) for pixels in pictures]
+        return cls.of_files([b"" if pixels is None else _jpeg(pixels, side) for pixels in pictures])
+
+    @classmethod
+    def of_files(cls, files: list[bytes]) -> "Thumbnails":
+        """JPEG files as they are. An empty one stands for none."""
         return cls(np.frombuffer(b"".join(files), np.uint8), np.cumsum([0, *map(len, files)]))
 
     def __getitem__(self, row: int) -> bytes:

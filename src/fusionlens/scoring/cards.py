@@ -9,6 +9,7 @@ import pandas as pd
 from fusionlens.auditing.stored import StoredAudit
 from fusionlens.cohort import Cohort
 from fusionlens.errors import InputError
+from fusionlens.heat_maps.first_pass import FirstPass
 from fusionlens.heat_maps.stored import CohortMaps, cohort_maps
 from fusionlens.inputs import Input, file_inputs
 from fusionlens.inputs.thumbnails import Thumbnails, has_pictures, pictures_at
@@ -28,13 +29,13 @@ class PastPatients:
         links: as `find_past_patients` gives them, but `past` is a position in `rows`.
         searched: the positions of the new rows for which they were looked up.
         rows: their part of the cohort's table.
-        pictures: by input, and by position in `rows`, the JPEG files of those who stand on a card with pictures.
+        pictures: by input, one for each of `rows` that stands on a card with pictures.
     """
 
     links: pd.DataFrame
     searched: np.ndarray
     rows: pd.DataFrame
-    pictures: dict[str, dict[int, bytes]]
+    pictures: dict[str, Thumbnails]
 
     @classmethod
     def of(
@@ -49,9 +50,9 @@ class PastPatients:
         links, searched = find_past_patients(audit, encoded, predictions, wanted)
         assert audit.reference is not None
         in_reference, places = np.unique(links["past"], return_inverse=True)
-        with_pictures = np.unique(places[links["row"].isin(pictured)]).tolist()
+        with_pictures = set(links.loc[links["row"].isin(pictured), "past"])
         pictures = {
-            name: {place: thumbnails[in_reference[place]] for place in with_pictures}
+            name: Thumbnails.of_files([thumbnails[row] if row in with_pictures else b"" for row in in_reference])
             for name, thumbnails in audit.reference.pictures.items()
         }
         return cls(links.assign(past=places), searched, audit.reference.table.iloc[in_reference], pictures)
@@ -67,7 +68,7 @@ class Cards:
         pictured: the positions of the rows whose cards have pictures.
         pictures: by input, one for each of `pictured`.
         maps: for the rows at the positions `mapped`: those of `pictured` that are in range.
-        past: the past patients; or, where the model has none to show, the reason in a sentence.
+        past: None where the model has no past patients to show, for the reason in `no_past`.
     """
 
     inputs: dict[str, Input]
@@ -78,11 +79,22 @@ class Cards:
     pictures: dict[str, Thumbnails]
     mapped: np.ndarray
     maps: CohortMaps
-    past: PastPatients | str
+    past: PastPatients | None
+    no_past: str
 
     @classmethod
-    def of(cls, audit: StoredAudit, cohort: Cohort, encoded: EncodedCohort, scores: pd.DataFrame) -> "Cards":
-        """The cards of the `cohort`, which the model of `audit` encoded and scored."""
+    def of(
+        cls,
+        audit: StoredAudit,
+        cohort: Cohort,
+        encoded: EncodedCohort,
+        scores: pd.DataFrame,
+        first_pass: FirstPass | None = None,
+    ) -> "Cards":
+        """The cards of the `cohort`, which the model of `audit` encoded and scored.
+
+        With the `first_pass` that it was encoded by, the maps need no second pass through a frozen encoder.
+        """
         model = audit.model.fitted
         cohort = cohort.with_inputs(model.inputs)
         order = by_priority(scores)
@@ -97,15 +109,23 @@ class Cards:
         mapped = pictured[np.isin(pictured, in_range)]
         contributions = contributions_in(scores, model.inputs).iloc[mapped]
         maps = cohort_maps(
-            model, audit.model.head, cohort, encoded, mapped, side=_MAP_SIDE, contributions=contributions
+            model,
+            audit.model.head,
+            cohort,
+            encoded,
+            mapped,
+            side=_MAP_SIDE,
+            contributions=contributions,
+            first_pass=first_pass,
         )
 
-        past: PastPatients | str
         try:
-            past = PastPatients.of(audit, encoded, scores, in_range, pictured)
+            past, no_past = PastPatients.of(audit, encoded, scores, in_range, pictured), ""
         except InputError as error:
-            past = str(error)
-        return cls(model.inputs, model.classes, encoded.table, encoded.missing, pictured, pictures, mapped, maps, past)
+            past, no_past = None, str(error)
+        return cls(
+            model.inputs, model.classes, encoded.table, encoded.missing, pictured, pictures, mapped, maps, past, no_past
+        )
 
 
 def by_priority(scores: pd.DataFrame) -> np.ndarray:

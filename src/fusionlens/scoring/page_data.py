@@ -27,7 +27,7 @@ def list_data(scores: pd.DataFrame, cards: Cards) -> dict[str, Any]:
     """All but the pictures. A row that is out of range has no prediction, and no number of any kind."""
     in_range = ~scores["out_of_range"]
     points = 100 * contributions_in(scores, cards.inputs).where(in_range, 0, axis=0)
-    past = cards.rows[:0] if isinstance(cards.past, str) else cards.past.rows
+    past = cards.rows[:0] if cards.past is None else cards.past.rows
     cell_kinds = cell_inputs(cards.inputs)
     inputs = [
         {
@@ -65,8 +65,8 @@ def picture_data(cards: Cards) -> dict[str, Any]:
     for name, pictures in cards.pictures.items():
         position = list(cards.inputs).index(name)
         own[position] = {row: _base64(pictures[place]) for place, row in enumerate(cards.pictured.tolist())}
-        if not isinstance(cards.past, str) and name in cards.past.pictures:
-            past[position] = {place: _base64(file) for place, file in cards.past.pictures[name].items()}
+        if cards.past is not None and name in cards.past.pictures:
+            past[position] = {place: _base64(cards.past.pictures[name][place]) for place in range(len(cards.past.rows))}
     scale = cards.maps.scale
     for name, heat_maps in cards.maps.by_input.items():
         layers = (_png(heat_maps.colours(place, scale)) for place in range(len(cards.mapped)))
@@ -190,7 +190,7 @@ def _past_by_row(cards: Cards) -> list[Any]:
     Each is their position among the past patients, and the percentage of closest training rows that they are among.
     """
     by_row: list[Any] = [None] * len(cards.rows)
-    if isinstance(cards.past, str):
+    if cards.past is None:
         return by_row
     for row in cards.past.searched:
         by_row[row] = ([], [])

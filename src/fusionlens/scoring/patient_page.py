@@ -94,8 +94,8 @@ def _card_notes(cards: Cards) -> dict[str, str]:
     first = "the highest risks" if len(cards.classes) == 2 else "the least reliable predictions"
     chosen = f"rows: {first}, and those with a problem. Score this patient in a smaller batch to see them."
     past = _PAST_PATIENTS
-    if isinstance(cards.past, str):
-        no_past = f"No past patients are shown. {cards.past}"
+    if cards.past is None:
+        no_past = f"No past patients are shown. {cards.no_past}"
     else:
         no_past = f"Past patients were looked up for {len(cards.past.searched):,} {chosen}"
         if cards.pictures.keys() - cards.past.pictures.keys():

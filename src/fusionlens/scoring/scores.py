@@ -7,6 +7,7 @@ import pandas as pd
 
 from fusionlens.auditing.stored import StoredAudit
 from fusionlens.cohort import Cohort
+from fusionlens.heat_maps.first_pass import FirstPass
 from fusionlens.report import Chapter, Finding, Report
 from fusionlens.report.export import write_csv
 from fusionlens.scoring.cards import Cards
@@ -70,10 +71,11 @@ class Scores:
 def score_cohort(audit: StoredAudit, cohort: Cohort) -> Scores:
     """Score every row of `cohort`, and prepare its card."""
     scorer = Scorer(audit)
-    encoded = scorer.encode(cohort)
+    first_pass = FirstPass.of(audit.model.fitted, cohort)
+    encoded = scorer.encode(cohort, first_pass.frozen)
     shifts = batch_shifts(audit.model, encoded)
     table = scorer.score_encoded(encoded, shifts)
-    cards = Cards.of(audit, cohort, encoded, table)
+    cards = Cards.of(audit, cohort, encoded, table, first_pass)
     study = audit.model.study
     simulated = cohort.simulated or audit.model.simulated
     unchecked = unchecked_inputs(audit.model, encoded)
