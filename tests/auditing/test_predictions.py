@@ -28,7 +28,7 @@ def test_every_patient_is_judged_with_all_that_needs_no_inputs():
         Y.tolist(),
         risk,
         patients=[f"P{row // 2}" for row in range(1200)],
-        groups={"site": SITES},
+        groups=SITES,
         operating_point={"risk": 0.2},
         against=pd.DataFrame({"points": POINTS, "copy": 100 * RISK}),
     ).summary

@@ -12,7 +12,7 @@ from fusionlens.head.rows import one_a_row
 
 
 def as_groups(groups: Any, count: int, argument: str = "groups") -> pd.DataFrame | None:
-    """The subgroups of `count` rows, from a data frame, a series or names to values. None if there are none."""
+    """The subgroups of `count` rows, from a data frame, one column or names to values. None if there are none."""
     return _as_frame(groups, count, argument, unnamed="group")
 
 
@@ -52,6 +52,8 @@ def _as_frame(columns: Any, count: int, argument: str, unnamed: str) -> pd.DataF
         columns = columns.to_frame(unnamed if columns.name is None else columns.name)
     elif isinstance(columns, Mapping):
         columns = pd.DataFrame({name: _column(values, count, name) for name, values in columns.items()})
+    elif np.ndim(columns) == 1 and len(columns) == count:
+        columns = pd.DataFrame({unnamed: _column(columns, count, argument)})
     elif not isinstance(columns, pd.DataFrame):
         raise InputError(f"`{argument}` must be a data frame, or a dictionary of names to a value for each row.")
     if columns.columns.empty:

@@ -9,6 +9,7 @@ import pandas as pd
 from fusionlens.cohort import Cohort
 from fusionlens.errors import InputError
 from fusionlens.head import Layout, PredictionColumn
+from fusionlens.head.network import Output
 from fusionlens.inputs import Input
 from fusionlens.models.encoded import EncodedCohort
 from fusionlens.models.frozen import FrozenFeatures
@@ -36,7 +37,7 @@ class PredictionsModel(Model):
         return EncodedCohort(predictions, np.zeros((len(cohort), 0), bool), cohort.table)
 
     def head(self, train: Any = None) -> Any:
-        output = "logits" if self.predictions.scale == "logits" else "probabilities"
+        output: Output = "logits" if self.predictions.scale == "logits" else "probabilities"
         return PredictionColumn(classes=len(self.classes), output=output, threshold=self.predictions.threshold)
 
     def audited_head(self, encoded: EncodedCohort) -> Any:

@@ -87,7 +87,7 @@ def baselines_chapter(gains: BaselineGains) -> Chapter:
     picture_caption = "The model's gain in AUROC with its 95% interval. Right of the line is better."
     blocks: list[Block] = [Picture.of(gains_figure(gains), picture_caption), Table(shown, caption)]
     findings = []
-    summary = {}
+    summary: dict[str, Any] = {}
     if len(gains.against):
         blocks += [*map(Text, _remarks(gains)), _other_measures(gains.against)]
         findings.append(_finding("Added value", gains.against, gains.patients))
