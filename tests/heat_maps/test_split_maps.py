@@ -168,9 +168,13 @@ def test_pictures_in_other_layouts_and_inputs_under_other_names():
         np.testing.assert_allclose(found.maps, expected, atol=1e-6)
 
 
-def test_a_model_that_cannot_be_watched_is_mapped_by_occlusion(caplog):
-    with warnings.catch_warnings(action="ignore"):
-        traced = torch.jit.trace(Fused(), LOADER[0][0])
+@pytest.mark.parametrize("hidden", ["the model", "its encoder"])
+def test_a_model_that_cannot_be_watched_is_mapped_by_occlusion(hidden, caplog):
+    with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
+        if hidden == "the model":
+            traced = torch.jit.trace(Fused(), LOADER[0][0])
+        else:
+            traced = Fused(torch.jit.trace(pooled, PIXELS))
     near = functional.max_pool2d(torch.tensor(MASKS).float(), 5, 1, 2).numpy() > 0
     assert hits(maps_of(traced).maps, near)[1::2].all()
     assert "hiding squares" in caplog.text

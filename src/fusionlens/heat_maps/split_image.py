@@ -128,8 +128,8 @@ class SplitImage:
                 output = encoder.read(placed.run(encoder.model), len(placed))
             ends = recording.nodes_in(output)
         image = recording.given[self._argument]
-        if not ends or any(image.sources <= node.sources for node in recording.inspected if node.shape == image.shape):
-            raise NoLayerError("the image leaves PyTorch on its way through the model")
+        if not any(image.sources <= node.sources for node in ends):  # a cut has a node even for an unused input
+            raise NoLayerError("the image cannot be followed through the model")
         pictures = [node for node in recording.given.values() if len(node.shape) in (4, len(image.shape))]
         others = frozenset().union(*(node.sources for node in pictures)) - image.sources
         return find_layers(recording, image, self.shape, ends, others)
