@@ -12,10 +12,13 @@ import numpy as np
 
 from fusionlens.inputs.norms import Norm, Observed
 from fusionlens.inputs.norms.features import Cloud, FeatureNorm
-from fusionlens.inputs.norms.norm import OUTLINE
+from fusionlens.inputs.norms.norm import OUTLINE, OUTLINE_MARGIN
 
 _SIDE = 8
 _SAMPLES = 4  # along each side of one of the outline's cells
+_TEXTURE_SIDE = 4
+_LAGS = (1, 4)  # in samples
+_TEXTURES = 2 * len(_LAGS) * _TEXTURE_SIDE**2
 _BORDER = 0.125  # of each side, which may be padding
 _FAINT = 0.02  # of the range of greys: a contrast that is not stretched to 1
 _PICTURES_AT_ONCE = 1024
@@ -24,16 +27,20 @@ _CHANGES = ("turned", "upside down", "turned", "inverted, light for dark")
 
 
 def outlines(arrays: np.ndarray) -> np.ndarray:
-    """The middle of each picture (pictures, channels, size, size) in 8 by 8 cells, at one brightness and contrast."""
+    """For pictures (pictures, channels, size, size), the shades of their middles in 8 by 8 cells, and their textures.
+
+    Neither depends on a picture's brightness or contrast.
+    """
     count, channels, size, _ = arrays.shape
     samples = _SIDE * _SAMPLES
     places = (size * (_BORDER + (1 - 2 * _BORDER) * (np.arange(samples) + 0.5) / samples)).astype(int)
-    cells = np.empty((count, channels * _SIDE**2), np.float32)
+    features = np.empty((count, channels * _SIDE**2 + _TEXTURES), np.float32)
     for start in range(0, count, _PICTURES_AT_ONCE):
         pictures = slice(start, start + _PICTURES_AT_ONCE)
         sampled = arrays[pictures][:, :, places[:, None], places] / np.iinfo(arrays.dtype).max
-        cells[pictures] = sampled.reshape(-1, _SIDE, _SAMPLES, _SIDE, _SAMPLES).mean((2, 4)).reshape(len(sampled), -1)
-    return (cells - cells.mean(1, keepdims=True)) / (cells.std(1, keepdims=True) + _FAINT)
+        shades = _standardised(_cell_means(sampled, _SIDE))
+        features[pictures] = np.hstack([shades, _textures(_standardised(sampled.mean(1)))])
+    return features
 
 
 @dataclass(frozen=True)
@@ -47,13 +54,15 @@ class PictureNorm(Norm):
         norm = super().fit(rows, ordinary, columns)
         if OUTLINE not in rows.views:
             return norm
-        undoing = FeatureNorm.fit(rows.views[OUTLINE][ordinary], rows.patients[ordinary], _best_gain)
+        undoing = FeatureNorm.fit(
+            _shades(rows.views[OUTLINE][ordinary]), rows.patients[ordinary], margin=OUTLINE_MARGIN, score=_best_gain
+        )
         return replace(norm, undoing=undoing and replace(undoing, limit=max(undoing.limit, _LEAST_GAIN)))
 
     def faults(self, rows: Observed) -> Iterator[tuple[int, str]]:
         explained = set()
         if self.undoing is not None and OUTLINE in rows.views:
-            gains = _gains(self.undoing.cloud, rows.views[OUTLINE])
+            gains = _gains(self.undoing.cloud, _shades(rows.views[OUTLINE]))
             for row in np.flatnonzero(gains.max(0) > self.undoing.limit):
                 explained.add(row)
                 change = _CHANGES[gains[:, row].argmax()]
@@ -70,3 +79,24 @@ def _gains(cloud: Cloud, cells: np.ndarray) -> np.ndarray:
 
 def _best_gain(cloud: Cloud, cells: np.ndarray) -> np.ndarray:
     return _gains(cloud, cells).max(0)
+
+
+def _shades(features: np.ndarray) -> np.ndarray:
+    return features[:, :-_TEXTURES]
+
+
+def _textures(greys: np.ndarray) -> np.ndarray:
+    """How much the grey changes, down and across and over each of `_LAGS`, in each part: (pictures, `_TEXTURES`)."""
+    changes = [np.abs(greys - np.roll(greys, lag, axis)) for lag in _LAGS for axis in (1, 2)]
+    return np.log(np.hstack([_cell_means(change, _TEXTURE_SIDE) for change in changes]) + _FAINT / 2)
+
+
+def _cell_means(pictures: np.ndarray, side: int) -> np.ndarray:
+    """Square pictures (pictures, ..., samples, samples) in `side` by `side` cells, flattened."""
+    step = pictures.shape[-1] // side
+    return pictures.reshape(-1, side, step, side, step).mean((2, 4)).reshape(len(pictures), -1)
+
+
+def _standardised(pictures: np.ndarray) -> np.ndarray:
+    axes = tuple(range(1, pictures.ndim))
+    return (pictures - pictures.mean(axes, keepdims=True)) / (pictures.std(axes, keepdims=True) + _FAINT)

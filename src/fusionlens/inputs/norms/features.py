@@ -17,12 +17,12 @@ from fusionlens.inputs.norms.values import reached_by_many
 
 FEWEST_PATIENTS = 40
 MOST_FEATURES = 512
+MARGIN = 3.2
 _MOST_ROWS = 5000
 _PATIENTS_A_DIRECTION = 15
 _MOST_DIRECTIONS = 32
 _FOLDS = 5
 _FLOOR = 0.1  # of the typical spread, added to each feature's, as some hardly ever vary
-_MARGIN = 2.6  # the limit is so many times as far from the median score as the 90th percentile is
 _STEPS = {0.5: "the median", 0.75: "three quarters", 0.9: "nine tenths"}
 _ROWS_AT_ONCE = 8192
 
@@ -91,8 +91,14 @@ class FeatureNorm:
     over: Shares
 
     @classmethod
-    def fit(cls, features: np.ndarray, patients: np.ndarray, score: Score = Cloud.log_distances) -> Self | None:
-        """The norm of the finite rows of `features`; None if they are of too few patients."""
+    def fit(
+        cls, features: np.ndarray, patients: np.ndarray, *, margin: float = MARGIN, score: Score = Cloud.log_distances
+    ) -> Self | None:
+        """The norm of the finite rows of `features`; None if they are of too few patients.
+
+        Args:
+            margin: the limit is so many times as far from the median score as the 90th percentile is.
+        """
         rows = np.flatnonzero(np.isfinite(features).all(1))
         rows = rows[:: 1 + len(rows) // _MOST_ROWS]
         distinct, patients = np.unique(patients[rows], return_inverse=True)
@@ -108,7 +114,7 @@ class FeatureNorm:
         # A kind of picture that is rare, but that many training patients have, is not out of range.
         rare = min(np.quantile(scores, 0.998), reached_by_many(scores, patients))
         width = max(steps[-1] - steps[0], 0.01)
-        limit = max(steps[0] + _MARGIN * width, rare + width / 2)
+        limit = max(steps[0] + margin * width, rare + width / 2)
         over = Shares.of(scores[:, None] > steps, patients)
         return cls(Cloud.fit(features, patients), round(float(limit), 3), tuple(steps.tolist()), over)
 

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from fusionlens import privacy
-from fusionlens.inputs.norms.features import FEWEST_PATIENTS, FeatureNorm
+from fusionlens.inputs.norms.features import FEWEST_PATIENTS, MARGIN, FeatureNorm
 from fusionlens.inputs.norms.shares import Marks, Shares
 from fusionlens.inputs.norms.values import NumberNorm
 from fusionlens.spelling import fold
 
 OUTLINE = "outline"  # the view of a file that needs no encoder
+OUTLINE_MARGIN = 2.6  # its distances have a shorter tail than an encoder's
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,10 @@ class Norm:
         groups: tuple[str, ...] = ()
         if rows.groups is not None:
             groups = tuple(privacy.common_values(rows.groups[present], patients).index[: privacy.MOST_LEVELS])
-        views = {view: FeatureNorm.fit(features[present], patients) for view, features in rows.views.items()}
+        views = {
+            view: FeatureNorm.fit(features[present], patients, margin=OUTLINE_MARGIN if view == OUTLINE else MARGIN)
+            for view, features in rows.views.items()
+        }
         return cls(
             recorded=Shares.of(~rows.absent[ordinary, None], rows.patients[ordinary]),
             numbers=numbers,
