@@ -1,15 +1,18 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import expit, softmax
+from sklearn.linear_model import LogisticRegression
 
 import fusionlens as fl
 from benchmarks.patients import Patients
 from fusionlens.head import Layout, Moments
 from fusionlens.reliability import Curves
+from fusionlens.reliability.estimator import LINEAR
 from fusionlens.reliability.novelty import Whitener
 from fusionlens.reliability.scores import SCORES
 from fusionlens.storage import records
@@ -172,10 +175,52 @@ def test_stored_curves_stand_in_for_the_rows(tmp_path):
     expected, said = fitted.predict(z[:4], missing=missing), bare.predict(z[:4], missing=missing)
     pd.testing.assert_frame_equal(whole.predict(z[:4], missing=missing), expected)
     pd.testing.assert_frame_equal(said[:3], expected[:3])
-    assert said["basis"][3] == "equation 6.11"
+    assert said["risk"][3] == pytest.approx(expected["risk"][3], abs=0.03)
+    assert (
+        fl.Reliability.restore(head, replace(curves, blend=None)).predict(z[:4], missing=missing)["basis"][3] == LINEAR
+    )
     pd.testing.assert_frame_equal(bare.gains(z[:4], missing=missing)[:3], fitted.gains(z[:4], missing=missing)[:3])
     with pytest.raises(ValueError, match="another model"):
         fl.Reliability.restore(PATIENTS.head(), curves)
+
+
+def test_blended_curves_give_the_true_risk_and_meet_the_target_for_any_pattern():
+    rng, weights = np.random.default_rng(0), 1.5 * 0.8 ** np.arange(10)
+    z = rng.normal(size=(10_000, 10)) + 0.6 * rng.normal(size=(10_000, 1))
+    y, names = rng.random(len(z)) < expit(z @ weights - 1), list("abcdefghij")
+    head = fl.FusionHead(lambda z: 2 * z @ z.new_tensor(weights), dict.fromkeys(names, 1), z)
+    head = head.with_operating_point({"sensitivity": 0.9})
+    blended = fl.Reliability(head, absence="blend", shares=dict(zip(names, weights, strict=True)))
+    blended.fit(z[:3000], y[:3000])
+    for absent in (2, 4, 7):
+        said = blended.predict(z[3000:], missing=names[:absent])
+        kept = z[3000:, absent:] @ weights[absent:, None]
+        truth = LogisticRegression(C=1e6).fit(kept, y[3000:]).predict_proba(kept)[:, 1]
+        assert np.nanmean(np.abs(said["risk"] - truth)) < 0.025
+        assert said["prediction"][y[3000:]].mean() == pytest.approx(0.9, abs=0.03)
+
+
+def test_blended_curves_serve_several_classes():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(6000, 9)).astype(np.float32) + rng.normal(size=(6000, 3)).astype(np.float32).repeat(3, 1)
+    y = (rng.random(len(z))[:, None] > softmax(0.5 * z.reshape(-1, 3, 3).sum(2), 1).cumsum(1)).sum(1).clip(max=2)
+    inputs = dict.fromkeys("abcdefghi", 1)
+    blended = fl.Reliability(
+        fl.FusionHead(lambda z: z.reshape(-1, 3, 3).sum(2), inputs, z), absence="blend", shares=inputs
+    )
+    blended.fit(z[:2000], y[:2000])
+    assert blended.evaluate(z[2000:], y[2000:], missing=list("abdg")).calibration.error < 0.04
+
+
+@pytest.mark.parametrize("categorical", [["ward"], []])
+@pytest.mark.parametrize("share", [0.002, 0.004, 0.02])
+def test_a_rare_category_is_not_refused_and_excuses_no_other_input(share, categorical):
+    rng = np.random.default_rng(0)
+    ward = np.eye(3)[rng.choice(3, 6000, p=[0.5, 0.5 - share, share])]
+    z = np.column_stack([rng.normal(60, 10, 6000), ward])
+    head = fl.FusionHead(lambda z: z[:, 0] / 10 - 6, {"age": 1, "ward": 3}, z[:4000], categorical=categorical)
+    curve = fl.Reliability(head).fit(z[4000:], z[4000:, 0] + rng.normal(0, 10, 2000) > 60)
+    assert curve.predict([[75, 0, 0, 1], [130, 1, 0, 0]])["out_of_range"].tolist() == [False, True]
 
 
 def test_the_plot_shows_what_predict_says(curve):

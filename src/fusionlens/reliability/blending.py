@@ -21,7 +21,7 @@ _MOST_OWN_TERMS = 32  # inputs; less important ones count only by their share
 _PATTERNS_BESIDE_ONE_AN_INPUT = 48
 _BINS = 24
 _WORTH = 16  # all masked copies of a row together count as so many rows. They share a label, so they differ little
-_PRECISION = 1.0  # of the prior on each term but the constant
+_PRECISION = 0.1  # of the prior on each term but the constant
 _RIDGE = 0.01
 
 
@@ -43,12 +43,12 @@ class _Masked:
 
 def fit_blend(validation: ValidationRows, complete: PatternCurves, importance: tuple[float, ...], seed: int) -> Blend:
     """How the `complete` curves change with the inputs that are absent, whose shares of `importance` are given."""
-    shares = np.maximum(importance, 0) + 1e-9
+    shares = np.maximum(importance, 0) + 1e-4
     free = np.flatnonzero(~validation.usual)
     own = np.sort(free[np.argsort(-shares[free], kind="stable")[:_MOST_OWN_TERMS]])
     blend = Blend(tuple(own.tolist()), tuple((shares / shares.sum()).tolist()))
 
-    patterns = _sample(len(shares), free, _PATTERNS_BESIDE_ONE_AN_INPUT + len(own), seed)
+    patterns = _sample(shares, free, _PATTERNS_BESIDE_ONE_AN_INPUT + len(own), seed)
     masked = [_Masked.of(validation, pattern) for pattern in patterns]
     terms = blend.terms(patterns)
     fits = [_moves_and_tilts(curve, label, masked, terms) for label, curve in enumerate(complete.curves)]
@@ -60,12 +60,16 @@ def fit_blend(validation: ValidationRows, complete: PatternCurves, importance: t
     return blend
 
 
-def _sample(inputs: int, free: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Up to `count` patterns of the `free` inputs, and that of none. Those that lack few are the commonest."""
+def _sample(shares: np.ndarray, free: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Up to `count` patterns of the `free` inputs, and that of none.
+
+    Most lack few inputs, as patients do. Every other one lacks chiefly important inputs, where the curve changes most.
+    """
     rng = np.random.default_rng(seed)
-    patterns = np.zeros((1 + count, inputs), bool)
-    for pattern, size in zip(patterns[1:], np.geomspace(2, max(len(free) - 1, 2), count).round(), strict=True):
-        pattern[rng.choice(free, int(size), replace=False)] = True
+    by_importance = shares[free] ** 2 / (shares[free] ** 2).sum()
+    patterns = np.zeros((1 + count, len(shares)), bool)
+    for number, size in enumerate(np.geomspace(2, max(len(free) - 1, 2), count).round().astype(int), 1):
+        patterns[number, rng.choice(free, size, replace=False, p=None if number % 2 else by_importance)] = True
     return distinct(patterns)
 
 

@@ -94,11 +94,14 @@ class Norm:
         )
 
     def faults(self, rows: Observed) -> Iterator[tuple[int, str]]:
-        """The position of each row whose value cannot be right, with the reason in a sentence."""
+        """The position of each row whose value cannot be right, with the first reason in a sentence."""
+        has_reason = np.zeros(len(rows.absent), bool)
         for column, values in _columns(rows):
             norm = self.numbers[column]
-            for row in np.flatnonzero(norm.outside(values)):
-                limits = f"{norm.low:g} to {norm.high:g}"
+            limits = f"{norm.low:g} to {norm.high:g}"
+            outside = np.flatnonzero(norm.outside(values) & ~has_reason)
+            has_reason[outside] = True
+            for row in outside:
                 yield row, f"The {column} of {values[row]:g} is outside the range that the model knows, {limits}."
         is_strange = [distances > self.views[view].limit for view, distances in self._distances(rows)]
         for row in np.flatnonzero(np.any(is_strange, 0)):
