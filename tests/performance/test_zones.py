@@ -48,6 +48,9 @@ def test_too_few_cases_rule_nobody_out():
     rng = np.random.default_rng(0)
     few = finding(sample(rng, 60), sample(rng, 300))
     assert few.unsettled and "takes 19 validation cases" in few.text
+    # Twenty cases would do for the boundary that is kept, but no fold has enough to judge it.
+    rows = Sample(np.linspace(0.01, 0.99, 100), y=np.arange(100) >= 80)
+    assert measure_zones(Folds.across(PredictionColumn(), rows)).rule.patterns[0].rule_out == -np.inf
 
 
 def test_each_pattern_of_absence_has_its_own_boundaries_and_an_unknown_one_is_reviewed():

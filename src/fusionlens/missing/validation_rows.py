@@ -151,7 +151,7 @@ class ValidationRows:
         """These positions; or, where they hold too few cases to meet a target on, also the nearest other rows."""
         point = self.predictor.operating_point
         counted = point.counted(self.y)
-        enough = min(max(privacy.SMALLEST_GROUP, point.fewest_rows), np.count_nonzero(counted))
+        enough = min(max(privacy.SMALLEST_GROUP, point.fewest_rows), int(counted.sum()))
         if np.count_nonzero(counted[positions]) >= enough:
             return positions
         further_gaps = self.missing[:, ~pattern].sum(1)

@@ -93,7 +93,7 @@ class Zones:
     Attributes:
         rule: the boundaries of the model that is kept. The first pattern lacks nothing.
         outcomes: of the judged rows, each at boundaries that other patients set.
-        validation_patients: by class, the patients who set the boundaries that are kept.
+        validation_patients: by class, the fewest patients that any fold had to set its boundaries on.
     """
 
     targets: ZoneTargets
@@ -136,16 +136,23 @@ def measure_zones(
     asked = np.concatenate([observed(rows.missing, rows.patients, _MOST_OBSERVED), named(layout, patterns)])
     logits = folds.logits()
     flagged = pooled_predictions(folds, logits) == 1
+    validation = folds.final_validation or folds.own.validation
+    by_class = [part.patients_by_class(2) for part in (validation, *(fold.validation for fold in folds.members))]
+    others, cases = np.min(by_class, axis=0).tolist()
+    # A boundary that some fold cannot set goes unjudged there, so it is set nowhere.
+    points = (
+        _if_enough(OperatingPoint("sensitivity", targets.sensitivity), cases),
+        _if_enough(OperatingPoint("specificity", targets.specificity), others),
+    )
     zones = []
     for fold, part in zip(folds.members, folds.slices, strict=True):
-        rule = _fit_rule(fold.predictor, fold.validation, targets, asked, only_for=fold.test.missing)
+        rule = _fit_rule(fold.predictor, fold.validation, points, asked, only_for=fold.test.missing)
         zones.append(rule.zones(layout, logits[part, 0], fold.test.missing, flagged[part]))
-    validation = folds.final_validation or folds.own.validation
     return Zones(
         targets=targets,
-        rule=_fit_rule(folds.predictor, validation, targets, asked),
+        rule=_fit_rule(folds.predictor, validation, points, asked),
         outcomes=zone_outcomes(np.concatenate(zones), Population(rows.labels, rows.patients, prevalence)),
-        validation_patients=tuple(validation.patients_by_class(2)),
+        validation_patients=(others, cases),
     )
 
 
@@ -177,16 +184,21 @@ def zone_outcomes(zones: np.ndarray, population: Population) -> ZoneOutcomes:
     )
 
 
+def _if_enough(point: OperatingPoint, patients: int) -> OperatingPoint | None:
+    return point if patients >= point.fewest_rows else None
+
+
 def _fit_rule(
     predictor: Predictor,
     rows: CheckedSample,
-    targets: ZoneTargets,
+    points: tuple[OperatingPoint | None, OperatingPoint | None],
     asked: np.ndarray,
     only_for: np.ndarray | None = None,
 ) -> ZoneRule:
     """The boundaries that validation `rows` set, for the likely patterns and those `asked` for.
 
     Args:
+        points: the targets of the lower and the upper boundary; None for one that is not to be set.
         only_for: some rows' gaps. Patterns that none of them has are then skipped.
     """
     usual = usual_gaps(rows.missing, rows.patients)
@@ -194,8 +206,7 @@ def _fit_rule(
     if only_for is not None:
         occurring = {bytes(pattern) for pattern, _ in by_pattern(only_for & ~usual)}
         patterns = patterns[[bytes(pattern) in occurring for pattern in patterns]]
-    lower = ValidationRows(predictor.at(OperatingPoint("sensitivity", targets.sensitivity)), rows, usual)
-    upper = ValidationRows(predictor.at(OperatingPoint("specificity", targets.specificity)), rows, usual)
+    lower, upper = (ValidationRows(predictor.at(point), rows, usual) if point else None for point in points)
     boundaries = [
         Boundaries(
             predictor.layout.named(pattern),
@@ -227,8 +238,10 @@ def _logits_without(predictor: Predictor, rows: CheckedSample, patterns: np.ndar
         yield from predictor.logits_without(rows.z, patterns[start : start + step])
 
 
-def _boundary(validation: ValidationRows, pattern: np.ndarray, logits: np.ndarray, too_few: float) -> float:
+def _boundary(validation: ValidationRows | None, pattern: np.ndarray, logits: np.ndarray, too_few: float) -> float:
     """The cut that meets the target of `validation`; `too_few` where even its most extreme row would not."""
+    if validation is None:
+        return too_few
     point = validation.predictor.operating_point
     positions, score = validation.choosers(pattern, logits)
     y = validation.y[positions]
