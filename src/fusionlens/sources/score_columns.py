@@ -78,8 +78,8 @@ def with_score_columns(study: Study, *, against: bool) -> Study:
             columns[field] = ScoreColumn(kind="number", column=column, scale=predictions.scale)
     for name, field in study.against_fields.items():
         if against and field not in study.inputs:
-            column = study.inputs[name].column_names(name) if name in study.inputs else name
-            columns[field] = ScoreColumn(kind="number", column=column)
+            spellings = study.inputs[name].column_names(name) if name in study.inputs else name
+            columns[field] = ScoreColumn(kind="number", column=spellings)
     return study.model_copy(update={"inputs": study.inputs | columns})
 
 
