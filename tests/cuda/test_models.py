@@ -40,5 +40,10 @@ def test_the_same_seed_gives_the_same_weights():
 def test_frozen_features_equal_the_cpus(dtype):
     cohort, _ = toy(20, inputs={"scan": {"encoder": "resnet18", "pretrained": False, "frozen": True, "size": 64}})
     pixels = {"scan": cohort.pixels["scan"].astype(dtype) * (np.iinfo(dtype).max // 255)}
-    cpu, gpu = (encode_frozen(pixels, cohort.inputs, accelerator=where).values["scan"] for where in ("cpu", "cuda"))
-    assert np.linalg.norm(gpu - cpu) < 1e-4 * np.linalg.norm(cpu)
+    on_cpu, on_gpu = (encode_frozen(pixels, cohort.inputs, accelerator=where) for where in ("cpu", "cuda"))
+    (stage,) = on_cpu.stages["scan"]
+    for cpu, gpu in (
+        (on_cpu.values["scan"], on_gpu.values["scan"]),
+        (on_cpu.stages["scan"][stage], on_gpu.stages["scan"][stage]),
+    ):
+        assert np.linalg.norm(gpu - cpu) < 1e-4 * np.linalg.norm(cpu)
