@@ -9,6 +9,7 @@ import pytest
 import fusionlens as fl
 from fusionlens.auditing.stored import StoredAudit
 from fusionlens.cohort import Cohort
+from fusionlens.scoring import Scores
 from fusionlens.storage import records
 
 
@@ -42,6 +43,16 @@ def test_models_of_format_1_score_as_they_did(released, kedro, study):
     kedro("score", study=study, new=released / "today")
     assert_scores_as_released(copy, released, study)
     assert kedro("evaluate", study=study, new=released / "today").summary["model"]["auroc"] > 0.7
+
+
+@pytest.mark.parametrize("study", ["clinic", "own"])
+def test_scores_of_format_1_open_whole_and_give_a_page(released, study):
+    folder = released / "data" / "07_model_output" / study / "scores"
+    scores = records.load(Scores, folder / (folder / "latest").read_text())
+    page = scores.save(released / "again").read_text(encoding="utf-8")
+    assert_scores_as_released(released / "again" / "scores.csv", released, study)
+    assert all(f'"{case}"' in page for case in scores.table["id"])
+    assert page.count('"/9j/') == sum((scores.cards.rows[name] >= 0).sum() for name in scores.cards.images) > 0  # JPEG
 
 
 def test_cohorts_and_audits_of_format_1_open_whole(released):

@@ -1,7 +1,7 @@
 """What patients' cards show besides their scores: values, pictures with their maps, and past patients."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from fusionlens.models import EncodedCohort
 from fusionlens.scoring.past_patients import find_past_patients
 
 MAX_PICTURED = 2000  # rows whose cards have pictures, maps and their inputs' details
-_SIDE = 224  # pixels
+SIDE = 224  # pixels
 _MAP_SIDE = 28  # finer than most encoders see; the browser stretches it
 
 
@@ -75,12 +75,15 @@ class Cards:
     classes: tuple[str, ...]
     rows: pd.DataFrame
     missing: np.ndarray
-    pictured: np.ndarray
-    pictures: dict[str, Thumbnails]
-    mapped: np.ndarray
-    maps: CohortMaps
-    past: PastPatients | None
-    no_past: str
+    pictured: np.ndarray = field(default_factory=lambda: np.arange(0))
+    pictures: dict[str, Thumbnails] = field(default_factory=dict)
+    mapped: np.ndarray = field(default_factory=lambda: np.arange(0))
+    maps: CohortMaps = field(default_factory=lambda: CohortMaps({}))
+    past: PastPatients | None = None
+    no_past: str = ""
+    # Only format 1 has these, and none of the six above. Its `rows` are some of the scores', indexed by position.
+    images: dict[str, np.ndarray] | None = None
+    anchors: pd.DataFrame | None = None
 
     @classmethod
     def of(
@@ -103,7 +106,7 @@ class Cards:
         for name, spec in file_inputs(model.inputs).items():
             if has_pictures(spec):
                 positions = cohort.table[name].to_numpy()[pictured]
-                pictures[name] = Thumbnails.of(pictures_at(spec, cohort.pixels[name], positions, _SIDE), _SIDE)
+                pictures[name] = Thumbnails.of(pictures_at(spec, cohort.pixels[name], positions, SIDE), SIDE)
 
         in_range = order[~scores["out_of_range"].to_numpy()[order]]
         mapped = pictured[np.isin(pictured, in_range)]

@@ -54,7 +54,7 @@ def list_data(scores: pd.DataFrame, cards: Cards) -> dict[str, Any]:
     }
     if len(cards.classes) > 2:
         return data | {"classRisks": [_shares(scores[f"risk_of_{name}"].where(in_range)) for name in cards.classes]}
-    highest = scores.loc[in_range, ["risk_high", "risk_threshold"]].to_numpy().max(initial=0)
+    highest = scores.loc[in_range, ["risk_high", "risk_threshold"]].fillna(0).to_numpy().max(initial=0)
     return data | {"highestRisk": next(end for end in _GAUGE_ENDS if end >= highest)}
 
 

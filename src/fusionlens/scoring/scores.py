@@ -14,6 +14,7 @@ from fusionlens.scoring.cards import Cards
 from fusionlens.scoring.cautions import unchecked_inputs
 from fusionlens.scoring.history.chapter import history_chapter
 from fusionlens.scoring.history.entries import batch_entries
+from fusionlens.scoring.older_scores import with_todays_cards
 from fusionlens.scoring.overview import overview_chapter, score_findings
 from fusionlens.scoring.patient_page import patient_page
 from fusionlens.scoring.scorer import Scorer
@@ -46,11 +47,15 @@ class Scores:
 
     def page(self) -> Report:
         """The worklist, in which each row opens its card. It shows in a notebook, and its `save` writes one file."""
-        findings = score_findings(self.table, shareable=False, shifts=self.shifts)
-        cautions = [finding for finding in findings if finding.warning or finding.about]  # the list counts the rest
+        table, cards, cautions = self.table, self.cards, []
+        if cards.images is not None:
+            table, cards, limits = with_todays_cards(table, cards)
+            cautions.append(limits)
+        findings = score_findings(table, shareable=False, shifts=self.shifts)
+        cautions += [finding for finding in findings if finding.warning or finding.about]  # the list counts the rest
         cautions += [Finding("Not checked", f"The values of {name}, as {why}.") for name, why in self.unchecked.items()]
         cautions += [Finding("Note", note) for note in self.notes]
-        return patient_page(self.title, self.table, self.cards, cautions, simulated=self.simulated)
+        return patient_page(self.title, table, cards, cautions, simulated=self.simulated)
 
     def save(self, folder: str | Path) -> Path:
         """Write `scores.csv` and `patients.html` into `folder`, which is made if need be.

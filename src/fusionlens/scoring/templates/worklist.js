@@ -168,10 +168,13 @@ function riskGauge(row) {
   const along = (risk) => risk / data.highestRisk;
   const track = element("div", { className: "track gauge" }, stretch("interval", along(rows.risk_low[row]), along(rows.risk_high[row])));
   const threshold = rows.risk_threshold[row];
-  const label = stretch("label", along(threshold));
-  label.append(`threshold ${percent(threshold)}`);
-  Object.assign(label.style, { width: "auto", translate: `${-100 * along(threshold)}%` });
-  track.append(stretch("mark", along(threshold)), label, stretch("point", along(rows.risk[row])));
+  if (threshold !== null) {
+    const label = stretch("label", along(threshold));
+    label.append(`threshold ${percent(threshold)}`);
+    Object.assign(label.style, { width: "auto", translate: `${-100 * along(threshold)}%` });
+    track.append(stretch("mark", along(threshold)), label);
+  }
+  track.append(stretch("point", along(rows.risk[row])));
   return [track, ends("0%", `${Math.round(100 * data.highestRisk)}%`)];
 }
 
