@@ -9,7 +9,7 @@ from zlib import crc32
 import numpy as np
 import pandas as pd
 
-from fusionlens.cohort import Cohort
+from fusionlens.cohort import DATE, Cohort
 from fusionlens.models import model_files
 from fusionlens.storage.fingerprints import fingerprint
 from fusionlens.study import Study
@@ -45,7 +45,7 @@ def material_of(study: Study, cohort: Cohort) -> Material:
 def _rows(study: Study, cohort: Cohort) -> str:
     """Without the rows' ids, which may be no more than their places in a file."""
     fields = [field for name, spec in cohort.inputs.items() for field in spec.fields(name)]
-    groups = [name for name in study.subgroups if name in cohort.table]
+    groups = [name for name in (*study.subgroups, DATE) if name in cohort.table]
     table = cohort.table[sorted({"patient", "label", "split", *fields, *groups})]
     for name, pixels in cohort.pixels.items():
         sums = np.array([*(crc32(np.ascontiguousarray(image).data) for image in pixels), -1])
