@@ -7,6 +7,7 @@ from scipy.special import expit
 from scipy.stats import multivariate_normal
 from sklearn.metrics import roc_auc_score
 
+import fusionlens as fl
 from benchmarks.bench_periods import falling, is_dated, simulated_year
 from fusionlens.auditing.questions.periods import periods_chapter
 from fusionlens.performance.change_points import Series, _chance_of_largest, covariance_by_patient, find_change
@@ -151,3 +152,11 @@ def test_the_covariance_follows_the_patients():
     simulated = np.cov([np.bincount(periods, factors * draw) for draw in draws], rowvar=False)
     covariance = covariance_by_patient(draws[0], factors, periods, patients, 3)
     assert covariance == pytest.approx(simulated, abs=0.15 * simulated.max())
+
+
+def test_predictions_alone_are_judged_by_period():
+    rows = year()
+    risks = np.where(months(rows) >= 10, np.random.default_rng(1).permutation(rows.risks), rows.risks)
+    summary = fl.audit_predictions(rows.y, risks, dates=pd.DatetimeIndex(rows.dates).strftime("%m/%d/%Y")).summary
+    assert summary["periods"]["changes"][0]["began"] == "2024-10-01"
+    assert any(one["kind"] == "drift" and "starting in Oct 2024" in one["text"] for one in summary["warnings"])

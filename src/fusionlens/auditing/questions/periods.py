@@ -46,6 +46,8 @@ def periods_chapter(trends: Trends, shifts: pd.DataFrame | None = None) -> Chapt
     blocks: list[Block] = []
     if len(trends.table):
         caption = f"By {trends.unit}, with 95% intervals. Orange marks a change."
+        if "incomplete" in trends.table and trends.table["incomplete"].isna().any():
+            caption += f" A point that could count {privacy.FEW} patients is withheld."
         if trends.audit:
             caption += " Grey bands are the audit's."
         blocks.append(Picture.of(_trends_figure(trends), caption))
@@ -98,12 +100,12 @@ def _finding(trends: Trends) -> Finding:
             text += f"; {more_patients(trends.needed, trends.patients)}"
         return Finding(TITLE, f"{text}.", minor=True, unsettled=True)
 
-    move = f"from the earlier half to the later, AUROC moved by {estimate(*trends.halves)}"
+    move = f"the earlier half to the later, AUROC moved by {estimate(*trends.halves)}"
     if trends.verdict == "ruled out":
-        return Finding(TITLE, f"No change was found by {trends.unit}: {move}.")
+        return Finding(TITLE, f"No fall or drift was found by {trends.unit}. From {move}.")
     change, low, high = trends.halves
     needed = patients_to_narrow(trends.patients, high - low, 2 * room_to_rule_out(change))
-    text = f"No change was found, but a fall is not ruled out: {move}; {more_patients(needed, trends.patients)}."
+    text = f"None was found, but a fall is not ruled out: from {move}; {more_patients(needed, trends.patients)}."
     return Finding(TITLE, text, unsettled=True)
 
 
