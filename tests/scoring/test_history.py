@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
+from tempfile import mkdtemp
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,9 @@ from fusionlens.report import Chapter, Finding, Report
 from fusionlens.scoring.history.drift import watch
 from fusionlens.scoring.history.entries import add_entries, distinct_patients, read_entries, stamped
 from fusionlens.scoring.history.pools import Pool, by_period, shown_entries
-from fusionlens.scoring.scores import score_report
+from fusionlens.scoring.scores import Scores, score_report
+from fusionlens.storage import records
+from fusionlens.storage.pruning import obsolete
 from tests.scoring.dated_ward import audited_ward, ward_patients
 
 NOW = datetime(2025, 3, 1, 9)
@@ -30,7 +33,8 @@ def drifts(history):
 
 def scored(audit, frame, file, now=NOW):
     """The report of a run of `score`."""
-    scores = fl.score(audit, frame)
+    records.save(fl.score(audit, frame), folder := Path(mkdtemp(dir=file.parent)))
+    scores = records.load(Scores, folder)
     add_entries(file, stamped(scores.entries, audit.model_id, audit.version, now))
     return score_report(audit, scores, read_entries(file))
 
@@ -120,6 +124,17 @@ def test_a_batch_with_dates_is_charted_by_them_and_a_longer_export_adds_only_its
     table = scored(audited_ward(), frame, tmp_path / "history.parquet").summary["history"]["table"]
     assert [line["start"] for line in table] == [f"2024-01-{day:02}" for day in range(1, 11)]
     assert [line["rows"] for line in table] == frame["Seen"].value_counts().sort_index().tolist()
+
+
+def test_a_model_without_norms_shares_the_history_with_its_successor_and_pruning_keeps_it(tmp_path):
+    (folder := tmp_path / "07_model_output" / "ward" / "score_history").mkdir(parents=True)
+    ward = audited_ward()
+    older = replace(ward, model=replace(ward.model, norms={}), checksum="old")
+    report = scored(older, ward_patients(60, 1, days=1).dropna(), folder / "history.parquet")
+    assert any("only the share flagged is watched" in finding.text for finding in report.findings)
+    report = scored(ward, ward_patients(60, 2, days=1), folder / "history.parquet")
+    assert [shift is None for shift in report.summary["history"]["shifts"]["lab"]] == [True, False]
+    assert folder / "history.parquet" not in obsolete(tmp_path, keep=0, protected=[])
 
 
 @pytest.mark.parametrize(("kinds", "code"), [([], 1), (["drift"], 1), (["input"], 0)])

@@ -133,7 +133,7 @@ def measure_trends(rows: DatedRows, shares: Iterable[Share] = (), audit: Mapping
     columns = {"auroc": by_period.aurocs()}
     auroc = by_period.auroc_series(columns["auroc"][:, 0])
     falls = list(_falls(auroc, (audit or {}).get("auroc")))
-    others = []
+    others: list[Change] = []
     if rows.risks is not None:
         columns["observed_over_expected"] = by_period.ratios(rows.risks)
         others += _moves("observed_over_expected", by_period.ratio_series(rows.y, rows.risks))

@@ -5,7 +5,7 @@ import pandas as pd
 
 from fusionlens.performance.trends import FALL
 from fusionlens.reliability import ReliabilityEvaluation
-from fusionlens.stats.estimates import independent_difference
+from fusionlens.stats.estimates import independent_difference, wilson
 
 RATE_MARGIN = 0.1  # in sensitivity or specificity
 SHARE_MARGIN = 0.1  # in an input's share of importance
@@ -61,3 +61,9 @@ def audited_flag_rate(results: ReliabilityEvaluation) -> tuple[float, float] | N
     if len(results.confusion) > 2:
         return None
     return sum(counts[1] for counts in results.confusion) / results.rows, results.patients
+
+
+def share_with_interval(share: float, patients: float) -> tuple[float, float, float]:
+    """A share of so many independent patients, with Wilson's interval."""
+    low, high = wilson(share, patients)
+    return share, float(low), float(high)

@@ -31,10 +31,10 @@ from fusionlens.reliability.evaluation import evaluate
 from fusionlens.report import Chapter, Finding, Table, Text
 from fusionlens.report.wording import estimate, percent
 from fusionlens.scoring.cautions import Fault
-from fusionlens.scoring.changes import audited_flag_rate
+from fusionlens.scoring.changes import audited_flag_rate, share_with_interval
 from fusionlens.scoring.scorer import Scorer
 from fusionlens.scoring.shifts import batch_shifts, row_marks
-from fusionlens.stats.estimates import area_under_roc, rate, wilson
+from fusionlens.stats.estimates import area_under_roc, rate
 
 _USUAL_OUT_OF_RANGE = 0.02  # of the rows: a cohort with nothing wrong may have so many
 
@@ -112,14 +112,14 @@ class JudgedRows:
         missing = self.encoded.missing
         flagged = None if rows.risks is None else rows.predictions
         dated = DatedRows(
-            table[DATE].to_numpy(), rows.y, rows.patients, rows.scores, missing.any(1), rows.risks, flagged
+            table[DATE].to_numpy(), rows.y, rows.patients, rows.scores, np.asarray(missing.any(1)), rows.risks, flagged
         )
         marks, _ = row_marks(self.model, self.encoded)
         shares = [(*key, column.to_numpy()) for key, column in marks.items()]
         before = self.model.results.reliability.test
         audit = {"auroc": tuple(before.performance.loc["auroc"])}
         if flag_rate := audited_flag_rate(before):
-            audit["flag_rate"] = (flag_rate[0], *wilson(*flag_rate))
+            audit["flag_rate"] = share_with_interval(*flag_rate)
         trends = measure_trends(dated, shares or absence_shares(self.model.head.layout.names, missing), audit)
         return periods_chapter(trends, self._shifts_by_period(dated))
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import isnan
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from scipy.special import expit
@@ -192,7 +193,7 @@ def _summary(trends: Trends) -> dict[str, Any]:
             "about": change.about,
             "period": table["period"][point.start],
             "began": table["start"][point.start],
-            "began_low": table["start"][point.earliest],
+            "began_low": None if change.from_the_start else table["start"][point.earliest],
             "began_high": table["end"][point.latest],
             "ended": table["end"][point.stop - 1] if point.stop < len(table) else None,
             "from_the_start": change.from_the_start,
@@ -215,7 +216,7 @@ def _answer(inquiry: Inquiry) -> Trends:
         rows.labels,
         rows.patients,
         scores=folds.comparable(logits),
-        incomplete=rows.missing.any(1) if names else None,
+        incomplete=np.asarray(rows.missing.any(1)) if names else None,
         risks=expit(logits[:, 0].astype(float)) if binary else None,
         flagged=pooled_predictions(folds, logits) if binary else None,
     )

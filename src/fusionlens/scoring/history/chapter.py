@@ -13,11 +13,10 @@ from fusionlens.auditing.stored import StoredAudit
 from fusionlens.performance.trends import LEAST_SHARE
 from fusionlens.report import Block, Chapter, Details, Finding, Picture, Table, Text
 from fusionlens.report.wording import listed, percent, triple
-from fusionlens.scoring.changes import audited_flag_rate
+from fusionlens.scoring.changes import audited_flag_rate, share_with_interval
 from fusionlens.scoring.history.drift import Drift, Watch, watch
 from fusionlens.scoring.history.entries import distinct_patients
 from fusionlens.scoring.history.pools import Pool, by_period, shown_entries
-from fusionlens.stats.estimates import wilson
 from fusionlens.stats.sample_size import more_patients, patients_to_narrow
 
 TITLE = "All batches so far"
@@ -53,7 +52,7 @@ def history_chapter(entries: pd.DataFrame, audit: StoredAudit, warned: Collectio
     unit, pools, names = by_period(shown)
     table = _table(pools, names)
     shifts = pd.concat([pool.shifts() for pool in pools], axis=1, ignore_index=True)
-    references = {"flag_rate": (flag_rate[0], *wilson(*flag_rate))} if flag_rate else {}
+    references = {"flag_rate": share_with_interval(*flag_rate)} if flag_rate else {}
     drawn = [name for name in _HEADINGS if table[name].fillna(0).any() or name in references]
     panels = [Panel(name, _HEADINGS[name], True, references.get(name)) for name in drawn]
     labels = [_model_label(line) for _, line in table.iterrows()]
@@ -79,7 +78,11 @@ def _table(pools: Sequence[Pool], names: Sequence[str]) -> pd.DataFrame:
     for pool, name, hides_gaps in zip(pools, names, _hides_gaps(pools), strict=True):
         last = pool.entries.iloc[-1]
         version = None if pd.isna(last["version"]) else int(last["version"])
-        line = {"period": name, "start": f"{pool.entries['day'].iloc[0]:%Y-%m-%d}", "end": f"{last['day']:%Y-%m-%d}"}
+        line: dict[str, Any] = {
+            "period": name,
+            "start": f"{pool.entries['day'].iloc[0]:%Y-%m-%d}",
+            "end": f"{last['day']:%Y-%m-%d}",
+        }
         line |= {
             "model": last["model"],
             "version": version,
@@ -97,7 +100,7 @@ def _table(pools: Sequence[Pool], names: Sequence[str]) -> pd.DataFrame:
 def _hides_gaps(pools: Sequence[Pool]) -> np.ndarray:
     """The pools whose incomplete rows may not be counted. One batch may span several, and its total is told."""
     sides = ("incomplete_patients", "complete_patients")
-    sizes = [[distinct_patients(pool.entries[side]) for pool in pools] for side in sides]
+    sizes = np.array([[distinct_patients(pool.entries[side]) for pool in pools] for side in sides])
     return privacy.hidden_groups(sizes[0]) | privacy.hidden_groups(sizes[1])
 
 

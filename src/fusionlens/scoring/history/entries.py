@@ -30,6 +30,11 @@ from fusionlens.storage.atomic import atomic_write
 _SKETCH_SIZE = 256  # hashes; so many patients are counted exactly, and more to within about 6%
 _HASHES = 2**32
 _KEY = ["content", "model"]
+_LIST_TYPES = {
+    **dict.fromkeys(("patients", "incomplete_patients", "complete_patients", "counted"), np.int64),
+    **dict.fromkeys(("usual", "usual_patients", "marked"), np.float64),
+    **dict.fromkeys(("inputs", "marks"), object),
+}
 
 
 def batch_entries(cohort: Cohort, scores: pd.DataFrame, marks: pd.DataFrame, usual: pd.DataFrame) -> pd.DataFrame:
@@ -80,7 +85,10 @@ def batch_entries(cohort: Cohort, scores: pd.DataFrame, marks: pd.DataFrame, usu
 
 def stamped(entries: pd.DataFrame, model_id: str, version: int | None, now: datetime) -> pd.DataFrame:
     """A batch's entries as the history keeps them. Without dates of its own, the batch is of the day of `now`."""
+    # Stored scores give their lists back as tuples, and an empty one has no type that later entries could share.
+    lists = {name: [np.array(cell, kind) for cell in entries[name]] for name, kind in _LIST_TYPES.items()}
     return entries.assign(
+        **{name: pd.Series(cells, entries.index, object) for name, cells in lists.items()},
         day=entries["day"].fillna(pd.Timestamp(now.date())),
         batch=sha256("".join(entries["content"]).encode()).hexdigest()[:16],
         model=model_id,

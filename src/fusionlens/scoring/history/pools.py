@@ -11,8 +11,9 @@ import pandas as pd
 from fusionlens import privacy
 from fusionlens.performance.change_points import Triple
 from fusionlens.performance.periods import FREQUENCIES, MOST_PERIODS, joined_runs, period_name
+from fusionlens.scoring.changes import share_with_interval
 from fusionlens.scoring.history.entries import distinct_patients
-from fusionlens.stats.estimates import Z, wilson
+from fusionlens.stats.estimates import Z
 
 _YEARS_SHOWN = 3
 _STRAY = pd.Timedelta(days=31)
@@ -50,7 +51,7 @@ class Pool:
     def rate(self, column: str) -> Triple:
         """The share of rows that this column counts, with its interval by patient."""
         share = self.entries[column].sum(skipna=False) / self.rows
-        return _WITHHELD if np.isnan(share) else (share, *wilson(share, self.worth))
+        return _WITHHELD if np.isnan(share) else share_with_interval(share, self.worth)
 
     def mean_risk(self) -> Triple:
         """Over the rows that were given one, with its interval by patient."""
