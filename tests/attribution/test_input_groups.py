@@ -53,7 +53,7 @@ def test_labs_that_matter_only_together_are_found_and_noise_is_not(kind):
     z, y = patients(400, seed=0)
     head, rows = heads(z)[kind]
     (labs,) = [group for group in groups_of(head, rows, y) if group.origin == "correlated"]
-    assert set(labs.inputs) == set(LABS) and not labs.needed_alone
+    assert set(labs.inputs) == set(LABS)
 
     rng = np.random.default_rng(1)
     shuffled = [np.hstack([rng.permutation(z[:, :30]), z[:, 30:]]) @ WEIGHTS for _ in range(20)]
@@ -92,6 +92,7 @@ def test_refits_that_disagree_on_signs_still_find_the_group_and_the_chapter_name
     groups = {group["origin"]: group for group in report.summary["importance_groups"]}
     assert set(groups["correlated"]["inputs"]) == set(LABS) and groups["correlated"]["fall_low"] > 0.1
     assert set(groups["named"]["inputs"]) == set(NOISE) and groups["named"]["verdict"] != "found"
+    assert (result.falls["fall"] < groups["correlated"]["fall"] / 20).all()
     (finding,) = report.findings
     assert "29 correlated inputs together lowers AUROC by" in finding.text and not finding.unsettled
     assert "&lt;other&gt;" in report.html()

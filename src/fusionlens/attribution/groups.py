@@ -37,7 +37,6 @@ class InputGroup:
         origin: "named" by the user, "correlated", or "weak": all the inputs that are not missed alone.
         fall, low, high: the fall in the metric, with a 95% interval.
         matters: whether the fall is beyond chance, allowing for how many groups were tried.
-        needed_alone: those of `inputs` of which that is true by themselves.
     """
 
     name: str
@@ -47,7 +46,6 @@ class InputGroup:
     low: float
     high: float
     matters: bool
-    needed_alone: tuple[str, ...] = ()
 
 
 def assess_groups(estimator: PooledEstimator, named: Mapping[str, Sequence[str]]) -> tuple[InputGroup, ...]:
@@ -69,7 +67,6 @@ def assess_groups(estimator: PooledEstimator, named: Mapping[str, Sequence[str]]
 
     falls = estimator.group_falls(np.array([mask for *_, mask in candidates]))
     matters = beyond_chance(falls) & can_tell
-    needed = layout.named(beyond_chance(alone) & can_tell)
     values, lows, highs = interval(falls)
     order = np.argsort(-alone[0], kind="stable")
     groups = []
@@ -86,7 +83,6 @@ def assess_groups(estimator: PooledEstimator, named: Mapping[str, Sequence[str]]
             low=min(float(lows[position]), fall),
             high=max(float(highs[position]), fall),
             matters=bool(matters[position]),
-            needed_alone=tuple(one for one in inputs if one in needed),
         )
         groups.append(group)
     return tuple(sorted(groups, key=lambda group: -group.fall))

@@ -16,6 +16,8 @@ from fusionlens.stats.sample_size import more_patients, patients_to_narrow
 
 NEGLIGIBLE_FALL = 0.01  # a group whose fall is surely smaller is ruled out
 
+_MORE_THAN_ALONE = 1.25  # times
+_LEAST_GROWTH = 1.2  # of a cohort, as a few more patients settle nothing
 _MOST_DRAWN = 10
 _ORIGINS = {"named": "Named", "correlated": "Correlated", "weak": "Not missed alone"}
 
@@ -28,12 +30,13 @@ def verdict(group: InputGroup, assessment: ImportanceAssessment) -> str:
 
 
 def group_to_name(assessment: ImportanceAssessment) -> InputGroup | None:
-    """The group that says most beyond the single inputs: the one with the largest fall, of those that are needed.
+    """The needed group with the largest fall, of those that cost clearly more than any one of their inputs.
 
     All the weak inputs together are named only if no more telling group makes up half of their fall.
     """
     needed = [group for group in assessment.groups if group.matters]
-    needed = [group for group in needed if group.origin == "named" or not group.needed_alone] or needed
+    alone = assessment.falls["fall"]
+    needed = [group for group in needed if group.fall > _MORE_THAN_ALONE * alone[list(group.inputs)].max()]
     telling = [group for group in needed if group.origin != "weak" and group.fall >= needed[0].fall / 2]
     return next(iter(telling or needed), None)
 
@@ -101,10 +104,10 @@ def _needed(group: InputGroup, assessment: ImportanceAssessment) -> str:
         return "Yes" if result == "found" else "No"
     if not assessment.enough_cases:
         return "Too few cases to tell"
-    # Enough to rule the fall out if it is none, or to show it if it is as estimated.
-    wanted_width = 2 * max(NEGLIGIBLE_FALL, group.fall / 1.5)
+    # Enough to rule out a fall as large as the estimate, or to show it at three standard errors.
+    wanted_width = 2 * max(NEGLIGIBLE_FALL - max(group.fall, 0), group.fall / 1.5)
     needed = patients_to_narrow(assessment.patients, group.high - group.low, wanted_width)
-    return f"Cannot tell: {more_patients(needed, assessment.patients)}"
+    return f"Cannot tell: {more_patients(max(needed, _LEAST_GROWTH * assessment.patients), assessment.patients)}"
 
 
 def _groups_figure(groups: tuple[InputGroup, ...], label: str) -> Figure:

@@ -116,8 +116,10 @@ def _label_lines(outcomes: list[Outcome]) -> list[str]:
         return setting("label", _label(outcomes[0]), outcomes[0].remark, depth=1)
     namer = Namer([])
     lines = setting("labels", None, depth=1)
+    uses = Counter(outcome.name for outcome in outcomes)
     for outcome in outcomes:
-        lines += setting(namer.name(outcome.name), _label(outcome), outcome.remark, depth=2)
+        name = outcome.name if uses[outcome.name] == 1 else outcome.class_names[1]
+        lines += setting(namer.name(name), _label(outcome), outcome.remark, depth=2)
     return lines
 
 
