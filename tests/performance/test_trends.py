@@ -160,3 +160,12 @@ def test_predictions_alone_are_judged_by_period():
     summary = fl.audit_predictions(rows.y, risks, dates=pd.DatetimeIndex(rows.dates).strftime("%m/%d/%Y")).summary
     assert summary["periods"]["changes"][0]["began"] == "2024-10-01"
     assert any(one["kind"] == "drift" and "starting in Oct 2024" in one["text"] for one in summary["warnings"])
+
+
+def test_a_rare_class_does_not_keep_the_others_from_being_followed():
+    rows = year()
+    y = np.where(rows.patients < 15, 3, rows.patients % 3)
+    scores = np.random.default_rng(0).normal(np.eye(4)[y] * np.where(months(rows) < 5, 1.5, 0.7)[:, None])
+    trends = measure_trends(DatedRows(rows.dates, y, rows.patients, scores))
+    assert (trends.unit, trends.unranked, trends.changes[0].point.start) == ("month", (3,), 4)
+    assert "AUROC leaves out the rarest class" in Report("", [periods_chapter(trends)]).html()

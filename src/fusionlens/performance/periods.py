@@ -34,7 +34,7 @@ class Periods:
 
 
 def choose_periods(dates: np.ndarray, y: np.ndarray, patients: np.ndarray) -> Periods | None:
-    """The finest periods in which every class has at least 11 patients.
+    """The finest periods in which every class has at least 11 patients. A row whose `y` is NaN is of no class.
 
     Returns:
         The periods; None if the rows cannot fill two.
@@ -46,7 +46,7 @@ def choose_periods(dates: np.ndarray, y: np.ndarray, patients: np.ndarray) -> Pe
         ['Q1 2024', 'Q2 2024', 'Q3 2024', 'Q4 2024']
     """
     rows = pd.DataFrame({"date": dates, "label": y, "patient": patients}).dropna(subset="date")
-    classes = len(np.unique(y))
+    classes = pd.Series(y).nunique()
     covered = days_covered(dates, patients)
     if covered is None:
         return None
@@ -124,7 +124,7 @@ def _runs_with_every_class(rows: pd.DataFrame, classes: int) -> list[slice]:
     """Runs of the rows' `cell` that each have 11 patients of every class. The last takes what is left over."""
     sizes = np.bincount(rows["cell"])
     fewest_rows = len(rows) / MOST_PERIODS if len(sizes) > MOST_PERIODS else 0
-    distinct = rows.drop_duplicates(["cell", "label", "patient"])
+    distinct = rows.dropna().drop_duplicates(["cell", "label", "patient"])
     witnesses = distinct.groupby(["cell", "label"]).head(privacy.SMALLEST_GROUP)  # more would change no answer
     cells, labels, patients = (witnesses[column].to_numpy() for column in ("cell", "label", "patient"))
 

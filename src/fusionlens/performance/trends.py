@@ -22,6 +22,7 @@ _FALSE_ALARMS = {"auroc": 0.045, "audit": 0.01, "observed_over_expected": 0.0075
 _LEAST_FALL = 0.03  # in AUROC, to be reported
 _LEAST_RATIO = 0.2  # of its level, by which observed over expected or the flag rate must move
 LEAST_SHARE = 0.1  # of the rows, by which a share that describes an input must move
+_COMMON_CLASS = 6 * privacy.SMALLEST_GROUP  # patients
 _WITHHELD = (nan, nan, nan)
 
 # An input; which of its rows or values are meant; and for each row 1 if it is such, 0 if not, and NaN for no value.
@@ -61,6 +62,7 @@ class Trends:
         halves: the later periods' AUROC less the earlier ones', with its interval.
         audit: the audit's value and interval, for the measures that are set against it.
         needed: the patients that two periods need, where there are too few.
+        unranked: the classes, from 0, that are too rare to count in AUROC.
     """
 
     patients: int
@@ -71,6 +73,7 @@ class Trends:
     halves: Triple = _WITHHELD
     audit: dict[str, Triple] = field(default_factory=dict)
     needed: float = 0
+    unranked: tuple[int, ...] = ()
 
     @property
     def verdict(self) -> str:
@@ -101,8 +104,15 @@ class DatedRows:
     flagged: np.ndarray | None = None
 
     @cached_property
+    def ranked(self) -> np.ndarray:
+        """The rows that AUROC is measured on. A class too rare to fill periods is left out, if two others remain."""
+        sizes = pd.Series(self.patients).groupby(self.y).nunique()
+        common = sizes.index[sizes >= _COMMON_CLASS].union(sizes.nlargest(2).index)
+        return np.isin(self.y, common)
+
+    @cached_property
     def periods(self) -> Periods | None:
-        return choose_periods(self.dates, self.y, self.patients)
+        return choose_periods(self.dates, np.where(self.ranked, self.y, nan), self.patients)
 
 
 def measure_trends(rows: DatedRows, shares: Iterable[Share] = (), audit: Mapping[str, Triple] | None = None) -> Trends:
@@ -129,10 +139,12 @@ def measure_trends(rows: DatedRows, shares: Iterable[Share] = (), audit: Mapping
     if rows.periods is None:
         return Trends(patients, undated, needed=_patients_for_two_periods(rows, ~blank))
 
+    unranked = tuple(np.unique(rows.y[~rows.ranked]).tolist())
+    audit = {} if unranked else dict(audit or {})  # whose AUROC is over all classes
     by_period = _ByPeriod(rows, rows.periods)
     columns = {"auroc": by_period.aurocs()}
     auroc = by_period.auroc_series(columns["auroc"][:, 0])
-    falls = list(_falls(auroc, (audit or {}).get("auroc")))
+    falls = list(_falls(auroc, audit.get("auroc")))
     others: list[Change] = []
     if rows.risks is not None:
         columns["observed_over_expected"] = by_period.ratios(rows.risks)
@@ -152,7 +164,7 @@ def measure_trends(rows: DatedRows, shares: Iterable[Share] = (), audit: Mapping
     middle = np.abs(sizes.cumsum()[:-1] - sizes.sum() / 2).argmin()
     halves = auroc.difference(np.arange(len(table)) > middle)
     changes = (*falls, *sorted(others, key=lambda change: -change.point.score))
-    return Trends(patients, undated, rows.periods.unit, table, changes, halves, dict(audit or {}))
+    return Trends(patients, undated, rows.periods.unit, table, changes, halves, audit, unranked=unranked)
 
 
 def absence_shares(inputs: Sequence[str], missing: np.ndarray) -> list[Share]:
@@ -190,7 +202,11 @@ class _ByPeriod:
         self.codes = [pd.factorize(rows.patients[members])[0] for members in self.members]
 
     def aurocs(self) -> np.ndarray:
-        return np.array([area_under_roc(self.rows.scores[at], self.rows.y[at], codes).triple for at, codes in self])
+        rows = self.rows
+        ranked = (at & rows.ranked for at in self.members)
+        return np.array(
+            [area_under_roc(rows.scores[at], rows.y[at], pd.factorize(rows.patients[at])[0]).triple for at in ranked]
+        )
 
     def rates(self, events: np.ndarray) -> np.ndarray:
         return np.array([rate(events[at], codes).triple for at, codes in self])
@@ -210,13 +226,14 @@ class _ByPeriod:
 
     def auroc_series(self, aurocs: np.ndarray) -> Series:
         """A period's error follows from how many rows of each class it has, and from their spread in all periods."""
-        y = np.unique(self.rows.y[self.dated], return_inverse=True)[1]
-        terms = area_under_roc(self.rows.scores[self.dated], self.rows.y[self.dated], np.arange(len(y))).influence
+        ranked = self.dated & self.rows.ranked
+        y = np.unique(self.rows.y[ranked], return_inverse=True)[1]
+        terms = area_under_roc(self.rows.scores[ranked], self.rows.y[ranked], np.arange(len(y))).influence
         class_sizes = np.bincount(y)
         spreads = np.sqrt(np.bincount(y, terms**2) / class_sizes).clip(1e-6 / class_sizes)
-        cells = self.of_row[self.dated] * len(class_sizes) + y
+        cells = self.of_row[ranked] * len(class_sizes) + y
         factors = (spreads * class_sizes)[y] / np.bincount(cells)[cells]
-        covariance = self._covariance(terms / spreads[y], factors, self.dated)
+        covariance = self._covariance(terms / spreads[y], factors, ranked)
         return Series(aurocs, covariance, 1 / np.diag(covariance))
 
     def ratio_series(self, events: np.ndarray, expected: np.ndarray | None = None) -> Series:
@@ -289,7 +306,9 @@ def _share_changes(by_period: _ByPeriod, shares: list[Share]) -> Iterator[Change
 
 def _patients_for_two_periods(rows: DatedRows, dated: np.ndarray) -> float:
     """From the share of the rarest class, which counts as 11 patients if it has fewer. 0 if they are enough."""
-    rarest = min(privacy.group_size(dated & (rows.y == label), rows.patients) for label in np.unique(rows.y))
+    rarest = min(
+        privacy.group_size(dated & (rows.y == label), rows.patients) for label in np.unique(rows.y[rows.ranked])
+    )
     wanted = 3 * privacy.SMALLEST_GROUP  # as no period ends just where it is full
     patients = privacy.group_size(dated, rows.patients)
     return patients * wanted / max(rarest, privacy.SMALLEST_GROUP) if rarest < wanted else 0

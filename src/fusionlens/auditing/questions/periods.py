@@ -57,6 +57,10 @@ def periods_chapter(trends: Trends, shifts: pd.DataFrame | None = None) -> Chapt
         if trends.changes:
             blocks.append(_changes_table(trends))
         blocks.append(Details(f"Figures by {trends.unit}", [_periods_table(trends), Text(_limits(trends))]))
+    if trends.unranked:
+        count = len(trends.unranked)
+        rarest = "the rarest class, which is" if count == 1 else f"the {count} rarest classes, which are"
+        blocks.append(Text(f"AUROC leaves out {rarest} too rare to follow by period."))
     if trends.undated:
         blocks.append(Text(f"{trends.undated.capitalize()} have no date, and are left out of this chapter."))
     summary = _summary(trends) | ({} if shifts is None else {"shifts": shifts.T.to_dict("list")})
