@@ -220,7 +220,7 @@ def test_a_rare_category_is_not_refused_and_excuses_no_other_input(share, catego
     z = np.column_stack([rng.normal(60, 10, 6000), ward])
     head = fl.FusionHead(lambda z: z[:, 0] / 10 - 6, {"age": 1, "ward": 3}, z[:4000], categorical=categorical)
     curve = fl.Reliability(head).fit(z[4000:], z[4000:, 0] + rng.normal(0, 10, 2000) > 60)
-    assert curve.predict([[75, 0, 0, 1], [130, 1, 0, 0]])["out_of_range"].tolist() == [False, True]
+    assert curve.predict([[15, 0, 0, 1], [130, 1, 0, 0]])["out_of_range"].tolist() == [False, True]
 
 
 def test_the_plot_shows_what_predict_says(curve):

@@ -72,7 +72,7 @@ class Whitener:
         distances = self.distances(z[:: 1 + len(z) // _MAX_ROWS])
         # The farthest of a few rows is not yet the edge of their kind.
         joint, single = np.quantile(distances, _QUANTILE, axis=0, method="higher") * (_MARGIN + 10 / len(z))
-        return float(joint), max(float(single), _LEAST_STANDARD_SCORE)
+        return max(float(joint), _LEAST_STANDARD_SCORE), max(float(single), _LEAST_STANDARD_SCORE)
 
 
 def column_weights(rows: CheckedSample, layout: Layout) -> tuple[float, ...]:

@@ -9,6 +9,7 @@ DRAWS = {
     "skewed": lambda rng, n: rng.lognormal(0, 0.8, n),
     "capped": lambda rng, n: np.minimum(101 - rng.exponential(3, n), 100).round(),
     "count": lambda rng, n: rng.poisson(6, n).astype(float),
+    "rare zeros": lambda rng, n: np.where(np.arange(n) % 120 == 0, 0, rng.exponential(5, n)),
     "rare flag": lambda rng, n: (np.arange(n) % 500 == 0).astype(float),
     "rare dose": lambda rng, n: np.where(np.arange(n) % 80 == 0, rng.uniform(5, 400, n), 0),
 }

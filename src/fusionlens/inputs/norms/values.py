@@ -25,6 +25,7 @@ _FEWEST_FOR_A_TAIL = 30  # patients on one side of the median
 _MOST_SKEW = 0.7  # Tukey's g
 _SMALL_COUNT = 3  # whole numbers that come this near to zero may be zero
 _NEXT_TO_ZERO = 1e-4  # of the median: values that come this near to zero, as waiting times do, may be zero too
+_NEAR_ZERO = 0.02  # of the median: where values come this near, the few zeros of training were no codes for "unknown"
 _TIE = 1e-6  # by which a value differs from itself in single precision
 
 
@@ -104,7 +105,9 @@ def _limits(values: np.ndarray, patients: np.ndarray, every_value: np.ndarray, f
     high = median + (_MARGIN * up if up else max(otherwise, _magnitude(every_value.max() - median)))
     low = median - (_MARGIN * down if down else max(otherwise, _magnitude(median - every_value.min())))
     if not ((every_value < 0) & (every_value >= low)).any() and median >= 0:
-        low = max(low, _above_zero(values, patients, median, far))
+        least = _above_zero(values, patients, median, far)
+        has_rare_zeros = (every_value == 0).any() and least < _NEAR_ZERO * median
+        low = max(low, 0 if has_rare_zeros else least)
     low, high = _rounded(np.array([low, high]))
     return low, high
 
