@@ -212,6 +212,6 @@ def test_wrong_pictures_are_flagged(encoder, tmp_path):
     assert "inverted" in scores["caution"][1]
     assert scores["out_of_range"][4:].mean() <= 0.02
     assert set(scores["shifted_inputs"]) == {""}
-    assert len(scorer.model.norms["film"].views.keys() - {"outline", "fusion layer"}) == 1
+    assert len(scorer.model.norms["film"].views.keys() - {"outline", "encoder: fusion layer"}) == 1
     assert scorer.score(new.take(np.array([3])))["caution"].tolist() == ["The film image is unlike those in training."]
     assert shifts_of(scorer, replace(new, pixels={"film": pixels // 2}))["shifted"].tolist() == [True, False]

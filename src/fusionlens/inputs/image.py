@@ -17,7 +17,7 @@ from fusionlens.inputs.imaging.architecture import Architecture, encoder_folder,
 from fusionlens.inputs.imaging.decoding import IMAGE_SUFFIXES, JPEG_SUFFIXES, Fit, read_image
 from fusionlens.inputs.imaging.depth import Depth
 from fusionlens.inputs.imaging.grey_scale import GreyScale
-from fusionlens.inputs.imaging.outlines import PictureNorm, outlines
+from fusionlens.inputs.imaging.outlines import PictureNorm, plain_views
 from fusionlens.inputs.imaging.survey import survey_depth
 from fusionlens.inputs.imaging.windows import WindowSetting
 from fusionlens.inputs.kind import FileKind
@@ -147,8 +147,8 @@ class ImageInput(FileKind):
         at_usual_size = 8 if device.type == "cpu" else 128
         return max(1, at_usual_size * 224**2 // self.size**2)
 
-    def outlines(self, arrays: np.ndarray) -> np.ndarray:
-        return outlines(arrays)
+    def plain_views(self, arrays: np.ndarray) -> dict[str, np.ndarray]:
+        return plain_views(arrays)
 
     def thumbnails(self, arrays: np.ndarray, positions: np.ndarray, side: int) -> np.ndarray:
         step = -(-self.size // side)

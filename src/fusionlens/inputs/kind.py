@@ -253,9 +253,9 @@ class FileKind(InputKind):
         """How many arrays the encoder should take at once."""
         return 256
 
-    def outlines(self, arrays: np.ndarray) -> np.ndarray | None:
-        """A few numbers for each array, (arrays, width), by which a strange one is told without the encoder."""
-        return None
+    def plain_views(self, arrays: np.ndarray) -> dict[str, np.ndarray]:
+        """Features (arrays, width) by which a strange file is told without the encoder, each under a noun."""
+        return {}
 
     def thumbnails(self, arrays: np.ndarray, positions: np.ndarray, side: int) -> np.ndarray | None:
         """For patients' cards, the arrays at `positions` as pictures (positions, channels, up to `side`, `side`)."""

@@ -11,7 +11,6 @@ from fusionlens import privacy
 from fusionlens.cohort import Cohort
 from fusionlens.head import FeatureFile, Layout, Sample
 from fusionlens.inputs import cell_inputs, file_inputs
-from fusionlens.inputs.norms.norm import OUTLINE
 from fusionlens.inputs.scaling import shareable
 
 WILD = 1e12  # far out of any range, yet finite in float32 and all through a head
@@ -85,14 +84,14 @@ def by_row(of_files: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
 
 def _views(cohort: Cohort, stages: Views) -> Views:
-    """The features from inside the encoders, and the files' outlines. A cohort may have left its files behind."""
+    """The features from inside the encoders, and the files' plain views. A cohort may have left its files behind."""
     views = {}
     for name, spec in file_inputs(cohort.inputs).items():
         positions = cohort.table[name].to_numpy(np.int64)
         is_absent = positions[:, None] < 0
         views[name] = {view: np.where(is_absent, np.nan, values) for view, values in stages.get(name, {}).items()}
-        if len(cohort.pixels[name]) and (outlines := spec.outlines(cohort.pixels[name])) is not None:
-            views[name][OUTLINE] = by_row(outlines, positions)
+        plain = spec.plain_views(cohort.pixels[name]) if len(cohort.pixels[name]) else {}
+        views[name] |= {view: by_row(features, positions) for view, features in plain.items()}
     return views
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from fusionlens.inputs import FileKind
 from fusionlens.inputs.norms import Norm, Observed
 from fusionlens.inputs.norms.features import MOST_FEATURES, evenly_chosen
-from fusionlens.inputs.norms.norm import OUTLINE
+from fusionlens.inputs.norms.norm import ENCODER
 from fusionlens.models.encoded import EncodedCohort
 from fusionlens.models.model import Model
 from fusionlens.models.ordinary import rows_for_statistics
@@ -49,8 +49,8 @@ def observed_inputs(model: Model, encoded: EncodedCohort) -> Iterator[Observed]:
 def _views(model: Model, encoded: EncodedCohort, rows: Observed) -> dict[str, np.ndarray]:
     """Where an encoder cannot be looked into, as in an ONNX file, its last features stand in for a middle stage's."""
     views = encoded.views.get(rows.name, {})
-    if views.keys() - {OUTLINE}:
+    if any(view.startswith(ENCODER) for view in views):
         return views
     columns = encoded.z[:, model.layout.slices[rows.name]]
     columns = columns[:, evenly_chosen(columns.shape[1], MOST_FEATURES)]
-    return {"fusion layer": np.where(rows.absent[:, None], np.nan, columns)} | views
+    return {f"{ENCODER}fusion layer": np.where(rows.absent[:, None], np.nan, columns)} | views

@@ -21,6 +21,7 @@ from torch.nn import functional
 
 from fusionlens.head.faults import is_machine_fault
 from fusionlens.inputs.norms.features import MOST_FEATURES, evenly_chosen
+from fusionlens.inputs.norms.norm import ENCODER
 
 PROBE_ROWS = 2
 _REDUCTION = 8  # of the picture's side, at the stage of a convolutional network
@@ -36,7 +37,7 @@ class Stage:
     call: int
 
     def __str__(self) -> str:
-        return f"{self.module} ({self.call + 1})"
+        return f"{ENCODER}{self.module} ({self.call + 1})"
 
 
 @dataclass(frozen=True)

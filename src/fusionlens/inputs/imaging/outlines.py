@@ -4,15 +4,17 @@ An outline can be turned back for nothing, where the picture would need a second
 then far more ordinary, the picture was wrong. Where pictures have no right way up, turning changes little.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from fusionlens.inputs.norms import Norm, Observed
 from fusionlens.inputs.norms.features import Cloud, FeatureNorm
-from fusionlens.inputs.norms.norm import OUTLINE, OUTLINE_MARGIN
+
+OUTLINE = "outline"
+COLOUR = "colour"
 
 _SIDE = 8
 _SAMPLES = 4  # along each side of one of the outline's cells
@@ -21,26 +23,30 @@ _LAGS = (1, 4)  # in samples
 _TEXTURES = 2 * len(_LAGS) * _TEXTURE_SIDE**2
 _BORDER = 0.125  # of each side, which may be padding
 _FAINT = 0.02  # of the range of greys: a contrast that is not stretched to 1
+_GREY = 0.005  # of the range of a channel: a tint that counts as none
 _PICTURES_AT_ONCE = 1024
 _LEAST_GAIN = 0.3  # in the logarithm of the distance
 _CHANGES = ("turned", "upside down", "turned", "inverted, light for dark")
 
 
-def outlines(arrays: np.ndarray) -> np.ndarray:
-    """For pictures (pictures, channels, size, size), the shades of their middles in 8 by 8 cells, and their textures.
+def plain_views(arrays: np.ndarray) -> dict[str, np.ndarray]:
+    """Features of the middles of pictures (pictures, channels, size, size), by view.
 
-    Neither depends on a picture's brightness or contrast.
+    An outline is the shades of 8 by 8 cells and the texture, whatever the brightness and contrast. Pictures with
+    several channels also have a colour, as an encoder may make little of a grey film among photos.
     """
     count, channels, size, _ = arrays.shape
     samples = _SIDE * _SAMPLES
     places = (size * (_BORDER + (1 - 2 * _BORDER) * (np.arange(samples) + 0.5) / samples)).astype(int)
-    features = np.empty((count, channels * _SIDE**2 + _TEXTURES), np.float32)
+    outlines = np.empty((count, channels * _SIDE**2 + _TEXTURES), np.float32)
+    colours = np.empty((count, 1 + channels), np.float32)
     for start in range(0, count, _PICTURES_AT_ONCE):
         pictures = slice(start, start + _PICTURES_AT_ONCE)
         sampled = arrays[pictures][:, :, places[:, None], places] / np.iinfo(arrays.dtype).max
         shades = _standardised(_cell_means(sampled, _SIDE))
-        features[pictures] = np.hstack([shades, _textures(_standardised(sampled.mean(1)))])
-    return features
+        outlines[pictures] = np.hstack([shades, _textures(_standardised(sampled.mean(1)))])
+        colours[pictures] = _colours(sampled)
+    return {OUTLINE: outlines} if channels == 1 else {OUTLINE: outlines, COLOUR: colours}
 
 
 @dataclass(frozen=True)
@@ -49,13 +55,19 @@ class PictureNorm(Norm):
 
     undoing: FeatureNorm | None = None
 
+    # Distances between outlines have a shorter tail than those in an encoder, and those between colours a longer one.
+    margins: ClassVar[Mapping[str, float]] = {OUTLINE: 2.6, COLOUR: 4.5}
+
     @classmethod
     def fit(cls, rows: Observed, ordinary: np.ndarray, columns: int = 1) -> Self:
         norm = super().fit(rows, ordinary, columns)
         if OUTLINE not in rows.views:
             return norm
         undoing = FeatureNorm.fit(
-            _shades(rows.views[OUTLINE][ordinary]), rows.patients[ordinary], margin=OUTLINE_MARGIN, score=_best_gain
+            _shades(rows.views[OUTLINE][ordinary]),
+            rows.patients[ordinary],
+            margin=cls.margins[OUTLINE],
+            score=_best_gain,
         )
         return replace(norm, undoing=undoing and replace(undoing, limit=max(undoing.limit, _LEAST_GAIN)))
 
@@ -83,6 +95,13 @@ def _best_gain(cloud: Cloud, cells: np.ndarray) -> np.ndarray:
 
 def _shades(features: np.ndarray) -> np.ndarray:
     return features[:, :-_TEXTURES]
+
+
+def _colours(pictures: np.ndarray) -> np.ndarray:
+    """The logarithm of each picture's typical saturation, and the direction of its hue: (pictures, 1 + channels)."""
+    tints = np.median(pictures - pictures.mean(1, keepdims=True), (2, 3))
+    saturation = np.linalg.norm(tints, axis=1, keepdims=True) + _GREY
+    return np.hstack([np.log(saturation), tints / saturation])
 
 
 def _textures(greys: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,7 @@ from fusionlens.inputs.norms.shares import Marks, Shares
 from fusionlens.inputs.norms.values import NumberNorm
 from fusionlens.spelling import fold
 
-OUTLINE = "outline"  # the view of a file that needs no encoder
-OUTLINE_MARGIN = 2.6  # its distances have a shorter tail than an encoder's
+ENCODER = "encoder: "  # starts the name of a view that is taken inside an encoder
 
 
 @dataclass(frozen=True)
@@ -61,6 +60,8 @@ class Norm:
     group_shares: Shares = field(default_factory=lambda: Shares((), 0))
     views: dict[str, FeatureNorm] = field(default_factory=dict)
 
+    margins: ClassVar[Mapping[str, float]] = {}  # as in `FeatureNorm.fit`, for each view that needs one of its own
+
     @classmethod
     def fit(cls, rows: Observed, ordinary: np.ndarray, columns: int = 1) -> Self:
         """The norm of training `rows`.
@@ -81,7 +82,7 @@ class Norm:
         if rows.groups is not None:
             groups = tuple(privacy.common_values(rows.groups[present], patients).index[: privacy.MOST_LEVELS])
         views = {
-            view: FeatureNorm.fit(features[present], patients, margin=OUTLINE_MARGIN if view == OUTLINE else MARGIN)
+            view: FeatureNorm.fit(features[present], patients, margin=cls.margins.get(view, MARGIN))
             for view, features in rows.views.items()
         }
         return cls(
@@ -122,7 +123,7 @@ class Norm:
             names = tuple(f"“{group}”" for group in self.groups)
             yield Marks("values", names, self.group_shares, present, _members(rows, self.groups)[present], "groups")
         for view, distances in self._distances(rows):
-            yield from self.views[view].marks("outlines" if view == OUTLINE else f"{rows.noun}s", distances)
+            yield from self.views[view].marks(f"{rows.noun if view.startswith(ENCODER) else view}s", distances)
 
     def limitation(self, rows: Observed) -> str:
         """Why the values of these rows cannot be checked, to follow "as"; empty if they can."""
