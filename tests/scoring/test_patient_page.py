@@ -161,6 +161,8 @@ def test_filters_and_search_select_the_rows_of_the_table(ward, visit):
     flagged = (table["prediction"] == ILL) & ~table["out_of_range"]
     press(page, "Need attention")
     assert set(listed(page)) == set(table["id"][table["out_of_range"] | (table["problem"] != "")])
+    press(page, "Rule out")
+    assert set(listed(page)) == set(table["id"][table["zone"] == "rule out"])
     press(page, "Flagged")
     assert set(listed(page)) == set(table["id"][flagged])
     page.fill("#search", "MALE sud")
@@ -245,6 +247,8 @@ def test_a_shifted_input_is_marked_on_every_row_and_its_card_claims_no_reliabili
     today = ward.today[5:].assign(sex="male")
     page = visit(fl.score(ward.audit, today, images=ward.folder).save(tmp_path))
     assert page.locator("#list tbody tr", has_text="Shifted in this batch: sex").count() == 100
+    headings, *lines = cells(page.locator("#list tr"))
+    assert {line[headings.index("Reliability")] for line in lines} == {"none"}
     card = card_of(page, listed(page)[0])
     assert "Do not rely on this" in card.text_content()
     assert "Reliability" not in card.text_content()

@@ -89,19 +89,24 @@ def _row_columns(scores: pd.DataFrame, cards: Cards) -> dict[str, Any]:
         "zone": scores["zone"].tolist() if "zone" in scores else [""] * len(scores),
         "next_tests": scores["next_tests"].tolist(),
         "tests": [_tests(line, names) for line in lines],
-        "attention": [_attention(line) for line in lines],
+        "attention": [_attention(line, names) for line in lines],
         "caution": [_caution(line, names) for line in lines],
         "doubted": [_doubted(line, names) for line in lines],
     }
     if "outcome" in scores:
         columns["outcome"] = scores["outcome"].tolist()
-    return columns | {name: _shares(scores[name].where(in_range)) for name in _SHARES if name in scores}
+    shares = scores.filter(_SHARES).where(in_range, axis=0)
+    if "risk" in shares:  # a row keeps its risk when an input has shifted, but how often that is right is unknown
+        shares.loc[scores["shifted_inputs"] != "", "reliability"] = np.nan
+    return columns | {str(name): _shares(column) for name, column in shares.items()}
 
 
-def _attention(line: dict[Any, Any]) -> str:
+def _attention(line: dict[Any, Any], names: list[str]) -> str:
     """What is wrong with a row, in a few words; empty if nothing is."""
     parts = []
-    if line["out_of_range"]:
+    if _lacks_all(line, names):
+        parts.append("Every input is absent")
+    elif line["out_of_range"]:
         parts.append(f"Out of range: {line['out_of_range_inputs']}" if line["out_of_range_inputs"] else "Out of range")
     if line["problem"]:
         parts.append(f"Problem in the data (absent: {line['missing']})" if line["missing"] else "Problem in the data")
@@ -116,7 +121,7 @@ def _caution(line: dict[Any, Any], names: list[str]) -> str:
     """The same in whole sentences, for the top of the card."""
     sentences = [line["caution"], line["problem"]]
     if line["out_of_range"]:
-        if len(_named(line["missing"], names)) == len(names):
+        if _lacks_all(line, names):
             sentences.append("Every input is absent.")
         elif not line["out_of_range_inputs"]:
             sentences.append("This row is unlike the patients that the model was checked on.")
@@ -124,6 +129,10 @@ def _caution(line: dict[Any, Any], names: list[str]) -> str:
     elif line["basis"] == LINEAR:
         sentences.append(_ROUGH_GUESS)
     return " ".join(filter(None, sentences))
+
+
+def _lacks_all(line: dict[Any, Any], names: list[str]) -> bool:
+    return line["missing"] == ", ".join(names)
 
 
 def _doubted(line: dict[Any, Any], names: list[str]) -> list[int]:
@@ -160,7 +169,7 @@ def _shares(column: pd.Series) -> list[float | None]:
 def _value_texts(name: str, spec: InputKind, rows: pd.DataFrame) -> list[str | None]:
     """Each row's value in its kind's words; None where it is absent."""
     values = zip(rows[spec.fields(name)].to_dict("records"), spec.absent(name, rows), strict=True)
-    return [None if absent else spec.card_text(name, row) for row, absent in values]  # type: ignore[arg-type]
+    return [None if absent else spec.card_text(name, row) for row, absent in values]
 
 
 def _own_texts(name: str, cards: Cards) -> list[str | None]:

@@ -39,7 +39,7 @@ const predictionNames = twoClasses ? ["Not flagged", "Flagged"] : classes;
 const predicted = (row) => predictionNames[rows.prediction[row]] ?? "";
 const explainedClass = (row) => quoted(classes[twoClasses ? 1 : rows.prediction[row]]);
 const isWrong = (row) => hasNumber(row) && rows.prediction[row] !== rows.outcome[row];
-const bare = (name, row) => (hasNumber(row) ? percent(rows[name][row]) : "");
+const bare = (name, row) => (rows[name][row] === null ? "" : percent(rows[name][row]));
 const interval = (name, row) => (hasNumber(row) ? `${bare(`${name}_low`, row)} to ${bare(`${name}_high`, row)}` : "");
 const banded = (name, row) => `${bare(name, row)} (${interval(name, row)})`;
 const isDoubted = (input, row) => rows.doubted[row].includes(inputs.indexOf(input));
@@ -234,7 +234,7 @@ function inputTable(row, shown, ...furtherLines) {
     const main = line(input.name, cell(valueOf(input, row)), hasNumber(row) && bar(input.points[row]));
     main.className = isDoubted(input, row) ? "doubted" : "";
     const pairs = data.details[row]?.[inputs.indexOf(input)] ?? [];
-    const list = element("dl", { className: "details" }, pairs.flatMap(([label, text]) => [element("dt", {}, label), element("dd", {}, text)]));
+    const list = element("dl", { className: "details" }, pairs.map(([label, text]) => element("div", {}, element("dt", {}, label), element("dd", {}, text))));
     return [main, pairs.length && element("tr", {}, element("td", { colSpan: main.cells.length }, list))];
   });
   const head = headings(hasNumber(row) ? ["Input", "Value", "Effect", "Points"] : ["Input", "Value"]);

@@ -93,7 +93,7 @@ def _story(stages: list[Explainer], row: int) -> Story:
     own_first = attributions["SHAP"].abs().nlargest(final.settings.m).index
     same_direction = attributions["SHAP"] * attributions["WSHAP"] > 0
     # That an input was not measured can move the risk too, but it is no finding that patients have in common.
-    unmeasured = final.head.layout.named(final.missing[[row, *final.train[support.anchors]]].any(axis=0))
+    unmeasured = final.head.layout.named(np.asarray(final.missing[[row, *final.train[support.anchors]]].any(axis=0)))
     leading = [name for name in support.consensus if name in own_first and same_direction[name]]
 
     if len(support.anchors):
