@@ -30,6 +30,7 @@ PATCH = 32  # pixels a side: 2% of a film
 TRAINING_FILMS = 320
 MAPPED_FILMS = 60
 RANDOM_MODELS = 10
+EPOCHS = 20  # of an encoder that is trained
 DELETED = 0.05  # of the pixels
 ENCODERS = {
     "frozen DenseNet-121": {"encoder": "densenet121.tv_in1k", "frozen": True},
@@ -67,7 +68,8 @@ def planted(name: str, films: Cohort, study: Study) -> Iterator[Result]:
     table = table.assign(label=labels, split=split, xray=np.arange(count))
     cohort = Cohort(table, study.inputs, films.classes, {"xray": pixels})
 
-    model = train(cohort, study)
+    is_frozen = study.inputs["xray"].frozen
+    model = train(cohort, study if is_frozen else amended(study, {"training": {"max_epochs": EPOCHS}}))
     rows = cohort.rows_of("test")
     test = _with_pixels(cohort.take(rows), pixels[rows])
     head = _head(model)
