@@ -59,7 +59,7 @@ def means_of(heat_maps: HeatMaps | Iterable[HeatMaps], rows: CheckedSample) -> C
     for found in given:
         if not isinstance(found, HeatMaps):
             raise InputError("`heat_maps` takes what `split.heat_maps` returns, or a list of those.")
-        y, patients = rows.y[: len(found.maps)], rows.patients[: len(found.maps)]
+        y, patients = rows.labels[: len(found.maps)], rows.patients[: len(found.maps)]
         if len(y) < len(found.maps) or (found.y is not None and not np.array_equal(found.y, y)):
             raise InputError(
                 f"The maps of {found.name!r} are not those of the rows that are judged. Make them from the same "
@@ -113,7 +113,10 @@ def _sentence(name: str, means: MeanMaps, classes: Sequence[str]) -> str:
         return f"For patients with outcome “{classes[line['label']]}”, {name} adds {points} points on average{most}."
     value, low, high = independent_difference(*(triple(line, "contribution", 100) for line in reversed(lines)))
     points = estimate(value, low, high, 1)
-    text = f"On average, {name} adds {points} points more for patients with outcome “{classes[1]}” than for the others"
+    text = (
+        f"On average, {name} adds {points} more points to the risk of patients with outcome “{classes[1]}” than to "
+        "that of the others"
+    )
     if round(low, 1) <= 0 <= round(high, 1):
         return f"{text}, which is no clear difference."
     return f"{text}. {_place((means.maps[1] - means.maps[0]) * np.sign(value))}"

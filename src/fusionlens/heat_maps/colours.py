@@ -61,7 +61,9 @@ def overlays(pictures: np.ndarray, maps: np.ndarray, titles: Sequence[str], scal
             ax.set_axis_off()
         for ax, picture, one_map, title in zip(axes.flat, pictures, maps, titles, strict=False):
             extent = 0, one_map.shape[1], one_map.shape[0], 0
-            ax.imshow(picture, cmap="gray", extent=extent, interpolation="bicubic")
+            margin = np.ptp(picture) / 4  # colour shows badly on black and on white
+            greys = {"cmap": "gray", "vmin": picture.min() - margin, "vmax": picture.max() + margin}
+            ax.imshow(picture, extent=extent, interpolation="bicubic", **greys)
             ax.imshow(coloured(one_map, scale), extent=extent, interpolation="bilinear")
             ax.set_title(title)
     return fig

@@ -76,5 +76,5 @@ def _listen(image: BranchImage) -> list[dict[Grid, np.ndarray]]:
         batches.append({grid: np.stack([part[grid] for part in parts], 1) for grid in parts[0]})
         return features.detach()
 
-    encoder.forward = forward  # type: ignore[method-assign]
+    encoder.forward = forward
     return batches

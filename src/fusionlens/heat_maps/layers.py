@@ -14,7 +14,8 @@ Place = tuple[Operation, int]  # with the number of its like that came before it
 _LEAST_SIDE = 4  # cells; a coarser layer says little of where
 _LAST_BLOCKS = 2  # of attention; in earlier ones, gradient times activation is mostly noise
 _ATTENTION = {"scaled_dot_product_attention", "multi_head_attention_forward", "softmax"}
-_POOLING = {"avg_pool2d", "max_pool2d", "adaptive_avg_pool2d", "adaptive_max_pool2d", "pad"}  # read before
+# What these are given shows the positions better than what they return.
+_POOLING = {"avg_pool2d", "max_pool2d", "adaptive_avg_pool2d", "adaptive_max_pool2d", "pad"}
 _COPYING = {"to", "type_as", "clone", "contiguous", "detach", "setitem"}  # which may differ from pass to pass
 _COSTLY = _ATTENTION | {"conv2d"}
 

@@ -76,7 +76,7 @@ def mean_maps(found: HeatMaps, y: np.ndarray, patients: np.ndarray) -> MeanMaps 
     for label in np.unique(y[rows]):
         members = rows[y[rows] == label]
         maps.append(coarse[members].mean(0))
-        line = {"label": int(label)}
+        line: dict[str, float] = {"label": int(label)}
         for name, values in {"contribution": contributions, "edge": at_edge}.items():
             estimate = mean(values[members], np.arange(len(members)))
             line |= dict(zip((name, f"{name}_low", f"{name}_high"), estimate.triple, strict=True))

@@ -9,7 +9,7 @@ from torch import Tensor
 from fusionlens.attribution.game import log_odds
 from fusionlens.errors import InputError
 from fusionlens.head import FusionHead, WideHead
-from fusionlens.head.faults import means_no_gradient
+from fusionlens.head.faults import is_machine_fault
 from fusionlens.head.network import logits_from
 from fusionlens.head.splitting.arguments import Arguments
 from fusionlens.head.splitting.cut import recording_of
@@ -72,18 +72,19 @@ class SplitImage:
         try:
             with torch.inference_mode(False):
                 return self._evidence(Taps(self._layers), replace(batch, one_by_one=False), z)
-        except RuntimeError as error:
-            if means_no_gradient(error):
-                raise NoLayerError("the model has no gradient") from error
-            raise
+        except RuntimeError as error:  # any fault that is the model's own shows in a plain pass too
+            if is_machine_fault(error):
+                raise
+            raise NoLayerError("the model has no gradient") from error
 
     def by_occlusion(self, batch: Arguments) -> Evidence:
         """The fall in log-odds when each of 64 squares takes the picture's mean colour (Zeiler and Fergus 2014)."""
         intact = self._logits(batch)
         explained = intact.argmax(1)
-        grid = Grid(*(Axis(min(_HIDDEN_CELLS, pixels)) for pixels in self.shape))
-        down = np.linspace(0, self.shape[0], grid.down.cells + 1).round().astype(int)
-        across = np.linspace(0, self.shape[1], grid.across.cells + 1).round().astype(int)
+        height, width = self.shape
+        grid = Grid(Axis(min(_HIDDEN_CELLS, height)), Axis(min(_HIDDEN_CELLS, width)))
+        down = np.linspace(0, height, grid.down.cells + 1).round().astype(int)
+        across = np.linspace(0, width, grid.across.cells + 1).round().astype(int)
         colours = self.planes(batch).double().mean((2, 3), keepdim=True)
         logits = [intact]
         for row, column in np.ndindex(grid.shape):

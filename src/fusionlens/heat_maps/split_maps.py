@@ -34,18 +34,19 @@ def split_maps(
     image = SplitImage(encoder, head, name, Arguments.first_of(encoder.model, first, encoder.feeding))
     parts: deque[tuple[Evidence, Effects]] = deque()  # coarse, so that the maps themselves are held only once
     pictures, labels = [], []
-    has_gradient = True
+    occludes = False
     for call in chain(first, calls):
         batch = encoder.arguments(call)
         if (shape := tuple(image.planes(batch).shape[2:])) != image.shape:
             raise InputError(f"{name!r} comes in two sizes, {image.shape} and {shape}. Ask for each size's maps apart.")
-        if has_gradient:
+        if not occludes:
             try:
                 evidence, z = image.by_gradient(batch)
             except NoLayerError as reason:
+                image.checked_rows(batch)  # raises the model's own error, if that was the cause
                 log.warning("The maps of %r are made by hiding squares, which is slow, as %s.", name, reason)
-                has_gradient = False
-        if not has_gradient:
+                occludes = True
+        if occludes:
             evidence, z = image.by_occlusion(batch), image.checked_rows(batch)
         parts.append((evidence, Effects.of(head, z, name, shapley(head, z).values[name].to_numpy())))
         pictures.append(shrunk(image.planes(batch).float().mean(1), COARSE_SIDE))

@@ -56,12 +56,11 @@ def _planes_after(step: Step, node: Node, parent: Node, before: Grid) -> Grid | 
     if step.name in _RESAMPLING:
         return before.resampled(height, width)
     given = before.resampled(*parent.shape[2:])
+    moves = None
     if step.name in _WINDOWS:
         moves = _window_moves(step)
     elif before.form == "planes" or (parent.shape[2:] == before.shape and parent.shape[1] <= MOST_COLOURS):
         moves = _cropping_moves(step, parent)
-    else:
-        moves = None
     if moves is None:
         return None
     return Grid(given.down.strided(height, *moves[0]), given.across.strided(width, *moves[1]))

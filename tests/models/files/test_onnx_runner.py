@@ -11,6 +11,7 @@ from sklearn.neural_network import MLPClassifier
 from torch import nn
 
 from fusionlens.errors import InputError
+from fusionlens.heat_maps.cohort_means import cohort_means
 from fusionlens.models import adopt, model_files
 from fusionlens.study.loading import amended
 from tests.cohorts import toy
@@ -246,3 +247,11 @@ def test_inputs_of_the_wrong_shape_are_refused(tmp_path):
     ]:
         with pytest.raises(InputError, match=cause):
             adopt(toy(61)[0], amended(study, {"model": settings}))
+
+
+def test_a_file_has_no_heat_maps_and_says_so(tmp_path):
+    cohort = toy(100)[0]
+    model = adopt(cohort, exported(Late(), tmp_path))
+    means = cohort_means(model, cohort, model.encode(cohort), seed=0)
+    assert not means.by_input
+    assert means.notes == ("There is no heat map of scan, as only a PyTorch model shows its layers and gradients.",)
