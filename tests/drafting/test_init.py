@@ -197,6 +197,17 @@ def test_a_wide_table_gets_patterns_that_pass_over_its_leak():
     assert set(rows.inputs["f"].columns) == set(features) - {"f77"} and len(study.inputs["f"].columns) < 20
 
 
+@pytest.mark.parametrize("write", [pd.DataFrame.to_parquet, pd.DataFrame.to_excel])
+def test_typed_cells_give_the_draft_that_text_does(write):
+    frame = cases().assign(Smoker=np.arange(ROWS) % 3 == 0, When=pd.date_range("2023", periods=ROWS))
+    study, _, _ = drafted(frame)
+    file = "typed.parquet" if write is pd.DataFrame.to_parquet else "typed.xlsx"
+    write(frame, file, index=False)
+    init(file, "--label", "Sick")
+    typed = load_study("typed", folders=[Path()])
+    assert (typed.data, typed.inputs) == (study.data, study.inputs) and list(typed.inputs) == ["age", "smoker"]
+
+
 def test_the_patient_is_found_or_asked_for():
     frame = cases().assign(VisitID=range(ROWS))
     frame.rename(columns={"MRN": "SubjectNo"}).to_csv("cases.csv", index=False)

@@ -60,7 +60,7 @@ class Column:
 
 def examine(table: WholeTable, name: str, labelled: np.ndarray) -> Column:
     """What the column `name` holds. `labelled` marks the rows that have a label."""
-    text = table.cells.text(name)
+    text = table.cells.text(name).rename(name)
     recorded = text.notna().to_numpy()
     if not recorded.any():
         return Column(name, "unusable", reason="It is empty.")

@@ -80,7 +80,12 @@ def find_files(table: WholeTable, candidates: Sequence[str], images: Path | None
         name for name in candidates if names_files(cells.text(name).dropna()) or table.singles_out(cells.text(name))
     ]
     written = [found for name in candidates for found in _as_written(cells, name, own)]
-    if written and not images:
+    if not images:
+        candidates = [name for name in candidates if name not in [found.column for found in written]]
+        if any(found.paths.str.lower().str.endswith(IMAGE_SUFFIXES).any() for found in written):
+            # A table that spells out its images is believed to have no others by its ids.
+            candidates = [name for name in candidates if names_files(cells.text(name).dropna())]
+    if not candidates:
         return _distinct(written)
     for folder in [images] if images else [own, *_image_folders_beside(own)]:
         root = own if folder.is_relative_to(own) else folder
@@ -89,7 +94,7 @@ def find_files(table: WholeTable, candidates: Sequence[str], images: Path | None
             continue
         found = [one for name in candidates for one in _searched(table, cells, name, listing)]
         if found := [one for one in found if table.singles_out(one.paths)]:
-            return _distinct(found)
+            return _distinct(found if images else [*written, *found])
     return _distinct(written)
 
 

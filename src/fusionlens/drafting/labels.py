@@ -56,7 +56,7 @@ def draft_outcomes(table: WholeTable, column: str, positive: Sequence[str], *, e
     Raises:
         InputError: if the column is no label, lacks a `positive` value, or has too few patients of a class.
     """
-    cells = table.cells.written(column)
+    cells = table.cells.written(column).rename(column)
     keys = cells.map({value: value_key(value) for value in cells.unique()})
     present = set(keys)
     positive = [

@@ -40,7 +40,7 @@ def likely_date(table: WholeTable, columns: Sequence[Column]) -> tuple[str | Non
     """The column that dates the cases, if any; and why each better one cannot be read."""
     dates = [column.name for column in columns if column.content == "date"]
     dates = [name for name in dates if not names.says(name, names.LATER_DATE)]
-    faults = {}
+    faults: dict[str, str] = {}
     for name in sorted(dates, key=lambda name: not names.says(name, names.CASE_DATE)):
         try:
             if read_dates(table.cells, name)[0].notna().mean() > 0.5:
