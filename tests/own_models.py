@@ -57,3 +57,18 @@ class FilmNet(nn.Module):
         if self.branches:  # in Python, on each row's values, so that no cut can be replayed
             maps = torch.stack([row.relu() if row.mean() > 0 else row.tanh() for row in maps])
         return self.top(maps.relu().mean((2, 3)))
+
+
+class WardNet(nn.Module):
+    """Three independent findings, of which the first reads `cough` and the last `heat`. It counts its rows."""
+
+    rows_seen = 0
+
+    def __init__(self):
+        super().__init__()
+        self.findings = nn.Linear(2, 3, bias=False)
+        self.findings.weight.data = torch.tensor([[0, 2.5], [1, 1], [2.5, 0]])
+
+    def forward(self, heat, cough):
+        WardNet.rows_seen += len(heat)
+        return self.findings(torch.cat([heat, cough], 1))

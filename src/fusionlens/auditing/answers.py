@@ -6,6 +6,7 @@ from fusionlens.auditing.baselines import Baselines
 from fusionlens.auditing.question import ChapterContext, LeftOut
 from fusionlens.auditing.questions import QUESTIONS
 from fusionlens.auditing.settings import QuestionSettings
+from fusionlens.by_outcome import for_outcome
 from fusionlens.head import Folds
 from fusionlens.report import Chapter
 
@@ -28,6 +29,10 @@ class Answers(dict[str, Any]):
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self]
+
+    def for_outcome(self, name: str) -> "Answers":
+        """One outcome's answers, where each question has answered for several."""
+        return Answers({question: for_outcome(answer, name) for question, answer in self.items()})
 
     def chapters(
         self, classes: tuple[str, ...], truth: dict[str, float] | None = None, *, papers: bool = False

@@ -8,9 +8,11 @@ import pandas as pd
 
 from fusionlens.cohort import Cohort
 from fusionlens.cohort.folds import TEST, lasting_folds, refit_split
+from fusionlens.cohort.outcomes import labelled_rows
 from fusionlens.cohort.types import SPLITS
 from fusionlens.errors import InputError
 from fusionlens.inputs import file_inputs
+from fusionlens.models.outcomes import fit_outcomes
 from fusionlens.stats.pooling import DEFAULT_FOLDS
 from fusionlens.study import Study
 
@@ -28,11 +30,13 @@ class FoldPlan:
         fold_of_row: -1 for a row that is not judged. None for a single split.
         splits: for each fold that gets a refit, each row's place in `SPLITS`. Where the first fold gets none, its test
             patients are the stored model's own. A study's own model gets no refits at all.
+        by_outcome: with several outcomes, the plan for each, on the rows that have its label.
     """
 
     account: str
     fold_of_row: np.ndarray | None = None
     splits: tuple[np.ndarray, ...] = field(default_factory=tuple)
+    by_outcome: "dict[str, FoldPlan]" = field(default_factory=dict)
 
     @property
     def count(self) -> int:
@@ -43,6 +47,10 @@ class FoldPlan:
     def judges_stored_model(self) -> bool:
         """Whether the stored model is one of those that judge the patients."""
         return len(self.splits) != self.count or not self.count
+
+    def for_outcome(self, name: str) -> "FoldPlan":
+        """The plan for one of several outcomes. A single split is the same for all."""
+        return self.by_outcome.get(name, self)
 
     def refit_cohorts(self, cohort: Cohort) -> list[Cohort]:
         """The cohort with each refit's split, and without the images whose frozen features stand in for them."""
@@ -78,11 +86,22 @@ def plan_folds(study: Study, cohort: Cohort, file: Path, *, dictated: bool = Fal
 
     count = DEFAULT_FOLDS if setting == "auto" else setting
     plan = _own_model_plan(cohort, count, file) if study.model else _refit_plan(study, cohort, count, file, dictated)
-    if plan is not None:
-        return plan
-    if setting == "auto":
-        return _single_split(f"as the rarest class cannot fill {count} folds.")
-    raise InputError(f"`audit.folds` is {count}, but the rarest class cannot fill so many folds. Choose fewer, or 0.")
+
+    def if_filled(plan: FoldPlan, cohort: Cohort, rarest: str) -> FoldPlan:
+        if plan.count == count and _is_filled(plan, cohort):
+            return plan
+        if setting == "auto":
+            return _single_split(f"as {rarest} cannot fill {count} folds.")
+        raise InputError(f"`audit.folds` is {count}, but {rarest} cannot fill so many folds. Choose fewer, or 0.")
+
+    if not cohort.outcomes:
+        return if_filled(plan, cohort, "the rarest class")
+    by_outcome = {}
+    for name in fit_outcomes(cohort):
+        rows = labelled_rows(cohort.table, name)
+        own = FoldPlan(plan.account, np.asarray(plan.fold_of_row)[rows], tuple(split[rows] for split in plan.splits))
+        by_outcome[name] = if_filled(own, cohort.for_outcome(name), f"the rarer class of {name}")
+    return replace(plan, by_outcome=by_outcome)
 
 
 def _single_split(reason: str) -> FoldPlan:
@@ -91,8 +110,9 @@ def _single_split(reason: str) -> FoldPlan:
 
 def _why_not_folds(study: Study, cohort: Cohort, dictated: bool) -> str:
     """Why `auto` keeps to one split; empty if it does not."""
-    test = cohort.table.iloc[cohort.rows_of("test")]
-    if test.groupby("label")["patient"].nunique().min() >= ENOUGH_TEST_PATIENTS:
+    test = cohort.take(cohort.rows_of("test"))
+    tables = [test.for_outcome(name).table for name in test.outcomes] or [test.table]
+    if all(table.groupby("label")["patient"].nunique().min() >= ENOUGH_TEST_PATIENTS for table in tables):
         return f"as it has at least {ENOUGH_TEST_PATIENTS} patients in every class."
     to_ask = f"Set `audit.folds` to {DEFAULT_FOLDS} to judge every patient."
     if dictated:
@@ -105,13 +125,10 @@ def _why_not_folds(study: Study, cohort: Cohort, dictated: bool) -> str:
     return ""
 
 
-def _own_model_plan(cohort: Cohort, count: int, file: Path) -> FoldPlan | None:
+def _own_model_plan(cohort: Cohort, count: int, file: Path) -> FoldPlan:
     unseen = (cohort.table["split"] != "train").to_numpy()
     fold_of_row = np.full(len(cohort), -1)
     fold_of_row[unseen] = lasting_folds(cohort.table[unseen], count, file, test_first=False)
-    for fold in range(count):
-        if fold not in fold_of_row or not _has_every_class(cohort, unseen & (fold_of_row != fold)):
-            return None
     account = (
         f"All that the model was not trained on are judged, in {count} folds by patient: each fold's threshold and "
         "curves were fitted on the others."
@@ -119,14 +136,12 @@ def _own_model_plan(cohort: Cohort, count: int, file: Path) -> FoldPlan | None:
     return FoldPlan(account, fold_of_row)
 
 
-def _refit_plan(study: Study, cohort: Cohort, count: int, file: Path, dictated: bool) -> FoldPlan | None:
+def _refit_plan(study: Study, cohort: Cohort, count: int, file: Path, dictated: bool) -> FoldPlan:
     table = cohort.table
     test_is_a_fold = not dictated and round(1 / study.split.test) == count
     fold_of_row = lasting_folds(table, count, file, test_first=test_is_a_fold)
     first_refit = 1 if np.array_equal(fold_of_row == 0, table["split"] == "test") else 0
     splits = tuple(refit_split(table, fold_of_row, fold, count, study.split) for fold in range(first_refit, count))
-    if not all(_has_every_class(cohort, split == part) for split in splits for part in range(TEST + 1)):
-        return None
     reason = "as `audit.folds` asks"
     if study.audit.folds == "auto":
         reason = f"as the test split has under {ENOUGH_TEST_PATIENTS} in its rarest class and training is cheap"
@@ -136,6 +151,17 @@ def _refit_plan(study: Study, cohort: Cohort, count: int, file: Path, dictated: 
         "None was fitted on the patients that it is judged on."
     )
     return FoldPlan(account, fold_of_row, splits)
+
+
+def _is_filled(plan: FoldPlan, cohort: Cohort) -> bool:
+    """Whether all that each fold fits, and judges, has rows of every class."""
+    if plan.splits:
+        return all(_has_every_class(cohort, split == part) for split in plan.splits for part in range(TEST + 1))
+    fold_of_row = np.asarray(plan.fold_of_row)
+    return all(
+        fold in fold_of_row and _has_every_class(cohort, (fold_of_row >= 0) & (fold_of_row != fold))
+        for fold in range(plan.count)
+    )
 
 
 def _has_every_class(cohort: Cohort, rows: np.ndarray) -> bool:

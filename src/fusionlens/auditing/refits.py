@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -13,11 +14,13 @@ from joblib import Parallel, delayed
 from fusionlens.auditing.baselines import Baseline, Baselines
 from fusionlens.auditing.outcomes import readable_values
 from fusionlens.auditing.plan import FoldPlan, without_frozen_images
+from fusionlens.by_outcome import ByOutcome, each_outcome
 from fusionlens.cohort import DATE, Cohort
 from fusionlens.head import Fold, Folds, Predictor, Sample
 from fusionlens.head.folds import shared_folds
 from fusionlens.models import EncodedCohort, FittedModel, FrozenFeatures, Model, train
 from fusionlens.models.baselines import BOOSTING, LOGISTIC, baseline_logits, baseline_method
+from fusionlens.models.outcomes import encode_outcomes, fit_outcomes, train_outcomes
 from fusionlens.progress import progress
 from fusionlens.storage.records import Weights
 from fusionlens.study import Study
@@ -36,7 +39,9 @@ class Refits:
     models: tuple[Refit, ...] = ()
 
 
-def refit(study: Study, cohort: Cohort, frozen: FrozenFeatures, plan: FoldPlan, checkpoints: Path) -> Refits:
+def refit(
+    study: Study, cohort: Cohort, frozen: FrozenFeatures, plan: FoldPlan, checkpoints: Path
+) -> Refits | ByOutcome[Refits]:
     """Train each refit of `plan`, side by side where joblib has workers. No image is decoded or encoded again.
 
     Args:
@@ -45,11 +50,18 @@ def refit(study: Study, cohort: Cohort, frozen: FrozenFeatures, plan: FoldPlan, 
     if study.training.devices * study.training.nodes > 1:  # it is the folds that are spread
         study = study.model_copy(update={"training": study.training.model_copy(update={"devices": 1, "nodes": 1})})
     features = _features_alone(frozen)
+    outcomes = [name for name, own in plan.by_outcome.items() if own.splits]
+    cohorts = plan.refit_cohorts(cohort) if outcomes or not cohort.outcomes else []
     jobs = [
-        delayed(_refit_one)(study, one_cohort, features, checkpoints / f"fold-{number}")
-        for number, one_cohort in enumerate(plan.refit_cohorts(cohort))
+        delayed(_refit_one)(study, one_cohort, features, checkpoints / f"fold-{number}", outcomes)
+        for number, one_cohort in enumerate(cohorts)
     ]
-    return Refits(tuple(Parallel()(progress(jobs, "Refitting folds"))))
+    by_fold = Parallel()(progress(jobs, "Refitting folds"))
+    if not cohort.outcomes:
+        return Refits(tuple(by_fold))
+    return ByOutcome(
+        {name: Refits(tuple(fold[name] for fold in by_fold if name in fold)) for name in fit_outcomes(cohort)}
+    )
 
 
 def fit_baselines(study: Study, cohort: Cohort, frozen: FrozenFeatures, plan: FoldPlan) -> Baselines:
@@ -91,11 +103,17 @@ def _features_alone(frozen: FrozenFeatures) -> FrozenFeatures:
     return replace(frozen, weights={name: Weights() for name in frozen.weights})
 
 
-def _refit_one(study: Study, cohort: Cohort, frozen: FrozenFeatures, checkpoints: Path) -> Refit:
+def _refit_one(
+    study: Study, cohort: Cohort, frozen: FrozenFeatures, checkpoints: Path, outcomes: list[str]
+) -> Refit | ByOutcome[Refit]:
     checkpoints.mkdir(parents=True, exist_ok=True)
     with _epochs_unlogged():
-        model = train(cohort, study, frozen=frozen, checkpoints=checkpoints)
-    return Refit(replace(model), model.encode(cohort, frozen))  # the copy has no live network to send back
+        if outcomes:
+            model: Any = train_outcomes(cohort, study, frozen, checkpoints, outcomes)
+        else:
+            model = train(cohort, study, frozen=frozen, checkpoints=checkpoints)
+    features = encode_outcomes(model, cohort, frozen)
+    return each_outcome(Refit, each_outcome(replace, model), features)  # the copy has no live network to send back
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeAlias
 
 from fusionlens.auditing.answers import Answers, answer_types
 from fusionlens.auditing.cohort_chapter import cohort_chapter, cohort_report
@@ -12,6 +13,7 @@ from fusionlens.auditing.governance.subject import period_of
 from fusionlens.auditing.left_out_rows import unpredicted_chapters
 from fusionlens.auditing.reference import ReferenceRows
 from fusionlens.auditing.training_chapter import training_chapter
+from fusionlens.by_outcome import ByOutcome, each_outcome
 from fusionlens.cohort import DATE, Cohort
 from fusionlens.dates import DateOrder
 from fusionlens.head import FusionHead, InputPredictor, Moments
@@ -73,15 +75,15 @@ class StoredAudit:
         return cls(audited, reference, unshared=None if shared is fitted else fitted)
 
     @classmethod
-    def load(cls, folder: str | Path, version: int | None = None) -> "StoredAudit":
-        """The audit in `folder`, with its reference rows if they are there."""
+    def load(cls, folder: str | Path, version: int | None = None) -> "Audits":
+        """The audit in `folder`, or that of each of its outcomes, with the reference rows if they are there."""
         checksum = folder_checksum(Path(folder, "model"))
-        return replace(records.load(cls, Path(folder)), checksum=checksum, version=version)
+        return each_outcome(replace, records.load_any(cls, Path(folder)), checksum=checksum, version=version)
 
     @classmethod
-    def load_shared(cls, model_folder: Path) -> "StoredAudit":
-        """The audit whose `model/` alone lies at `model_folder`."""
-        return cls(records.load(AuditedModel, model_folder), checksum=folder_checksum(model_folder))
+    def load_shared(cls, model_folder: Path) -> "Audits":
+        """As `load`, for a `model/` that lies alone at `model_folder`."""
+        return each_outcome(cls, records.load_any(AuditedModel, model_folder), checksum=folder_checksum(model_folder))
 
     @property
     def model_id(self) -> str:
@@ -92,6 +94,9 @@ class StoredAudit:
     def model_name(self) -> str:
         """The model's id for a page, after its version in the registry if it has one."""
         return self.model_id if self.version is None else f"version {self.version} ({self.model_id})"
+
+
+Audits: TypeAlias = StoredAudit | ByOutcome[StoredAudit]  # of a study with one label, or with several outcomes
 
 
 def answers_report(

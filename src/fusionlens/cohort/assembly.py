@@ -62,6 +62,7 @@ def assemble(rows: SourceRows, decoded: DecodedInputs | None = None, splits: pd.
         rows.truth,
         rows.subgroups,
         rows.reading.date_order if rows.reading else None,
+        rows.outcomes,
     )
     if any(decoded.problems):
         cohort = cohort.with_problems(decoded.problems)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from fusionlens.cohort.outcomes import labelled_rows, with_one_label
 from fusionlens.dates import DateOrder
 from fusionlens.inputs import Input, cell_inputs, file_inputs
 from fusionlens.inputs.number_format import NumberFormat
@@ -58,6 +59,7 @@ class SourceRows:
     truth: dict[str, float] = field(default_factory=dict)  # each input's true importance, where it is known
     subgroups: tuple[str, ...] = ()  # the inputs and other columns to report by
     reading: TableReading | None = None  # None for a source that is no table of the user's
+    outcomes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # each one's classes; see `cohort.outcomes`
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,7 @@ class Cohort:
     truth: dict[str, float] = field(default_factory=dict)
     subgroups: tuple[str, ...] = ()
     date_order: DateOrder | None = None
+    outcomes: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @classmethod
     def of_one_empty_row(cls, inputs: dict[str, Input], classes: tuple[str, ...]) -> "Cohort":
@@ -107,6 +110,16 @@ class Cohort:
     def take(self, rows: np.ndarray) -> "Cohort":
         """The cohort of the rows at these positions. `pixels` are shared, not copied."""
         return replace(self, table=self.table.iloc[rows].reset_index(drop=True))
+
+    def for_outcome(self, name: str) -> "Cohort":
+        """One of several `outcomes` as a cohort of its own: the rows that have its label, or all new patients."""
+        rows = labelled_rows(self.table, name)
+        flow = self.flow
+        if len(rows) < len(self):
+            patients = self.table["patient"].drop(self.table.index[rows]).nunique()
+            flow = (*flow, FlowStep(f"No label for {name}", len(self) - len(rows), len(rows), patients))
+        table = with_one_label(self.take(rows).table, name, self.outcomes)
+        return replace(self, table=table, classes=self.outcomes[name], flow=flow, outcomes={})
 
     def with_problems(self, problems: Iterable[str]) -> "Cohort":
         """The cohort with each row's text, where it has one, added to its `problem`."""

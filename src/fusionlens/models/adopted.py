@@ -143,6 +143,18 @@ class AdoptedModel(Model):
         own = own.model_copy(update={"select": encoder.select, "output": output})
         return replace(self, own=own, whole=encoder.whole, absent=absent, witness=self._witness(encoder))
 
+    @property
+    def shares_fusion_layer(self) -> bool:
+        return True
+
+    def for_target(self, target: int, classes: tuple[str, ...]) -> "AdoptedModel":
+        own = self.own.model_copy(update={"target": target})
+        with self._explained():
+            encoder = Encoder(
+                self._network, self._cuts, self._empty_call(), select=own.select, target=target, whole=self.whole
+            )
+        return replace(self, classes=classes, own=own, witness=self._witness(encoder))
+
     def passes(self, cohort: Cohort) -> tuple[Encoder, Iterator[Call]]:
         """The model up to its cut, and its arguments for each run of the cohort's rows, for a caller that runs it."""
         return self._encoder, self._calls(cohort)

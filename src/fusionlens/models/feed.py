@@ -33,7 +33,7 @@ class Feed:
     tabular: np.ndarray  # (rows, tabular columns)
     stores: list[np.ndarray]  # for each input of files, its arrays or their frozen features
     positions: list[np.ndarray]  # for each such input, every row's place in its store; -1 if absent
-    labels: np.ndarray
+    labels: np.ndarray  # (rows,); for several outcomes (rows, outcomes), with NaN where a row has no label
 
     @classmethod
     def of(cls, cohort: Cohort, cell_columns: dict[str, np.ndarray], frozen: FrozenFeatures) -> "Feed":

@@ -45,6 +45,7 @@ class FittedModel(Model):
     history: pd.DataFrame  # a row an epoch: epoch, train_loss, validation_loss, validation_auroc, kept
     accelerator: str = "auto"
     choices: Choices | None = None  # of the default model; None for the plain network
+    output: int | None = None  # which is this model's, if the weights have one for each of several outcomes
 
     from_format_1 = staticmethod(preprocessing_from_format_1)
 
@@ -72,8 +73,16 @@ class FittedModel(Model):
         """The network with the stored weights, ready to be run."""
         with seeded(0):
             network = self.build()
-        network.load_state_dict(self.weights)
+        weights = dict(self.weights)
+        if self.output is not None:
+            last_layer = [f"head.{len(network.head) - 1}.{name}" for name in ("weight", "bias")]
+            weights |= {key: weights[key][[self.output]] for key in last_layer}
+        network.load_state_dict(weights)
         return network.to(self.device).eval()
+
+    @property
+    def shares_fusion_layer(self) -> bool:
+        return self.output is not None
 
     @property
     def rows_at_once(self) -> int:
@@ -84,12 +93,14 @@ class FittedModel(Model):
         """The cohort as batches for this model's network."""
         return Feed.of(cohort, cell_columns(cohort.table, self.inputs, self.preprocessing), frozen)
 
+    def frozen_for(self, cohort: Cohort) -> FrozenFeatures:
+        """What this model's frozen encoders make of the cohort's files."""
+        pixels = cohort.with_inputs(self.inputs).pixels
+        return encode_frozen(pixels, self.inputs, weights=self.frozen_weights, accelerator=self.device.type)
+
     def encode(self, cohort: Cohort, frozen: FrozenFeatures | None = None) -> EncodedCohort:
         cohort = cohort.with_inputs(self.inputs)
-        if frozen is None:
-            frozen = encode_frozen(
-                cohort.pixels, self.inputs, weights=self.frozen_weights, accelerator=self.device.type
-            )
+        frozen = frozen or self.frozen_for(cohort)
         network, device, size = self.network, self.device, self.rows_at_once
         batches = self.feed(cohort, frozen).batches(np.arange(len(cohort)), size)
         starts = range(0, len(cohort), size)

@@ -112,7 +112,7 @@ class FusionModule(pl.LightningModule):
             "epoch": self.current_epoch + 1,
             "train_loss": train_loss,
             "validation_loss": cross_entropy(logits, torch.from_numpy(labels)).item(),
-            "validation_auroc": float(area_under_roc(logits.numpy(), labels, np.arange(len(labels))).value),
+            "validation_auroc": _auroc(logits.numpy(), labels),
         }
 
     def _batches(self, rows: np.ndarray) -> Iterator[Batch]:
@@ -155,6 +155,15 @@ class PlainCuda(CUDAAccelerator):
 
     def setup_device(self, device: torch.device) -> None:
         torch.cuda.set_device(device)
+
+
+def _auroc(logits: np.ndarray, labels: np.ndarray) -> float:
+    """With several outcomes, the mean over them, each on the rows that have its label."""
+    if labels.ndim == 1:
+        return float(area_under_roc(logits, labels, np.arange(len(labels))).value)
+    known = ~np.isnan(labels)
+    areas = [_auroc(logits[rows][:, [place]], labels[rows, place].astype(int)) for place, rows in enumerate(known.T)]
+    return float(np.mean(areas))
 
 
 def best_epoch(history: list[dict[str, float]], monitor: str) -> int:

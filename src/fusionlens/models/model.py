@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 
 from fusionlens.cohort import Cohort
+from fusionlens.errors import InputError
 from fusionlens.head import FusionHead, InputPredictor, Layout
 from fusionlens.inputs import Input
 from fusionlens.models.default.choices import Choices
@@ -58,6 +59,27 @@ class Model(ABC):
     def with_unshared(self, whole: "Model") -> "Model":
         """A `shared` model that runs as the `whole` one, from which it was made, and is stored as before."""
         return self
+
+    @property
+    def shares_fusion_layer(self) -> bool:
+        """Whether, as one of a study's several outcomes, it has the same fusion features as the others."""
+        return False
+
+    def has_output(self, target: int) -> bool:
+        """Whether a model of the user's own has this among its independent outputs, counted from 0."""
+        try:
+            self.for_target(target, self.classes)
+        except InputError:
+            return False
+        return True
+
+    def for_target(self, target: int, classes: tuple[str, ...]) -> "Model":
+        """A model of the user's own, read at another of its independent outputs.
+
+        Raises:
+            InputError: if it has no such output.
+        """
+        raise NotImplementedError
 
     def extras(self) -> set[str]:
         """The extras of FusionLens that the model needs where it is served."""

@@ -127,6 +127,11 @@ def dense_head(width: int, settings: NetworkSettings, classes: int) -> nn.Sequen
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """`labels` are each row's class; or a column of 0 or 1 for each outcome, with NaN where a row has no label."""
+    if labels.ndim == 2:
+        known = ~labels.isnan()
+        total = functional.binary_cross_entropy_with_logits(logits, labels.nan_to_num(), known.float(), reduction="sum")
+        return total / known.sum().clamp(min=1)
     if logits.shape[1] == 1:
         return functional.binary_cross_entropy_with_logits(logits[:, 0], labels.float())
     return functional.cross_entropy(logits, labels)

@@ -1,5 +1,6 @@
 """Train the fusion network that a study describes."""
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,9 +10,11 @@ import torch
 
 from fusionlens.cohort import Cohort
 from fusionlens.cohort.assembly import require_every_class
+from fusionlens.cohort.outcomes import label_column
 from fusionlens.inputs import file_inputs
 from fusionlens.models.default.fitting import fit_default
 from fusionlens.models.devices import device_for, seeded
+from fusionlens.models.feed import Feed
 from fusionlens.models.fitted import FittedModel
 from fusionlens.models.frozen import FrozenFeatures, encode_frozen
 from fusionlens.models.network import FusionNetwork, Standardise
@@ -42,11 +45,29 @@ def train(
         with threads_for(len(cohort)):
             return fit_default(model, cohort, feed, study.seed)
 
+    return _train_network(model, feed, cohort, study, checkpoints)
+
+
+def train_jointly(
+    cohort: Cohort, study: Study, outcomes: list[str], frozen: FrozenFeatures, checkpoints: Path
+) -> FittedModel:
+    """The plain network with an output for each of the cohort's `outcomes`. It is read through its `output`."""
+    model = replace(untrained(cohort, study, frozen), classes=cohort.outcomes[outcomes[0]])
+    labels = cohort.table[list(map(label_column, outcomes))].to_numpy(np.float32)
+    return _train_network(model, replace(model.feed(cohort, frozen), labels=labels), cohort, study, checkpoints)
+
+
+def _train_network(
+    model: FittedModel, feed: Feed, cohort: Cohort, study: Study, checkpoints: Path | None
+) -> FittedModel:
     from fusionlens.models.lightning import fit
 
+    device = device_for(study.training.accelerator)
     rows = cohort.rows_of("train")
     with seeded(study.seed), TemporaryDirectory() as scratch:
         network = model.build(pretrained=True)
+        if feed.labels.ndim == 2:
+            network.head[-1] = torch.nn.Linear(network.head[-1].get_parameter("weight").shape[1], feed.labels.shape[1])
         _start_at_prevalence(network, feed.labels[rows])
         for position, branch in enumerate(network.image_branches):
             if isinstance(branch.backbone, Standardise):
@@ -82,5 +103,9 @@ def untrained(cohort: Cohort, study: Study, frozen: FrozenFeatures) -> FittedMod
 @torch.no_grad()
 def _start_at_prevalence(network: FusionNetwork, labels: np.ndarray) -> None:
     """Otherwise a rare class spends the first epochs, and the early-stopping patience, on the bias alone."""
-    shares = torch.from_numpy(np.log(np.bincount(labels) / len(labels)))
-    network.head[-1].get_parameter("bias").copy_(shares if len(shares) > 2 else shares.diff())
+    bias = network.head[-1].get_parameter("bias")
+    if labels.ndim == 2:
+        bias.copy_(torch.from_numpy(labels).nanmean(0).logit(eps=1e-4))
+    else:
+        shares = torch.from_numpy(np.log(np.bincount(labels) / len(labels)))
+        bias.copy_(shares if len(shares) > 2 else shares.diff())

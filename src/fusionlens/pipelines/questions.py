@@ -5,12 +5,14 @@ from typing import Any
 
 from kedro.pipeline import Node, Pipeline
 
+from fusionlens.auditing.answers import Answers
 from fusionlens.auditing.baselines import Baselines
 from fusionlens.auditing.plan import FoldPlan
 from fusionlens.auditing.question import BASELINES, Question
 from fusionlens.auditing.questions import QUESTIONS
 from fusionlens.auditing.refits import Refits, study_folds
 from fusionlens.auditing.settings import QuestionSettings
+from fusionlens.by_outcome import each_outcome
 from fusionlens.models import EncodedCohort, Model
 from fusionlens.project.datasets.answers import question_named
 from fusionlens.project.steps import GPU, step
@@ -51,7 +53,8 @@ def _node(question: Question[Any]) -> Node:
 
 
 def _answering_step(name: str) -> Callable[..., Any]:
-    @step(uses=(*question_named(name).uses, "audit.operating_point"))  # it comes with the folds' predictors
+    # The operating point comes with the folds' predictors.
+    @step(uses=(*question_named(name).uses, "audit.operating_point", "audit.outcomes"))
     def answer_question(
         study: Study,
         model: Model,
@@ -61,7 +64,20 @@ def _answering_step(name: str) -> Callable[..., Any]:
         simpler: Baselines | None = None,
         **earlier: Any,
     ) -> Any:
-        folds = study_folds(study, model, features, plan, refits)
-        return question_named(name).ask(folds, QuestionSettings.of(study, model.inputs), earlier, simpler)
+        return each_outcome(_answer, name, study, model, features, plan, refits, simpler, Answers(earlier))
 
     return answer_question
+
+
+def _answer(
+    name: str,
+    study: Study,
+    model: Model,
+    features: EncodedCohort,
+    plan: FoldPlan,
+    refits: Refits,
+    simpler: Baselines | None,
+    earlier: Answers,
+) -> Any:
+    folds = study_folds(study, model, features, plan, refits)
+    return question_named(name).ask(folds, QuestionSettings.of(study, model.inputs), earlier, simpler)

@@ -60,9 +60,13 @@ def check_model_settings(study: Study) -> None:
 
     if study.model:
         study.model.require_split(study.data)
+        if fault := study.model.outcomes_fault(study.outcomes):
+            raise InputError(f"Wrong settings in study {study.name!r}: {fault}.")
     else:
         for name, spec in file_inputs(study.inputs).items():
             spec.check_encoder(name)
+    if study.outcomes and study.audit.prevalence:
+        raise InputError("`audit.prevalence` differs by outcome. Give it as `audit.outcomes.<name>.prevalence`.")
     QuestionSettings.of(study)
 
 

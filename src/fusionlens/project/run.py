@@ -10,6 +10,7 @@ from pathlib import Path
 from kedro.io import CatalogProtocol
 from kedro.pipeline import Pipeline
 
+from fusionlens.by_outcome import first_of
 from fusionlens.errors import InputError, NothingNew
 from fusionlens.project import checks
 from fusionlens.project.datasets import PatientFilesDataset, RegistryDataset, ReportDataset, StepDataset
@@ -71,7 +72,7 @@ class Run:
             return
 
         if "model_in_use" in pipeline.inputs():
-            model_study = catalog.load("model_in_use").model.study
+            model_study = first_of(catalog.load("model_in_use")).model.study
             model_study.require_runnable_model()
             model_study = amended(model_study, overrides.for_other_patients(model_study))
             if not trains:
@@ -94,7 +95,7 @@ class Run:
         for dataset in self.outputs.values():
             dataset.finish(in_use=in_use)
         if "model" in self.outputs:
-            self.tracked.log_history(self.outputs["model"].load().history.to_dict("records"))
+            self.tracked.log_history(first_of(self.outputs["model"].load()).history.to_dict("records"))
         for report in reports:
             summary = report.summary
             self.tracked.log_report(summary, report.files.values())

@@ -29,6 +29,13 @@ class Note:
 
 
 @dataclass(frozen=True)
+class Link:
+    """A table's cell that names one of the page's `addresses`, and leads there."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Table:
     """A data frame without its index. Floats get three decimals; other formats are made as text beforehand."""
 

@@ -70,6 +70,11 @@ class Report:
             first_screen["verdict"] = self.verdict
         return _plain(first_screen | merged)
 
+    @property
+    def addresses(self) -> dict[str, str]:
+        """By the text of a `Link`, the file beside this page that it leads to."""
+        return {}
+
     def opening(self, chapter: Chapter) -> list[Finding]:
         """The findings of `chapter` that are not on the first screen."""
         first_screen = self.findings

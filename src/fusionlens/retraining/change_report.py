@@ -114,6 +114,10 @@ def _verdict(checks: list[Check], version: int, decision: str, old: str) -> str:
         )
     failed = sum(not gate.passed for gate in checks)
     stays = f"{old.capitalize()} stays in use." if old else "No version has passed yet."
+    if not failed:
+        return (
+            f"Rejected. Version {version} passed all {len(checks)} gates for this outcome, but not for another. {stays}"
+        )
     return f"Rejected. Version {version} failed {failed} of {len(checks)} gates. {stays}"
 
 

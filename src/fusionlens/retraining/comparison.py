@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -82,7 +83,20 @@ class Comparison:
     arrived: int = 0
 
 
-def compare(cohort: Cohort, challenger: StoredAudit, champion: StoredAudit | None, work: Path) -> Comparison:
+class ChampionRows(NamedTuple):
+    """A challenger's whole cohort as the champion encodes it, and the notes of `as_champion_reads`."""
+
+    encoded: EncodedCohort
+    notes: tuple[str, ...]
+
+
+def compare(
+    cohort: Cohort,
+    challenger: StoredAudit,
+    champion: StoredAudit | None,
+    work: Path,
+    at_hand: ChampionRows | None = None,
+) -> Comparison:
     """`challenger` was made from `cohort`. `work` is for reading inputs that only the champion takes."""
     assert challenger.reference
     study = challenger.model.study
@@ -108,8 +122,11 @@ def compare(cohort: Cohort, challenger: StoredAudit, champion: StoredAudit | Non
     recent, arrived = _recent(cohort, champion.reference.table, study.seed)
     wanted = np.union1d(shared, recent)
     try:
-        rows, notes = as_champion_reads(cohort.take(wanted), study, champion.model.fitted.inputs, work)
-        encoded = Scorer(champion).encode(rows)
+        if at_hand:
+            encoded, notes = at_hand.encoded.take(wanted), at_hand.notes
+        else:
+            rows, notes = as_champion_reads(cohort.take(wanted), study, champion.model.fitted.inputs, work)
+            encoded = Scorer(champion).encode(rows)
     except InputError as error:
         return replace(alone, obstacle=f"The model in use cannot be run on these patients. {error}")
 

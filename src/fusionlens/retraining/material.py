@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fusionlens.cohort import DATE, Cohort
+from fusionlens.cohort.outcomes import label_column
 from fusionlens.models import model_files
 from fusionlens.storage.fingerprints import fingerprint
 from fusionlens.study import Study
@@ -46,7 +47,7 @@ def _rows(study: Study, cohort: Cohort) -> str:
     """Without the rows' ids, which may be no more than their places in a file."""
     fields = [field for name, spec in cohort.inputs.items() for field in spec.fields(name)]
     groups = [name for name in (*study.subgroups, DATE) if name in cohort.table]
-    table = cohort.table[sorted({"patient", "label", "split", *fields, *groups})]
+    table = cohort.table[sorted({"patient", "label", "split", *map(label_column, cohort.outcomes), *fields, *groups})]
     for name, pixels in cohort.pixels.items():
         sums = np.array([*(crc32(np.ascontiguousarray(image).data) for image in pixels), -1])
         table = table.assign(**{name: sums[table[name].to_numpy(np.int64)]})

@@ -56,16 +56,23 @@ class Evaluation(Report):
     drift: pd.DataFrame | None
 
 
-def evaluate_cohort(audit: StoredAudit, cohort: Cohort) -> Evaluation:
+class OneClassError(InputError):
+    """The rows to judge a model on are all of one class."""
+
+
+def evaluate_cohort(audit: StoredAudit, cohort: Cohort, encoded: EncodedCohort | None = None) -> Evaluation:
     """Judge the model, unchanged, on the rows of `cohort` whose patients it was not fitted on.
 
+    Args:
+        encoded: the cohort at the fusion layer, if that is at hand.
+
     Raises:
-        InputError: if those rows have only one class.
+        OneClassError: if those rows have only one class.
     """
     scorer = Scorer(audit)
     model, reference = audit.model, audit.reference
     study, classes = model.study, model.fitted.classes
-    encoded = scorer.encode(cohort)
+    encoded = encoded or scorer.encode(cohort)
     overlap = None if reference is None else find_overlap(model.fitted, encoded, reference)
     encoded = _unseen_rows(encoded, overlap)
 
@@ -159,7 +166,7 @@ def _unseen_rows(encoded: EncodedCohort, overlap: Overlap | None) -> EncodedCoho
         message = "The cohort needs rows of at least two classes to judge the model on"
         if seen.any():
             message += f", once the {seen.sum():,} rows of patients whom the model was fitted on are left out"
-        raise InputError(f"{message}.")
+        raise OneClassError(f"{message}.")
     return unseen
 
 

@@ -13,6 +13,7 @@ from fusionlens.cohort import Cohort, SourceRows
 from fusionlens.errors import InputError
 from fusionlens.inputs.paths import template_columns
 from fusionlens.sources.decoding import decoded_cohort
+from fusionlens.sources.labels import Label
 from fusionlens.study import Study
 from fusionlens.study.loading import amended
 from fusionlens.study.schema import TRAINING_ONLY, DataSettings
@@ -50,7 +51,7 @@ def read_patients(
     rows = read_index(study, work, labelled=labelled, frame=frame, training=False)
     _require_renamed_columns(rows, study, audit.model.study)
     classes = audit.model.fitted.classes
-    if labelled and rows.classes != classes:
+    if labelled and rows.classes != classes and not audit.model.study.outcomes:
         raise InputError(
             f"The cohort's classes are {', '.join(rows.classes)}, but the model's are {', '.join(classes)}. "
             "If they mean the same, give the model's as `data.label.names`."
@@ -83,6 +84,8 @@ def reading_study(audit: StoredAudit, new: str | Path | None, changes: Changes =
     # Other patients need not have every value. Only in a list could another spelling then pass for a negative.
     if isinstance(label := data.get("label"), dict) and not label.get("separator"):
         data["label"] = label | {"allow_unused": True}
+    if study.outcomes:  # one that these patients never have is left out, and named
+        data["labels"] = {name: _free_to_be_unused(label) for name, label in data["labels"].items()}
     settled_inputs = study.inputs | audit.model.fitted.inputs
     study = amended(study.model_copy(update={"data": DataSettings(**data), "inputs": settled_inputs}), changes or {})
     return study.model_copy(update={"source": source, "data": _with_trained_dates(study.data, audit)})
@@ -94,6 +97,13 @@ def _with_trained_dates(data: DataSettings, audit: StoredAudit) -> DataSettings:
     if not settings.get("date"):
         return data
     return DataSettings(**settings | {"trained_date_order": audit.model.date_order or "unsettled"})
+
+
+def _free_to_be_unused(label: Any) -> Any:
+    """The settings of one of several outcomes. In a list, one of several positive values must still be there."""
+    if not isinstance(label, dict) or (label.get("separator") and len(Label(**label).positive) > 1):
+        return label
+    return label | {"allow_unused": True}
 
 
 def _inside_the_folder(settings: dict[str, Any]) -> dict[str, Any]:

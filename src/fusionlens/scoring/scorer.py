@@ -10,10 +10,12 @@ import pandas as pd
 
 from fusionlens.attribution import shapley
 from fusionlens.auditing.stored import StoredAudit
+from fusionlens.by_outcome import ByOutcome, each_outcome, first_of
 from fusionlens.cohort import Cohort
 from fusionlens.head import FusionHead
-from fusionlens.models import EncodedCohort, FrozenFeatures
+from fusionlens.models import EncodedCohort, FrozenFeatures, Model
 from fusionlens.models.encoded import WILD
+from fusionlens.models.outcomes import encode_outcomes
 from fusionlens.performance.zones import REVIEW, ZONES
 from fusionlens.reliability import Reliability
 from fusionlens.scoring.cautions import Fault, caution_columns, input_faults
@@ -46,10 +48,8 @@ class Scorer:
         return Reliability.restore(head, curves, self.reference.sample("validation"), absence="blend")
 
     def encode(self, cohort: Cohort, frozen: FrozenFeatures | None = None) -> EncodedCohort:
-        """A value so wild that it overflows puts its own row out of range, and does not stop the others."""
-        with np.errstate(over="ignore"):
-            encoded = self.model.fitted.encode(cohort, frozen)
-        return replace(encoded, z=np.nan_to_num(encoded.z, nan=WILD).clip(-WILD, WILD))
+        """The cohort at the model's fusion layer, as from `encode_new`."""
+        return first_of(encode_new(self.model.fitted, cohort, frozen))
 
     def score(self, cohort: Cohort) -> pd.DataFrame:
         """A row a case; docs/scoring.md explains the columns."""
@@ -116,6 +116,15 @@ class Scorer:
         names = self.reliability.strangest_inputs(encoded.z[rows], missing=encoded.missing[rows])
         for row, name in zip(rows, names, strict=True):
             yield row, name, f"This {name} is very unusual, alone or beside the patient's other inputs."
+
+
+def encode_new(
+    models: Model | ByOutcome[Model], cohort: Cohort, frozen: FrozenFeatures | None = None
+) -> EncodedCohort | ByOutcome[EncodedCohort]:
+    """As `encode_outcomes`, but a value so wild that it overflows only puts its own row out of range."""
+    with np.errstate(over="ignore"):
+        features = encode_outcomes(models, cohort, frozen)
+    return each_outcome(lambda rows: replace(rows, z=np.nan_to_num(rows.z, nan=WILD).clip(-WILD, WILD)), features)
 
 
 def _by_input(gains: pd.DataFrame, column: str, rows: pd.Index, inputs: tuple[str, ...]) -> pd.DataFrame:

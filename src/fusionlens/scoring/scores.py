@@ -8,6 +8,7 @@ import pandas as pd
 from fusionlens.auditing.stored import StoredAudit
 from fusionlens.cohort import Cohort
 from fusionlens.heat_maps.first_pass import FirstPass
+from fusionlens.models import EncodedCohort
 from fusionlens.report import Chapter, Finding, Report
 from fusionlens.report.export import write_csv
 from fusionlens.scoring.cards import Cards
@@ -73,11 +74,13 @@ class Scores:
         return self.table.to_html(index=False, max_rows=20, max_cols=14, float_format="{:.3f}".format)
 
 
-def score_cohort(audit: StoredAudit, cohort: Cohort) -> Scores:
-    """Score every row of `cohort`, and prepare its card."""
+def score_cohort(
+    audit: StoredAudit, cohort: Cohort, encoded: EncodedCohort | None = None, first_pass: FirstPass | None = None
+) -> Scores:
+    """Score every row of `cohort`, and prepare its card. Several outcomes share the last two arguments."""
     scorer = Scorer(audit)
-    first_pass = FirstPass.of(audit.model.fitted, cohort)
-    encoded = scorer.encode(cohort, first_pass.frozen)
+    first_pass = first_pass or FirstPass.of(audit.model.fitted, cohort)
+    encoded = encoded or scorer.encode(cohort, first_pass.frozen)
     shifts = batch_shifts(audit.model, encoded)
     table = scorer.score_encoded(encoded, shifts)
     cards = Cards.of(audit, cohort, encoded, table, first_pass)

@@ -3,13 +3,14 @@
 from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from fusionlens.cohort import DATE, FlowStep, SourceRows, TableReading
+from fusionlens.cohort.outcomes import label_column, strata, stratum_names
 from fusionlens.dates import ORDERS, DateOrder
 from fusionlens.errors import InputError
 from fusionlens.inputs import Input, file_inputs
@@ -28,6 +29,7 @@ from fusionlens.spelling import fold
 from fusionlens.study import Study
 from fusionlens.study.loading import source_settings
 
+MAX_OUTCOMES = 50
 _MOST_CODES = 20  # a subgroup column of numbers with more values is a measurement
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -47,6 +49,7 @@ class TableSettings(FileSettings):
     # Never optional: rows of one patient on both sides of a split would leak.
     patient: str | identities.PatientPart = "patient"
     label: Label = Label()
+    labels: dict[str, Label] = Field(default_factory=dict, max_length=MAX_OUTCOMES)  # in place of `label`
     split: str | None = None
     date: str | None = None
     date_format: str | None = None  # one of `ORDERS`, or a pattern as for `strptime`; worked out by default
@@ -67,6 +70,20 @@ class TableSettings(FileSettings):
                 raise ValueError(f"must be {', '.join(ORDERS)}, or a pattern with a year, such as %d%m%y")
             pd.to_datetime(["2024"], format=setting, errors="coerce")  # raises for a wrong directive
         return setting
+
+    @model_validator(mode="after")
+    def _check_labels(self) -> Self:
+        if self.labels and "label" in self.model_fields_set:
+            raise ValueError("`labels` stands in place of `label`. Remove one")
+        for name, label in self.labels.items():
+            if not name.strip() or len(label.class_names) > 2:
+                raise ValueError(f"each of `labels` needs a name and two classes, and {name!r} has not")
+        return self
+
+    @property
+    def label_columns(self) -> list[str]:
+        """The columns of the label, or of the several outcomes."""
+        return [label.column for label in self.labels.values()] or [self.label.column]
 
     @classmethod
     def plain(cls, settings: Section, label: Label | None = None) -> "TableSettings":
@@ -127,7 +144,7 @@ def read_cases(
         labelled: if not, these are new patients. They need no label and no column, and a fault stays with its row.
         may_lack: the inputs that need no column in any case.
     """
-    reserved = [*settings.identity_columns, settings.label.column, settings.split, settings.date]
+    reserved = [*settings.identity_columns, *settings.label_columns, settings.split, settings.date]
     inputs = with_matched_columns(inputs, cases, settings, reserved, labelled=labelled)
     groups = [name for name in subgroups if name not in inputs]
     table, matches = _read_cells(cases, settings, inputs, groups, labelled=labelled, may_lack=may_lack)
@@ -168,14 +185,16 @@ def read_cases(
         *reading_notes.limit_notes(table, inputs, rows),
         *(reading_notes.category_notes(inputs, rows) if labelled else ()),
     )
+    outcomes = {name: label.class_names for name, label in settings.labels.items()}
     return SourceRows(
         rows.reset_index(drop=True),
         dict(inputs),
-        settings.label.class_names,
+        stratum_names(outcomes) if outcomes else settings.label.class_names,
         tuple(flow),
         notes,
         simulated=any(map(is_stand_in, cases.files)),
         reading=TableReading(found, number_formats(table, inputs, rows) if labelled else {}, date_order),
+        outcomes=outcomes,
     )
 
 
@@ -192,7 +211,7 @@ def _read_cells(
     columns = input_columns(inputs, labelled=labelled)
     needed = input_columns({name: spec for name, spec in inputs.items() if name not in may_lack}, labelled=labelled)
     id_column, patient_column = settings.identity_columns
-    required = [settings.id, patient_column, *needed, *groups, settings.label.column, settings.split]
+    required = [settings.id, patient_column, *needed, *groups, *settings.label_columns, settings.split]
     optional = [*columns, *groups, id_column, patient_column]
     if settings.date:
         optional.append(settings.date)
@@ -232,13 +251,27 @@ def _dates(table: CellTable, settings: TableSettings) -> tuple[pd.Series, DateOr
 
 
 def _labels_and_splits(table: CellTable, settings: TableSettings, patients: pd.Series) -> dict[str, pd.Series]:
-    labels = settings.label.read(table, patients, settings.absent)
+    labels = _labels(table, settings, patients)
     if not settings.split:
-        return {"label": labels}
+        return labels
     splits = table.categories(settings.split).map(fold, na_action="ignore").map(SPLIT_NAMES)
     cause = f"a value in {settings.split!r} that is not train, validation or test"
-    table.reject(splits.isna() & labels.notna(), cause, settings.split)
-    return {"label": labels, "split": splits}
+    table.reject(splits.isna() & labels["label"].notna(), cause, settings.split)
+    return labels | {"split": splits}
+
+
+def _labels(table: CellTable, settings: TableSettings, patients: pd.Series) -> dict[str, pd.Series]:
+    """The column `label`, and with several outcomes the column of each."""
+    if not settings.labels:
+        return {"label": settings.label.read(table, patients, settings.absent)}
+    columns = {}
+    for name, label in settings.labels.items():
+        try:
+            columns[label_column(name)] = label.read(table, patients, settings.absent)
+        except InputError as error:
+            error.args = (error.args[0].replace("`data.label", f"`data.labels.{name}"), *error.args[1:])
+            raise
+    return columns | {"label": strata(pd.DataFrame(columns))}
 
 
 def _subgroup(table: CellTable, column: str, absent: tuple[str, ...]) -> pd.Series:

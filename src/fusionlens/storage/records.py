@@ -22,6 +22,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, TypeAdapter
 
+from fusionlens.by_outcome import ByOutcome, for_outcome
 from fusionlens.errors import InputError
 
 T = TypeVar("T")
@@ -30,6 +31,7 @@ FORMAT = 2
 RECORD = "record.json"
 APART = {"apart": True}  # field metadata: the field is a record of its own, in a folder that can be left behind
 UNSTORED = {"unstored": True}  # field metadata: the field is not written, and takes its default when read
+_OUTCOMES = "(outcomes)"
 _CHECKED_BYTES = 2**27
 
 
@@ -50,6 +52,8 @@ def typed_by(value_types: Callable[[dict[str, Any]], Mapping[str, Any]]) -> dict
 def save(value: Any, folder: Path) -> None:
     """Write the dataclass `value` to `folder`, which is made if need be. Nothing is pickled.
 
+    A `ByOutcome` of them is one record, in which a table, an array or weights that they share stand once.
+
     >>> from tempfile import TemporaryDirectory
     >>> from fusionlens.cohort import FlowStep
     >>> with TemporaryDirectory() as folder:
@@ -58,8 +62,26 @@ def save(value: Any, folder: Path) -> None:
     120
     """
     folder.mkdir(parents=True, exist_ok=True)
-    body = _Writer(folder).encode(value, "value")
+    writer = _Writer(folder)
+    if isinstance(value, ByOutcome):
+        body = {_OUTCOMES: writer.encode(dict(value), "value")}
+    else:
+        body = writer.encode(value, "value")
+    for name, part in _parts_apart(value).items():
+        save(part, folder / name)
     seal(folder, body)
+
+
+def _parts_apart(value: Any) -> dict[str, Any]:
+    """The fields of `value` that are records of their own. Those of several outcomes are one record."""
+    if isinstance(value, ByOutcome):
+        return {
+            name: ByOutcome({outcome: getattr(item, name) for outcome, item in value.items()})
+            for name in _parts_apart(value.first)
+        }
+    parts = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+    names = [part.name for part in parts if part.metadata == APART]
+    return {name: getattr(value, name) for name in names if getattr(value, name) is not None}
 
 
 def seal(folder: Path, body: Any = None) -> None:
@@ -76,11 +98,25 @@ def load(kind: type[T], folder: Path) -> T:
         An instance of `kind`. Its arrays are mapped from disk, copy-on-write.
 
     Raises:
-        InputError: if the folder is damaged, or was written by a newer release.
+        InputError: if the folder is damaged, was written by a newer release, or holds several outcomes.
     """
+    value = load_any(kind, folder)
+    if isinstance(value, ByOutcome):
+        raise InputError(f"{folder} holds several outcomes. Read it with `load_any`.")
+    return value
+
+
+def load_any(kind: type[T], folder: Path) -> T | ByOutcome[T]:
+    """As `load`, for a record that may have a `kind` for each of several outcomes."""
     body = verified(folder)
-    version = json.loads((folder / RECORD).read_bytes())["format"]
-    return _Reader(folder, version).decode(body, kind)
+    reader = _Reader(folder, json.loads((folder / RECORD).read_bytes())["format"])
+    if not isinstance(body, dict) or _OUTCOMES not in body:
+        return reader.decode(body, kind)
+    values: ByOutcome[T] = ByOutcome()
+    for outcome, item in body[_OUTCOMES].items():
+        reader.outcome = outcome
+        values[outcome] = reader.decode(item, kind)
+    return values
 
 
 def verified(folder: Path) -> Any:
@@ -123,34 +159,18 @@ def _checksum(file: Path) -> str:
 class _Writer:
     def __init__(self, folder: Path) -> None:
         self.folder, self.files = folder, 0
+        self.written: dict[int, tuple[Any, str]] = {}  # by id: the value, so that the id stays its own, and its file
 
     def encode(self, value: Any, field: str) -> Any:
-        if isinstance(value, pd.DataFrame):
-            value.to_parquet(file := self._file(field, "parquet"))
-            return file.name
-        if isinstance(value, np.ndarray):
-            return self._array(value, self._file(field, "npy"))
-        if isinstance(value, Weights):
-            from safetensors.torch import save_file
-
-            save_file(
-                {key: t.cpu().contiguous().clone() for key, t in value.items()},
-                file := self._file(field, "safetensors"),
-            )
-            return file.name
+        if isinstance(value, pd.DataFrame | np.ndarray | Weights):
+            if id(value) not in self.written:
+                self.written[id(value)] = value, self._write(value, field)
+            return self.written[id(value)][1]
         if isinstance(value, BaseModel):
             return value.model_dump(mode="json")
         if dataclasses.is_dataclass(value):
-            body = {}
-            for part in dataclasses.fields(value):
-                item = getattr(value, part.name)
-                if part.metadata == UNSTORED:
-                    continue
-                if part.metadata != APART:
-                    body[part.name] = self.encode(item, part.name)
-                elif item is not None:
-                    save(item, self.folder / part.name)
-            return body
+            parts = [part for part in dataclasses.fields(value) if part.metadata not in (UNSTORED, APART)]
+            return {part.name: self.encode(getattr(value, part.name), part.name) for part in parts}
         if isinstance(value, dict):
             if all(isinstance(key, str) for key in value):
                 return {key: self.encode(item, field) for key, item in value.items()}
@@ -160,6 +180,18 @@ class _Writer:
         if isinstance(value, Path):
             return str(value)
         return value.item() if isinstance(value, np.generic) else value
+
+    def _write(self, value: pd.DataFrame | np.ndarray | Weights, field: str) -> str:
+        if isinstance(value, np.ndarray):
+            return self._array(value, self._file(field, "npy"))
+        if isinstance(value, pd.DataFrame):
+            value.to_parquet(file := self._file(field, "parquet"))
+            return file.name
+        from safetensors.torch import save_file
+
+        file = self._file(field, "safetensors")
+        save_file({key: tensor.cpu().contiguous().clone() for key, tensor in value.items()}, file)
+        return file.name
 
     def _array(self, array: np.ndarray, file: Path) -> str:
         mapped = Path(array.filename) if isinstance(array, np.memmap) and array.filename else None
@@ -180,6 +212,8 @@ class _Writer:
 class _Reader:
     def __init__(self, folder: Path, version: int) -> None:
         self.folder, self.version = folder, version
+        self.outcome = ""  # whose value is being decoded, in a record of several
+        self.read: dict[str, Any] = {}  # by file or folder
 
     def decode(self, body: Any, kind: Any) -> Any:
         origin, arguments = typing.get_origin(kind), typing.get_args(kind)
@@ -191,14 +225,10 @@ class _Reader:
             options = [option for option in arguments if option is not type(None) and self._could_be(body, option)]
             if len(options) == 1:
                 return self.decode(body, options[0])
-        if kind is Weights:
-            from safetensors.torch import load_file
-
-            return Weights(load_file(self.folder / body))
-        if kind is pd.DataFrame:
-            return _frame(self.folder / body)
-        if np.ndarray in (kind, origin):
-            return np.load(self.folder / body, mmap_mode="c", allow_pickle=False)
+        if kind in (Weights, pd.DataFrame) or np.ndarray in (kind, origin):
+            if body not in self.read:
+                self.read[body] = _read_file(self.folder / body, kind)
+            return self.read[body]
         if isinstance(kind, type) and dataclasses.is_dataclass(kind):
             return self._dataclass(self._migrated(body, kind), kind)
         if origin is dict:
@@ -218,7 +248,9 @@ class _Reader:
             name, hint = part.name, hints[part.name]
             if part.metadata == APART:
                 if part.default is not None or (self.folder / name).exists():
-                    values[name] = load(hint, self.folder / name)
+                    if name not in self.read:
+                        self.read[name] = load_any(hint, self.folder / name)
+                    values[name] = for_outcome(self.read[name], self.outcome) if self.outcome else self.read[name]
             elif name in body and "value_types" in part.metadata:
                 value_types = part.metadata["value_types"](values)
                 known = {key: item for key, item in body[name].items() if key in value_types}
@@ -240,6 +272,14 @@ class _Reader:
             return True
         names = {part.name for part in dataclasses.fields(kind)}
         return isinstance(body, dict) and set(self._migrated(body, kind)) <= names
+
+
+def _read_file(file: Path, kind: Any) -> Any:
+    if kind is Weights:
+        from safetensors.torch import load_file
+
+        return Weights(load_file(file))
+    return _frame(file) if kind is pd.DataFrame else np.load(file, mmap_mode="c", allow_pickle=False)
 
 
 def _frame(file: Path) -> pd.DataFrame:

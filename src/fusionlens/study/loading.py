@@ -140,7 +140,7 @@ def _check_removals(settings: Any, changes: Mapping[str, Any], schema: Any, wher
                 raise InputError(f"Wrong settings for {where}: there is no `{above}{key}` to remove.{advice}")
 
 
-def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def _merged(base: Mapping[str, Any], changes: Mapping[str, Any], of_labels: bool = False) -> dict[str, Any]:
     merged = dict(base)
     for key, value in changes.items():
         if value is None:
@@ -148,8 +148,8 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
         elif isinstance(value, Mapping) and key == "operating_point":  # one target replaces another
             merged[key] = _merged({}, value)
         elif isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
-            merged[key] = _merged(merged[key], value)
-        elif isinstance(value, Mapping) and key in _SHORT_FOR_COLUMN and key in merged:
+            merged[key] = _merged(merged[key], value, key == "labels")
+        elif isinstance(value, Mapping) and (key in _SHORT_FOR_COLUMN or of_labels) and key in merged:
             merged[key] = _merged({"column": merged[key]}, value)
         elif isinstance(value, Mapping):
             merged[key] = _merged({}, value)

@@ -1,8 +1,8 @@
 """The `model` of a study file: a trained model to audit in place of training one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, SerializeAsAny
 
@@ -21,12 +21,25 @@ class ModelSettings(Section):
     forward: dict[str, OneOrMore[str]] = Field(default_factory=dict)  # by the model's own name, what is joined in it
     select: str | None = None  # which of several outputs is the prediction
     target: NonNegativeInt | None = None  # which of several independent findings is the label's
+    targets: dict[str, NonNegativeInt] = Field(default_factory=dict)  # the same for each of `data.labels`
     output: Literal["logits", "probabilities"] | None = None
     threshold: Annotated[float, Field(ge=0, le=1)] | Literal["balanced"] = "balanced"
 
     def expectation(self, name: str) -> Expectation:
         """How the model expects the input `name`."""
         return self.preprocessing.get(name, Expectation())
+
+    def among_outcomes(self, name: str, outcomes: Sequence[str]) -> Self:
+        """These settings for the outcome `name` alone. Without `targets`, outputs follow `outcomes` in order."""
+        return self.model_copy(update={"target": self.targets.get(name, outcomes.index(name))})
+
+    def outcomes_fault(self, outcomes: Sequence[str]) -> str | None:
+        """What does not fit the names in a study's `data.labels`, or its having none, if anything."""
+        if not outcomes:
+            return "`model.targets` is for `data.labels`. With one label, set `model.target`" if self.targets else None
+        if self.target is not None or (self.targets and set(self.targets) != set(outcomes)):
+            return f"with `data.labels`, `model.targets` gives each outcome's output, as in {{{outcomes[0]}: 0, ...}}"
+        return None
 
     def require_split(self, data: Section) -> None:
         """A split made by FusionLens would put the model's own training patients among those that judge it."""
@@ -109,11 +122,19 @@ class Predictions(ModelSettings):
         """Each of the columns, by its name in a cohort's table."""
         return {f"{column} (prediction)": column for column in self.predictions}
 
+    def among_outcomes(self, name: str, outcomes: Sequence[str]) -> Self:
+        return self.model_copy(update={"predictions": (self.predictions[outcomes.index(name)],)})
+
+    def outcomes_fault(self, outcomes: Sequence[str]) -> str | None:
+        if outcomes and len(self.predictions) != len(outcomes):
+            return f"`model.predictions` must name a column for each outcome, in their order: {', '.join(outcomes)}"
+        return None
+
     def require_split(self, data: Section) -> None:
         """Without a split, the model was trained on none of the study's patients."""
 
     def fault(self, inputs: Mapping[str, Input]) -> str | None:
-        for key in ("preprocessing", "forward", "select", "target"):
+        for key in ("preprocessing", "forward", "select", "target", "targets"):
             if getattr(self, key) not in (None, {}):
                 return f"`model.{key}` is for a model that is run, and not for `model.predictions`"
         return "`model.predictions` names a column twice" if len(self.fields) < len(self.predictions) else None

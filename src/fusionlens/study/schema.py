@@ -20,6 +20,7 @@ from fusionlens.study.training import NetworkSettings, TrainingSettings, with_de
 DATE = "(date)"  # the column of a cohort that holds `data.date`; an input or a subgroup may be named "date"
 RESERVED_COLUMNS = ("id", "patient", "label", "split", "problem", DATE)
 MAX_INPUTS = 256
+OUTCOME_SETTINGS = ("operating_point", "prevalence", "zones", "benefit_range")
 THRESHOLD_CONFLICT = "`model.threshold` and `audit.operating_point` conflict; set only one"
 # The keys of `data` that shape a training cohort. Other patients are in no split, and are all wanted.
 TRAINING_ONLY = ("split", "official_split", "balance")
@@ -64,6 +65,8 @@ class AuditSettings(Section):
     costs: dict[str, NonNegativeFloat] = Field(default_factory=dict)  # by input, in any one unit
     patterns: tuple[tuple[str, ...], ...] = ()  # patterns of absence to measure, past a dozen inputs
     input_groups: dict[str, OneOrMore[str]] = Field(default_factory=dict)  # inputs to shuffle together, by name
+    # With `data.labels`: by outcome, its own values for those of `OUTCOME_SETTINGS` in which it differs.
+    outcomes: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
     @field_validator("folds", mode="before")
     @classmethod
@@ -138,6 +141,18 @@ class Study(Section):
         numbers = [name for name, spec in self.inputs.items() if isinstance(spec, NumberInput) and not spec.columns]
         return {name: name if name in numbers else f"{name} (against)" for name in self.audit.against}
 
+    @property
+    def outcomes(self) -> list[str]:
+        """The names in `data.labels`; empty for a study with one label."""
+        labels = getattr(self.data, "labels", None)
+        return list(map(str, labels)) if isinstance(labels, dict) else []
+
+    def for_outcome(self, name: str) -> Self:
+        """The settings by which one of several outcomes is audited. Its `data` still reads all of them."""
+        audit = AuditSettings(**self.audit.model_dump(exclude={"outcomes"}) | self.audit.outcomes.get(name, {}))
+        model = self.model and self.model.among_outcomes(name, self.outcomes)
+        return self.model_copy(update={"title": f"{name}: {self.title or self.name}", "audit": audit, "model": model})
+
     def require_runnable_model(self) -> None:
         """Raise an `InputError` if only the model's predictions are known, so that it cannot be put to use."""
         if self.predictions:
@@ -158,6 +173,18 @@ class Study(Section):
             raise ValueError("`model.predictions` needs a table of your own, with `data.kind: table`")
         if others := [name for name, field in self.against_fields.items() if field != name]:
             raise ValueError(f"`audit.against` names {others[0]!r}; with this kind of source it must be a number input")
+        return self
+
+    @model_validator(mode="after")
+    def _check_outcomes(self) -> Self:
+        if self.outcomes and self.data.kind != "table":
+            raise ValueError("`data.labels` needs a table of your own, with `data.kind: table`")
+        for name, settings in self.audit.outcomes.items():
+            if name not in self.outcomes:
+                raise ValueError(f"`audit.outcomes` names {name!r}, which is not among `data.labels`")
+            if not set(settings) <= set(OUTCOME_SETTINGS):
+                raise ValueError(f"`audit.outcomes.{name}` may set only {', '.join(OUTCOME_SETTINGS)}")
+            AuditSettings(**settings)
         return self
 
     @model_validator(mode="after")

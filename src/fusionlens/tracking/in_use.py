@@ -5,22 +5,25 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fusionlens.auditing.stored import StoredAudit
+from fusionlens.auditing.stored import Audits, StoredAudit
+from fusionlens.by_outcome import ByOutcome, first_of
 from fusionlens.errors import InputError
+from fusionlens.outcomes.scores import JointScores, as_one_result, evaluate_outcomes, score_outcomes
 from fusionlens.project.overrides import Overrides
-from fusionlens.scoring import Evaluation, Scores, evaluate_cohort, score_cohort
+from fusionlens.report import Report
+from fusionlens.scoring import Scores
 from fusionlens.scoring.new_patients import Patients, temporary_cohort
 from fusionlens.storage.records import RECORD
 from fusionlens.storage.runs import data_folder
 from fusionlens.tracking.registry import Registry
 from fusionlens.tracking.upgrade import upgrade_registries
 
-StoredModel = StoredAudit | str | Path
+StoredModel = Audits | str | Path
 
 
 def score(
     model: StoredModel, new: Patients, *, images: str | Path = ".", settings: Mapping[str, Any] | None = None
-) -> Scores:
+) -> Scores | JointScores:
     """Give each new patient a prediction, a calibrated risk, its reliability, its reasons and the next test.
 
     Nothing is trained, and no scores are written until you call `save` on the result.
@@ -47,17 +50,18 @@ def score(
         Traceback (most recent call last):
         fusionlens.errors.InputError: 'never-audited' is neither the folder of an audited model nor a study with a finished audit.
     """  # noqa: E501
-    audited = find_model(model)
+    audits = find_model(model)
+    audited = first_of(audits)
     audited.model.study.require_runnable_model()
     with temporary_cohort(
         audited, new, labelled=False, images=images, changes=_reading_changes(audited, settings)
     ) as cohort:
-        return score_cohort(audited, cohort)
+        return as_one_result(score_outcomes(audits, cohort))
 
 
 def evaluate(
     model: StoredModel, new: Patients, *, images: str | Path = ".", settings: Mapping[str, Any] | None = None
-) -> Evaluation:
+) -> Report:
     """Measure a stored model, with its threshold and curves unchanged, on other labelled patients.
 
     Args:
@@ -69,7 +73,8 @@ def evaluate(
             study file, such as `{"subgroups": ["site"]}`.
 
     Returns:
-        The evaluation, which sets the figures on these patients beside those of the model's audit.
+        The evaluation, which sets the figures on these patients beside those of the model's audit. With several
+        outcomes it is an overview, whose `parts` are their evaluations.
 
     Raises:
         InputError: if there is no such model, the study's champion cannot be told, a setting does not apply to an
@@ -83,17 +88,18 @@ def evaluate(
         Traceback (most recent call last):
         fusionlens.errors.InputError: 'never-audited' is neither the folder of an audited model nor a study with a finished audit.
     """  # noqa: E501
-    audited = find_model(model)
+    audits = find_model(model)
+    audited = first_of(audits)
     audited.model.study.require_runnable_model()
     with temporary_cohort(
         audited, new, labelled=True, images=images, changes=_reading_changes(audited, settings)
     ) as cohort:
-        return evaluate_cohort(audited, cohort)
+        return evaluate_outcomes(audits, cohort)
 
 
-def find_model(model: StoredModel) -> StoredAudit:
+def find_model(model: StoredModel) -> Audits:
     """The audited model itself, the one in that folder, or the one in use for the study of that name."""
-    if isinstance(model, StoredAudit):
+    if isinstance(model, StoredAudit | ByOutcome):
         return model
     if (Path(model) / RECORD).is_file():
         return StoredAudit.load(model)

@@ -3,7 +3,9 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
+from fusionlens.by_outcome import named
 from fusionlens.storage import records
 from fusionlens.storage.atomic import write_text
 from fusionlens.storage.versions import Versions
@@ -79,8 +81,8 @@ def may_be_shared(audited: Path) -> bool:
 
 
 def auroc_of(audited: Path) -> str:
-    """The model's AUROC on its test patients, as a tag."""
+    """The model's AUROC on its test patients, as a tag; of several outcomes, the mean."""
     from fusionlens.auditing.stored import StoredAudit
 
-    performance = StoredAudit.load_shared(audited / "model").model.results.performance.of_kept_model
-    return f"{performance.metrics['auroc'][0]:.3f}"
+    audits = named(StoredAudit.load_shared(audited / "model")).values()
+    return f"{fmean(audit.model.results.performance.of_kept_model.metrics['auroc'][0] for audit in audits):.3f}"

@@ -7,6 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from fusionlens.by_outcome import ByOutcome, each_outcome, first_of
+
 SCRIPT_NAME = "served.py"
 # MLflow stores this script and runs it, so that nothing is pickled. It meets the version's own copy of FusionLens in a
 # fresh process, and any later release in one that has imported FusionLens already. So it uses just one name.
@@ -39,7 +41,9 @@ def package(model: Path, target: Path) -> None:
     """Write the folder `model` with a copy of FusionLens's code. It gets no input example, which would be a patient."""
     from fusionlens.auditing.stored import StoredAudit
 
-    fitted = StoredAudit.load_shared(model).model.fitted
+    audits = StoredAudit.load_shared(model)
+    fitted = first_of(audits).model.fitted
+    classes = each_outcome(lambda audit: list(audit.model.fitted.classes), audits)
     inputs = {name: {"kind": spec.kind, "columns": spec.fields(name)} for name, spec in fitted.inputs.items()}
     _save(
         SCRIPT,
@@ -47,7 +51,7 @@ def package(model: Path, target: Path) -> None:
         artifacts={"model": str(model)},
         code_paths=[str(_PACKAGE)],
         pip_requirements=_requirements(fitted.extras()),
-        metadata={"classes": list(fitted.classes), "inputs": inputs},
+        metadata={"classes": dict(classes) if isinstance(classes, ByOutcome) else classes, "inputs": inputs},
     )
 
 

@@ -8,7 +8,7 @@ from mlflow.pyfunc import PythonModel, PythonModelContext
 
 from fusionlens.auditing.stored import StoredAudit
 from fusionlens.errors import InputError
-from fusionlens.scoring import Scorer
+from fusionlens.outcomes.scores import scorer_of
 from fusionlens.scoring.serving import answer
 
 
@@ -16,7 +16,7 @@ class Served(PythonModel):
     """Scores the rows of a request with the version's `model/` folder."""
 
     def load_context(self, context: PythonModelContext) -> None:
-        self.scorer = Scorer(StoredAudit.load_shared(Path(context.artifacts["model"])))
+        self.scorer = scorer_of(StoredAudit.load_shared(Path(context.artifacts["model"])))
 
     def predict(self, context: PythonModelContext, model_input: pd.DataFrame, params: object = None) -> pd.DataFrame:
         try:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from fusionlens.report import Chapter, Finding
 from fusionlens.report.wording import listed
 
-_FAULTS = {
+FAULTS = {
     "leak": "a possible leak of the outcome",
     "overlap": "patients whom it was fitted on",
     "too_little_data": "too little data",
@@ -31,13 +31,13 @@ def verdict(chapters: Sequence[Chapter]) -> str:
     kinds = {finding.warning for finding in findings}
     unsettled = listed(_topics(finding for finding in findings if finding.unsettled and not finding.warning), "")
 
-    if flattery := [_FAULTS[kind] for kind in ("leak", "overlap") if kind in kinds]:
+    if flattery := [FAULTS[kind] for kind in ("leak", "overlap") if kind in kinds]:
         return f"Do not rely on these figures yet: they may be flattered by {listed(flattery)}."
     if any(finding.warning == "chance" for finding in on_performance):
         return "Not shown to work: the model does no better than chance on these patients."
     if any(finding.warning == "too_little_data" for finding in on_performance):
         return "No verdict: there are too few patients to judge the model."
-    if concerns := [fault for kind, fault in _FAULTS.items() if kind in kinds]:
+    if concerns := [fault for kind, fault in FAULTS.items() if kind in kinds]:
         text = f"Needs attention before use: {listed(concerns)}."
         return f"{text} Not settled: {unsettled}." if unsettled else text
     if unsettled:

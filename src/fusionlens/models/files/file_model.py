@@ -85,6 +85,14 @@ class FileModel(Model):
     def with_unshared(self, whole: Model) -> Model:
         return replace(self, unshared=whole)
 
+    @property
+    def shares_fusion_layer(self) -> bool:
+        return True
+
+    def for_target(self, target: int, classes: tuple[str, ...]) -> Model:
+        target_column(self.feeds.run(self.absence.for_model(self.absence.absent[None])), target)
+        return replace(self, classes=classes, own=self.own.model_copy(update={"target": target}))
+
     def extras(self) -> set[str]:
         return super().extras() | set(self.own_extras)
 

@@ -3,17 +3,19 @@
 from pathlib import Path
 from typing import Any
 
-from fusionlens.auditing.stored import StoredAudit
+from fusionlens.auditing.stored import Audits
+from fusionlens.by_outcome import first_of
+from fusionlens.outcomes.scores import evaluate_outcomes
 from fusionlens.pipelines.score.nodes import new_files
 from fusionlens.project.overrides import Overrides
 from fusionlens.project.steps import step
 from fusionlens.report import Report
-from fusionlens.scoring.evaluation import evaluate_cohort
 from fusionlens.scoring.new_patients import read_patients
 
 
 @step(watch=new_files)
-def evaluate_model(audited: StoredAudit, new: Any, overrides: Overrides, *, work: Path, scratch: Path) -> Report:
+def evaluate_model(audits: Audits, new: Any, overrides: Overrides, *, work: Path, scratch: Path) -> Report:
+    audited = first_of(audits)
     changes = overrides.for_other_patients(audited.model.study)
     cohort = read_patients(audited, new, work, scratch, labelled=True, changes=changes)
-    return evaluate_cohort(audited, cohort)
+    return evaluate_outcomes(audits, cohort)

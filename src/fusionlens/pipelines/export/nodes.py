@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 
 from fusionlens.auditing.question import LeftOut
 from fusionlens.auditing.questions import QUESTIONS
-from fusionlens.auditing.stored import StoredAudit
+from fusionlens.auditing.stored import Audits
+from fusionlens.by_outcome import named
 from fusionlens.cohort import Cohort
 from fusionlens.project.datasets.pages import Pages
 
@@ -20,11 +21,13 @@ def collect_metrics(report: Pages) -> dict[str, Any]:
     return report.summary
 
 
-def draw_figures(audited: StoredAudit) -> dict[str, Figure]:
-    """Each question's figure, by file name."""
-    answers = audited.model.results
+def draw_figures(audits: Audits) -> dict[str, Figure]:
+    """Each question's figure, by file name. With several outcomes, that has the outcome's number."""
     figures = {}
-    for question in QUESTIONS:
-        if question.preview and question.name in answers and not isinstance(answers[question.name], LeftOut):
-            figures[f"{question.name}.png"] = question.preview(answers[question.name])
+    for number, (outcome, audited) in enumerate(named(audits).items(), 1):
+        answers = audited.model.results
+        suffix = f"-{number}.png" if outcome else ".png"
+        for question in QUESTIONS:
+            if question.preview and question.name in answers and not isinstance(answers[question.name], LeftOut):
+                figures[question.name + suffix] = question.preview(answers[question.name])
     return figures

@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from fusionlens.auditing.cohort_chapter import cohort_chapter, cohort_report
+from fusionlens.by_outcome import for_each
 from fusionlens.cohort import Cohort, DecodedInputs, SourceRows, assemble
 from fusionlens.cohort.dated_splits import without_mixed_periods
 from fusionlens.cohort.splits import lasting_splits
+from fusionlens.outcomes.overview import as_one_report
 from fusionlens.project.steps import step
 from fusionlens.report import Report
 from fusionlens.sources.decoding import decode_inputs, decoding_key
@@ -37,4 +39,10 @@ def assemble_cohort(study: Study, rows: SourceRows, images: DecodedInputs, *, wo
 
 @step(uses=("name", "title"))
 def describe_cohort(study: Study, cohort: Cohort) -> Report:
+    if cohort.outcomes:
+        return as_one_report(for_each(cohort.outcomes, _cohort_report, study, cohort))
+    return _cohort_report(study, cohort)
+
+
+def _cohort_report(study: Study, cohort: Cohort) -> Report:
     return cohort_report(study, cohort, [cohort_chapter(cohort, lead=True)])

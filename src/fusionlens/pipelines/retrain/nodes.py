@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from fusionlens.auditing.stored import StoredAudit
+from fusionlens.auditing.stored import Audits, StoredAudit
 from fusionlens.cohort import Cohort
 from fusionlens.models import model_files
+from fusionlens.outcomes.retraining import Comparisons, compare_outcomes, passes, report_on_change
 from fusionlens.project.steps import origin_of, step
 from fusionlens.report import Report
-from fusionlens.retraining.change_report import change_report
-from fusionlens.retraining.comparison import Comparison, compare
-from fusionlens.retraining.gates import Gates, check
+from fusionlens.retraining.gates import Gates
 from fusionlens.retraining.material import Material, material_of
 from fusionlens.storage.fingerprints import fingerprint
 from fusionlens.study import Study
@@ -29,36 +28,34 @@ def look_for_news(study: Study, material: Material, registry: Registry) -> dict[
     return tags
 
 
-def find_incumbent(registry: Registry, challenger: StoredAudit) -> Incumbent:
+def find_incumbent(registry: Registry, challenger: Audits) -> Incumbent:
     """Asked only once the challenger is there, as a rollback may come during hours of training."""
     return incumbent_of(registry, _folder(challenger))
 
 
 @step()
-def compare_models(cohort: Cohort, challenger: StoredAudit, incumbent: Incumbent, *, scratch: Path) -> Comparison:
-    return compare(cohort, challenger, _loaded(incumbent), scratch)
+def compare_models(cohort: Cohort, challenger: Audits, incumbent: Incumbent, *, scratch: Path) -> Comparisons:
+    return compare_outcomes(cohort, challenger, _loaded(incumbent), scratch)
 
 
 def decide(
-    registry: Registry, challenger: StoredAudit, incumbent: Incumbent, comparison: Comparison, news: dict[str, str]
+    registry: Registry, challenger: Audits, incumbent: Incumbent, comparison: Comparisons, news: dict[str, str]
 ) -> Outcome:
-    model = challenger.model
-    passed = all(gate.passed for gate in check(Gates.of(model.study), model.results.performance, comparison))
-    return enter(registry, _folder(challenger), incumbent, passed=passed, **news)
+    return enter(registry, _folder(challenger), incumbent, passed=passes(challenger, comparison), **news)
 
 
 @step()
 def report_change(
-    cohort: Cohort, challenger: StoredAudit, incumbent: Incumbent, comparison: Comparison, outcome: Outcome
+    cohort: Cohort, challenger: Audits, incumbent: Incumbent, comparison: Comparisons, outcome: Outcome
 ) -> Report:
-    return change_report(cohort, challenger, _loaded(incumbent), comparison, **outcome)
+    return report_on_change(cohort, challenger, _loaded(incumbent), comparison, **outcome)
 
 
-def _folder(audited: StoredAudit) -> Path:
+def _folder(audited: Audits) -> Path:
     origin = origin_of(audited)
     assert origin
     return origin.folder
 
 
-def _loaded(incumbent: Incumbent) -> StoredAudit | None:
+def _loaded(incumbent: Incumbent) -> Audits | None:
     return StoredAudit.load(incumbent["folder"]) if incumbent["folder"] else None

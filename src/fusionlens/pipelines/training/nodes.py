@@ -9,10 +9,14 @@ from fusionlens.auditing.baselines import Baselines
 from fusionlens.auditing.plan import FoldPlan, plan_folds
 from fusionlens.auditing.refits import Refits, fit_baselines, refit, study_folds
 from fusionlens.auditing.stored import answers_report
+from fusionlens.by_outcome import ByOutcome, each_outcome, for_each
 from fusionlens.cohort import Cohort, SourceRows
 from fusionlens.cohort.assembly import require_every_class
 from fusionlens.head.predictor import require_two_classes_for
 from fusionlens.models import EncodedCohort, FrozenFeatures, Model, adopt, encode_frozen, model_files, train
+from fusionlens.models.outcomes import adopt_outcomes, encode_outcomes, fit_outcomes, train_outcomes
+from fusionlens.outcomes.overview import as_one_report
+from fusionlens.progress import progress
 from fusionlens.project.steps import step
 from fusionlens.report import Chapter, Report
 from fusionlens.study import Study
@@ -20,22 +24,29 @@ from fusionlens.study import Study
 
 @step(uses=("model",), costly=True, watch=lambda study, *_: model_files(study))
 def run_frozen_encoders(study: Study, cohort: Cohort, _after: object = None, *, work: Path) -> FrozenFeatures:
-    if not study.predictions:
-        require_every_class(cohort)
-    require_two_classes_for(study.operating_point, len(cohort.classes))  # before any training
+    if cohort.outcomes:
+        fit_outcomes(cohort)
+    else:
+        if not study.predictions:
+            require_every_class(cohort)
+        require_two_classes_for(study.operating_point, len(cohort.classes))  # before any training
     if study.model:
         return FrozenFeatures()
     return encode_frozen(cohort.pixels, cohort.inputs, accelerator=study.training.accelerator, cache=work)
 
 
 @step(uses=("network", "training", "seed", "model"), costly=True, watch=lambda study, *_: model_files(study))
-def train_model(study: Study, cohort: Cohort, frozen: FrozenFeatures, *, scratch: Path) -> Model:
+def train_model(study: Study, cohort: Cohort, frozen: FrozenFeatures, *, scratch: Path) -> Model | ByOutcome[Any]:
+    if cohort.outcomes and study.model:
+        return adopt_outcomes(cohort, study)
+    if cohort.outcomes:
+        return train_outcomes(cohort, study, frozen, scratch, fit_outcomes(cohort))
     return adopt(cohort, study) if study.model else train(cohort, study, frozen=frozen, checkpoints=scratch)
 
 
 @step(costly=True)
-def encode_rows(model: Model, cohort: Cohort, frozen: FrozenFeatures) -> EncodedCohort:
-    return model.encode(cohort, frozen)
+def encode_rows(model: Model, cohort: Cohort, frozen: FrozenFeatures) -> EncodedCohort | ByOutcome[EncodedCohort]:
+    return encode_outcomes(model, cohort, frozen)
 
 
 @step(uses=("audit.folds", "split", "model", "training"), costly=True)
@@ -44,19 +55,34 @@ def choose_folds(study: Study, rows: SourceRows, cohort: Cohort, after: object =
 
 
 @step(uses=("network", "training", "seed"), costly=True)
-def refit_folds(study: Study, cohort: Cohort, frozen: FrozenFeatures, plan: FoldPlan, *, scratch: Path) -> Refits:
+def refit_folds(
+    study: Study, cohort: Cohort, frozen: FrozenFeatures, plan: FoldPlan, *, scratch: Path
+) -> Refits | ByOutcome[Refits]:
     return refit(study, cohort, frozen, plan, scratch)
 
 
 @step(uses=("network", "training", "seed", "model"), costly=True)
 def fit_simpler_models(
     study: Study, cohort: Cohort, frozen: FrozenFeatures, plan: FoldPlan, after: object = None
-) -> Baselines:
-    return Baselines() if study.model else fit_baselines(study, cohort, frozen, plan)
+) -> Baselines | ByOutcome[Baselines]:
+    if study.model:
+        return Baselines()
+    if cohort.outcomes:
+        outcomes = progress(fit_outcomes(cohort), "Fitting simpler models")
+        return for_each(outcomes, fit_baselines, study, cohort, frozen, plan)
+    return fit_baselines(study, cohort, frozen, plan)
 
 
 @step()
 def report_training(
+    study: Study, cohort: Cohort, model: Model, features: EncodedCohort, plan: FoldPlan, refits: Refits, **answers: Any
+) -> Report:
+    return as_one_report(
+        each_outcome(_training_report, study, cohort, model, features, plan, refits, **answers), cohort
+    )
+
+
+def _training_report(
     study: Study, cohort: Cohort, model: Model, features: EncodedCohort, plan: FoldPlan, refits: Refits, **answers: Any
 ) -> Report:
     """Its summary has the inputs' shares of importance, as that of every report on a model has."""

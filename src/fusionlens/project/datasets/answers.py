@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NewType
 
 from kedro.io import Version
 
+from fusionlens.by_outcome import first_of
 from fusionlens.errors import InputError
 from fusionlens.project.datasets.step import StepDataset, why_no_preview
 
@@ -60,7 +61,7 @@ class AnswerDataset(StepDataset):
     def _figure(self, folder: Path) -> "Figure":
         from fusionlens.auditing.question import LeftOut
 
-        answer = self.read(folder)
+        answer = first_of(self.read(folder))
         draw = question_named(self.question).preview
         if isinstance(answer, LeftOut):
             return _notice(f"This question was left out, as {answer}.")

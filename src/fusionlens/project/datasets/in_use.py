@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from kedro.io import AbstractDataset, DatasetError
 
+from fusionlens.by_outcome import first_of
 from fusionlens.errors import InputError
 from fusionlens.project.datasets.step import Origin, StoredDataset
 from fusionlens.tracking.registry import Registry
 
 if TYPE_CHECKING:
-    from fusionlens.auditing.stored import StoredAudit
+    from fusionlens.auditing.stored import Audits
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ class ModelInUseDataset(RegistryDataset, StoredDataset):
     _folder: Path | None = None
     _registered: int | None = None
 
-    def load(self) -> "StoredAudit":
+    def load(self) -> "Audits":
         from fusionlens.auditing.stored import StoredAudit
 
         if self._folder:
@@ -52,10 +53,15 @@ class ModelInUseDataset(RegistryDataset, StoredDataset):
             )
         audited = StoredAudit.load(folder, champion.number if champion else None)
         if champion:
-            log.info("Using the champion, version %d of %s: %s", champion.number, self.registry.name, audited.model_id)
+            log.info(
+                "Using the champion, version %d of %s: %s",
+                champion.number,
+                self.registry.name,
+                first_of(audited).model_id,
+            )
         else:
-            log.info("Using the model of the last finished audit (%s): %s", folder.name, audited.model_id)
-        self._folder, self._registered = folder, audited.version
+            log.info("Using the model of the last finished audit (%s): %s", folder.name, first_of(audited).model_id)
+        self._folder, self._registered = folder, first_of(audited).version
         return audited
 
     def origin(self) -> Origin:

@@ -12,6 +12,7 @@ import joblib
 from kedro.io import AbstractDataset, Version
 from kedro.utils import load_obj
 
+from fusionlens.by_outcome import first_of
 from fusionlens.errors import InputError, ShareDone
 from fusionlens.storage import records
 from fusionlens.storage.versions import LATEST, LINEAGE, RUN_POINTER, Versions, lineage
@@ -154,10 +155,12 @@ class StepDataset(StoredDataset):
         return self._result
 
     def read(self, folder: Path) -> Any:
-        return records.load(self.stored_type, folder)
+        if hasattr(self.stored_type, "load"):  # it takes more from its folder than its fields
+            return self.stored_type.load(folder)
+        return records.load_any(self.stored_type, folder)
 
     def write(self, value: Any, folder: Path) -> None:
-        if not isinstance(value, self.stored_type):
+        if not isinstance(first_of(value), self.stored_type):
             raise InputError(
                 f"{self.versions.path} is to hold a {self.stored_type}, but its node gave a {type(value)}. "
                 "Correct `holds` in its catalog entry, or its question's `answer_type`."

@@ -2,7 +2,8 @@
 
 An entry is one day of one batch under one model. It has no row of any patient. But the sums of a small batch describe
 few patients, so the file is patient data, and only `pools` of entries are shared. Its columns are
-    content, model: together they tell an entry from all others; version: the model's in the registry
+    content, model, outcome: together they tell an entry from all others; `outcome` is empty for a study with one label
+    version: the model's in the registry
     day: of the rows, or else of the run; batch: the same for all of a batch's days; scored: when it was first scored
     rows, worth: the rows, and how many independent patients they are worth
     flagged, out_of_range, incomplete, with_risk: counts of rows; risk, risk_squared: sums
@@ -29,7 +30,7 @@ from fusionlens.storage.atomic import atomic_write
 
 _SKETCH_SIZE = 256  # hashes; so many patients are counted exactly, and more to within about 6%
 _HASHES = 2**32
-_KEY = ["content", "model"]
+_KEY = ["content", "model", "outcome"]
 _LIST_TYPES = {
     **dict.fromkeys(("patients", "incomplete_patients", "complete_patients", "counted"), np.int64),
     **dict.fromkeys(("usual", "usual_patients", "marked"), np.float64),
@@ -83,7 +84,9 @@ def batch_entries(cohort: Cohort, scores: pd.DataFrame, marks: pd.DataFrame, usu
     return pd.DataFrame(entries).astype({"day": "datetime64[ms]"})
 
 
-def stamped(entries: pd.DataFrame, model_id: str, version: int | None, now: datetime) -> pd.DataFrame:
+def stamped(
+    entries: pd.DataFrame, model_id: str, version: int | None, now: datetime, outcome: str = ""
+) -> pd.DataFrame:
     """A batch's entries as the history keeps them. Without dates of its own, the batch is of the day of `now`."""
     # Stored scores give their lists back as tuples, and an empty one has no type that later entries could share.
     lists = {name: [np.array(cell, kind) for cell in entries[name]] for name, kind in _LIST_TYPES.items()}
@@ -92,6 +95,7 @@ def stamped(entries: pd.DataFrame, model_id: str, version: int | None, now: date
         day=entries["day"].fillna(pd.Timestamp(now.date())),
         batch=sha256("".join(entries["content"]).encode()).hexdigest()[:16],
         model=model_id,
+        outcome=outcome,
         version=pd.array([version] * len(entries), "Int64"),
         scored=pd.Timestamp(now.timestamp(), unit="s").as_unit("us"),  # in UTC, which never steps back
     )
