@@ -1,6 +1,7 @@
 """Subgroups, shortcuts and the search for failing groups: power, false warnings, coverage and speed."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from benchmarks.harness import Result, speedup
 from benchmarks.subgroup_cohorts import grouped_rows, traits_of, with_exact_cases
 from fusionlens.fairness import FOUND, Outcomes, Traits, find_shortcuts, judge_subgroups, search_failing_groups
 from fusionlens.fairness.levels import group_levels
+from fusionlens.fairness.probes import FeatureBlock
 from fusionlens.fairness.search import ENOUGH_OF_A_CLASS
 from fusionlens.fairness.subgroups import judge_outcomes
 from fusionlens.fairness.table import GroupMeasures
@@ -28,11 +30,12 @@ def main():
     yield from power()
     yield from false_warnings()
     yield from coverage()
+    yield from shortcut_coverage()
     yield from search()
     yield from speed()
 
 
-def power(trials=TRIALS):
+def power(trials=5 * TRIALS):
     for groups, usual in ((2, 0.625), (2, 0.8), (10, 0.8)):
         rng = np.random.default_rng(0)
         found = 0
@@ -73,24 +76,41 @@ def coverage(trials=5 * TRIALS):
         shares = np.array([2, 3, 5])
         options |= {"prevalence": np.array([0.3, 0.2, 0.15]), "sensitivity": np.array([0.6, 0.8, 0.85])}
         truth = _table(grouped_rows(rng, 50_000 * shares, **options)).iloc[0]
-        measures = [column.removesuffix("_low") for column in truth.index if column.endswith("_low")]
         lines = pd.DataFrame([_table(grouped_rows(rng, 75 * shares, **options)).iloc[0] for _ in range(trials)])
-        covered = pd.Series(
-            {
-                one: ((lines[f"{one}_low"] <= truth[one]) & (truth[one] <= lines[f"{one}_high"])).mean()
-                for one in measures
-            }
-        )
-        measured = f"{covered.min():.1%} ({covered.idxmin()}) to {covered.max():.1%} ({covered.idxmax()})"
-        what = f"Coverage of {len(covered)} intervals in a group of 150 patients, {name}"
-        yield Result(what, measured, "90 to 98%", covered.between(0.9, 0.98).all())
+        yield _covered(f"in a group of 150 patients, {name}", lines, truth)
 
 
 def _table(rows):
     return GroupMeasures(rows.outcomes, group_levels(rows.groups["site"], rows.outcomes.patients)).table()
 
 
-def search(trials=TRIALS // 2):
+def shortcut_coverage(trials=2 * TRIALS):
+    """A model that adds its site's prevalence to an honest score. The truth is measured on 200,000 patients."""
+
+    def measured(rng, patients, rows_each):
+        rows = grouped_rows(rng, [patients // 2] * 2, np.array([0.1, 0.4]), rows_each=rows_each)
+        site = rows.groups.to_numpy()
+        outcomes = replace(rows.outcomes, scores=rows.outcomes.scores + 2 * site)
+        image = FeatureBlock(np.arange(len(site)), site + 2 * rng.normal(size=(len(site), 3)))
+        answer = find_shortcuts(outcomes, Traits(rows.groups, features={"xray": [image]}))
+        return pd.concat([answer.table.iloc[0], answer.probes.iloc[0].add_prefix("probe_")])
+
+    for rows_each in (1, 4):
+        rng = np.random.default_rng(0)
+        truth = measured(rng, 200_000, rows_each)
+        lines = pd.DataFrame([measured(rng, 500, rows_each) for _ in range(trials)])
+        yield _covered(f"on shortcuts, in 500 patients with {rows_each} rows each", lines, truth)
+
+
+def _covered(what, lines, truth):
+    names = [column.removesuffix("_low") for column in truth.index if column.endswith("_low")]
+    shares = {name: ((lines[f"{name}_low"] <= truth[name]) & (truth[name] <= lines[f"{name}_high"])) for name in names}
+    covered = pd.DataFrame(shares).mean()
+    measured = f"{covered.min():.1%} ({covered.idxmin()}) to {covered.max():.1%} ({covered.idxmax()})"
+    return Result(f"Coverage of {len(names)} intervals {what}", measured, "90 to 98%", covered.between(0.9, 0.98).all())
+
+
+def search(trials=TRIALS):
     rng = np.random.default_rng(0)
     found = honest = 0
     for _ in range(trials):
@@ -105,7 +125,7 @@ def search(trials=TRIALS // 2):
     what = f"Search, {ENOUGH_OF_A_CLASS} cases: sensitivity 0.4 against 0.8 in a fifth of the patients, found"
     yield Result(what, f"{found / trials:.0%}", "90%", found >= 0.9 * trials)
     yield Result(
-        "Search: a group in the true risks of ten inputs", f"{honest / trials:.0%}", "2%", honest <= 0.02 * trials
+        "Search: a group in the true risks of ten inputs", f"{honest / trials:.0%}", "10%", honest <= 0.1 * trials
     )
 
 

@@ -58,7 +58,7 @@ def pooled_traits(folds: Folds) -> Traits:
 
 def readable_values(inputs: dict[str, Input], table: pd.DataFrame) -> pd.DataFrame:
     """The inputs of a cohort's `table` as a person reads them: a column for each category and each measurement."""
-    columns = {}
+    columns: dict[Any, pd.Series] = {}
     for name, spec in inputs.items():
         if not set(spec.fields(name)) <= set(table.columns):  # the source lacks it
             continue

@@ -119,8 +119,9 @@ class GroupEstimates:
 def rates(cells: Cells, events: np.ndarray, among: np.ndarray) -> GroupEstimates:
     """The share of `events` in the rows of the mask `among`, with Wilson's interval. Both may also be weights."""
     sums = _Sums.of(cells, events, among)
+    rows_inside = cells.by_group(np.bincount(cells.of_row, among > 0))
     bounds, sizes = [], []
-    for value, variance, rows, patients in sums.sides():
+    for (value, variance, _, patients), rows in zip(sums.sides(), (rows_inside, _outside(rows_inside)), strict=True):
         implied = _share(value * (1 - value), np.where(variance > 1e-20, variance, 0), np.nan)
         size = np.where(np.isnan(implied), patients, np.minimum(implied, rows))
         bounds.append(_wilson(value, size))

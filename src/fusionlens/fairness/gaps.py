@@ -53,7 +53,7 @@ def judge_gaps(measures: GroupMeasures, false_warnings: float) -> pd.DataFrame:
     chance = false_warnings / (1 if groups == 2 else groups)  # two groups make one comparison
     outcomes = measures.outcomes
     by_name = measures.by_name
-    has_each_class = (measures.patients_by_class >= privacy.SMALLEST_GROUP).all(axis=1)
+    has_each_class = measures.patients_by_class.min(axis=1) >= privacy.SMALLEST_GROUP
 
     parts = []
     if outcomes.classes == 2:

@@ -263,7 +263,7 @@ def _has_excess(errors: _Errors, members: np.ndarray, rows: np.ndarray, patients
     share = inside / max(variance.sum(), 1e-9)
     contrast = (members[rows] - share) * excess
     by_patient = np.bincount(patients[rows], contrast)
-    clustering = max(by_patient @ by_patient / max(contrast @ contrast, 1e-9), 1)
+    clustering = max(float(by_patient @ by_patient) / max(float(contrast @ contrast), 1e-9), 1)
     spread = inside * (1 - share)
     surplus = contrast.sum()
     # Few errors have a long tail, for which a third of the surplus joins their variance, as in Bernstein's bound.

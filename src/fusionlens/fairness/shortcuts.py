@@ -157,6 +157,7 @@ def _gap_attribute(outcomes: Outcomes, traits: Traits) -> _Attribute | None:
     if len(values) > _GAP_STRATA:
         strata = _bins(risk)
     telling = np.abs((design - design.mean(axis=0)).T @ targets).max(axis=1)
+    telling *= [1 if traits.is_input(name) else 0.9 for name in gaps]  # of like gaps, name one that the model sees
     return _Attribute(GAPS, list(gaps)[telling.argmax()], np.arange(len(risk)), design, strata, 0.0)
 
 

@@ -77,7 +77,7 @@ class GroupMeasures:
 
     def table(self) -> pd.DataFrame:
         """A line a group: its `column`, `level`, `rows` and `patients`, and each measure with `_low` and `_high`."""
-        columns = {}
+        columns: dict[str, np.ndarray] = {}
         largest = int(self.rows.argmax())
         for name, measure in self.by_name.items():
             columns |= measure.own.columns(name)

@@ -62,7 +62,7 @@ def failing_group_figure(answer: FailingGroups) -> "Figure":
         ax.scatter(table["value"], places, color=colours, s=20, zorder=3)
         labels = table["measure"].map(MEASURE_NAMES) + " where " + table["where"]
         ax.set(yticks=places, yticklabels=labels, ylim=(len(table) - 0.4, -0.6))
-        ax.set_xlabel("In the group (red if confirmed), and elsewhere (grey)")
+        ax.set_xlabel("In the group (orange if confirmed), and elsewhere (grey)")
     return fig
 
 

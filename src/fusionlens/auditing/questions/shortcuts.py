@@ -41,7 +41,7 @@ def shortcut_chapter(answer: Shortcuts) -> Chapter:
         caption = "Each line is of the patients who have that attribute recorded. A measurement is cut into thirds."
         blocks += [
             Text(text),
-            Picture.of(shortcut_figure(answer), "With 95% intervals. A shortcut that was found is red."),
+            Picture.of(shortcut_figure(answer), "With 95% intervals. A shortcut that was found is orange."),
             Table(pd.DataFrame(shown), caption),
         ]
     if limits := _limits(answer):

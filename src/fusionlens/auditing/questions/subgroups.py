@@ -43,7 +43,7 @@ def subgroup_chapters(answer: Subgroups, classes: tuple[str, ...]) -> list[Chapt
     )
     blocks: list[Block] = [Text(text)]
     if not answer.gaps.empty:
-        caption = "Each group with its 95% interval; a gap that was found is red. Grey marks are the other patients."
+        caption = "Each group with its 95% interval; a gap that was found is orange. Grey marks are the other patients."
         blocks.append(Picture.of(subgroup_figure(answer), caption))
     blocks += [
         *overview_tables(answer, classes),
@@ -168,6 +168,11 @@ def _unsettled_text(unsettled: pd.DataFrame, classes: tuple[str, ...]) -> str:
 def _limits(answer: Subgroups, classes: tuple[str, ...]) -> list[str]:
     """One paragraph on what could not be examined, if anything."""
     sentences = []
+    if not answer.gaps.empty:
+        unsettled = answer.gaps[(answer.gaps["verdict"] == TOO_FEW) & ~answer.gaps["crossed"]]
+        if names := list(dict.fromkeys(unsettled["column"] + ": " + unsettled["level"])):
+            quoted = some_of([f"“{name}”" for name in names], 6)
+            sentences.append(f"Some gaps could be neither found nor ruled out for {quoted}.")
     if answer.undivided:
         sentences.append(f"Not compared: {_undivided(answer)}.")
     if answer.pooled:
