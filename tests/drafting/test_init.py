@@ -208,6 +208,12 @@ def test_typed_cells_give_the_draft_that_text_does(write):
     assert (typed.data, typed.inputs) == (study.data, study.inputs) and list(typed.inputs) == ["age", "smoker"]
 
 
+def test_several_labels_and_the_findings_of_a_list_are_outcomes():
+    frame = cases().assign(Findings=np.resize(["Mass|Edema", "No Finding", "Edema", "Mass", "Mass"], ROWS))
+    _, rows, _ = drafted(frame, "--label", "Findings")
+    assert set(rows.outcomes) == {"sick", "mass", "edema"} and list(rows.inputs) == ["age"]
+
+
 def test_the_patient_is_found_or_asked_for():
     frame = cases().assign(VisitID=range(ROWS))
     frame.rename(columns={"MRN": "SubjectNo"}).to_csv("cases.csv", index=False)
@@ -237,6 +243,14 @@ def test_nothing_is_overwritten_or_shadowed():
 def test_what_cannot_be_drafted_is_refused(options, message):
     cases().to_csv("cases.csv", index=False)
     assert message in init("cases.csv", *options, code=1) and not Path("cases.yml").exists()
+
+
+def test_the_nih_table_gets_its_films_and_findings_and_loses_its_ids(real_data):
+    init(real_data / "nih_cxr14" / "Data_Entry_2017_v2020.csv", "--label", "Finding Labels", "--name", "nih")
+    study = load_study("nih", folders=[Path()])
+    rows = read_index(study, Path("work"))
+    assert (study.data.patient, study.data.id) == ("Patient ID", "Image Index") and "Patient ID" not in columns_of(rows)
+    assert rows.table["image"].count() == 1860 and len(rows.outcomes) == 13
 
 
 def test_the_skin_table_loses_its_biopsy_its_gaps_and_its_ids(real_data):

@@ -20,7 +20,7 @@ from fusionlens.drafting.whole_table import WholeTable, read_whole_table
 from fusionlens.drafting.yaml_text import quoted
 from fusionlens.errors import InputError
 from fusionlens.sources.case_files import Saving
-from fusionlens.sources.table import TableSettings
+from fusionlens.sources.table import MAX_OUTCOMES
 from fusionlens.study.schema import MAX_INPUTS, RESERVED_COLUMNS
 
 _MOST_SUBGROUPS = 6
@@ -116,9 +116,6 @@ def draft_study(
 
 
 def _outcomes(table: WholeTable, labels: Sequence[str], positive: Sequence[str]) -> list[Outcome]:
-    has_several = "labels" in TableSettings.model_fields
-    if len(labels) > 1 and not has_several:
-        raise InputError("A study has one label. Draft a study for each, under a --name of its own.")
     outcomes = []
     for label in dict.fromkeys(labels):
         column, _, values = (label, "", "") if label in table.spellings else label.rpartition("=")
@@ -128,7 +125,9 @@ def _outcomes(table: WholeTable, labels: Sequence[str], positive: Sequence[str])
         if table.spellings[column] == table.patient:
             raise InputError(f"The column {column!r} cannot be both the label and the patient.")
         own_positive = [values] if values else positive
-        outcomes += draft_outcomes(table, table.spellings[column], own_positive, each_finding=has_several)
+        outcomes += draft_outcomes(table, table.spellings[column], own_positive)
+    if len(outcomes) > MAX_OUTCOMES:
+        raise InputError(f"A study has at most {MAX_OUTCOMES} labels. Choose findings, as in --label COLUMN=VALUE.")
     if len(outcomes) > 1 and (many := [outcome for outcome in outcomes if len(outcome.class_names) > 2]):
         raise InputError(
             f"Each of several labels has two classes, and {many[0].column!r} has more. Name its positive values, "

@@ -46,12 +46,13 @@ class Outcome:
         return str(self.settings["column"])
 
 
-def draft_outcomes(table: WholeTable, column: str, positive: Sequence[str], *, each_finding: bool) -> list[Outcome]:
-    """The label that `column` gives. Only the values of at least 11 patients, and those in `positive`, are named.
+def draft_outcomes(table: WholeTable, column: str, positive: Sequence[str]) -> list[Outcome]:
+    """The label that `column` gives; for lists without a `positive` value, one for each finding.
+
+    Only the values of at least 11 patients, and those in `positive`, are named.
 
     Args:
         positive: the values that count as positive; none to work them out. An entry may list several between commas.
-        each_finding: whether a column of lists gives a label for each finding, and not only for the commonest.
 
     Raises:
         InputError: if the column is no label, lacks a `positive` value, or has too few patients of a class.
@@ -64,7 +65,7 @@ def draft_outcomes(table: WholeTable, column: str, positive: Sequence[str], *, e
     ]
     separator = _separator(cells[~keys.isin(_NO_LABEL)])
     if separator and not (positive and all(separator in value for value in positive)):
-        return _of_lists(table, cells, column, separator, positive, each_finding=each_finding)
+        return _of_lists(table, cells, column, separator, positive)
     settings, remark = _of_values(table, cells, keys, positive)
     return [_outcome(table, column, {"column": column} | settings, remark)]
 
@@ -180,9 +181,7 @@ def _items(cells: pd.Series, separator: str) -> pd.Series:
     return cells.map({cell: lists.items(cell) for cell in cells.unique()}).explode().dropna()
 
 
-def _of_lists(
-    table: WholeTable, cells: pd.Series, column: str, separator: str, positive: list[str], *, each_finding: bool
-) -> list[Outcome]:
+def _of_lists(table: WholeTable, cells: pd.Series, column: str, separator: str, positive: list[str]) -> list[Outcome]:
     common = list(_common(table, _items(cells, separator)).values())
     findings = [item for item in common if not _is_healthy(item)]
     settings: dict[str, Any] = {"column": column, "separator": separator}
@@ -195,8 +194,4 @@ def _of_lists(
         return [_outcome(table, " or ".join(positive), settings | {"positive": positive} | blank, remark)]
     if not findings:
         raise InputError(f"No finding in column {column!r} of {table.file} has {privacy.SMALLEST_GROUP} patients.")
-    if not each_finding:
-        others = ", ".join(map(quoted, findings[1:MAX_CLASSES]))
-        remark += f" The commonest finding counts as positive. --positive chooses another: {others}." if others else ""
-    chosen = findings[: MAX_CLASSES if each_finding else 1]
-    return [_outcome(table, item, settings | {"positive": [item]} | blank, remark.strip()) for item in chosen]
+    return [_outcome(table, item, settings | {"positive": [item]} | blank, remark) for item in findings]
