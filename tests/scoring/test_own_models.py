@@ -78,6 +78,13 @@ def test_the_model_s_own_output_is_audited_scored_evaluated_and_served(sort, tmp
     scores = fl.score(audit, new, images=tmp_path).table
     np.testing.assert_allclose(scores["model_output"][1:], own[1:6], atol=1e-6)
     assert first_input in scores["missing"][0]
+    number = "lactate" if sort == "file" else "age"
+    wrong = table[:1].assign(**{number: 900.0})
+    if sort != "file":
+        Image.fromarray(np.tile(np.uint8([0, 0, 255, 255]), (16, 4))).save(tmp_path / "stripes.png")
+        wrong["scan"] = "stripes.png"
+    blamed = fl.score(audit, wrong, images=tmp_path).table["out_of_range_inputs"][0]
+    assert blamed == (number if sort == "file" else "scan, age")
     if sort != "file":
         new["scan"] = [None, *(tmp_path / name for name in new["scan"][1:])]
     served = answer(Scorer(StoredAudit.load_shared(tmp_path / "audit" / "model")), new)

@@ -99,8 +99,8 @@ def study_folds(study: Study, model: Model, features: EncodedCohort, plan: FoldP
 
 
 def _features_alone(frozen: FrozenFeatures) -> FrozenFeatures:
-    """`frozen` without the encoders' weights, which a refit never runs, and should neither carry nor store."""
-    return replace(frozen, weights={name: Weights() for name in frozen.weights})
+    """`frozen` without the encoders' weights and stages, which a refit never uses, and should not carry or store."""
+    return replace(frozen, weights={name: Weights() for name in frozen.weights}, stages={})
 
 
 def _refit_one(

@@ -43,7 +43,7 @@ def overview_chapter(
     summary = {
         "calls": {name: int((scores["prediction"] == name).sum()) for name in classes},
         "mean_reliability": scores["reliability"].mean(),
-        "out_of_range": scores["out_of_range"].sum(),
+        "out_of_range": _shareable_count(scores["out_of_range"], scores),
         "problems": _shareable_count(scores["problem"] != "", scores),
         "incomplete": int((scores["missing"] != "").sum()) if _may_count_gaps(scores) else None,
     }
@@ -66,12 +66,15 @@ def score_findings(scores: pd.DataFrame, *, shareable: bool, shifts: pd.DataFram
 
 
 def _row_findings(scores: pd.DataFrame, *, shareable: bool) -> list[Finding]:
-    predictions = listed(f"“{name}” for {count:,}" for name, count in scores["prediction"].value_counts().items())
+    has_risk = ~scores["out_of_range"]
+    is_told = not shareable or privacy.may_count(has_risk, scores["patient"])  # or the counts would give the rest away
+    counts = (scores["prediction"][has_risk] if is_told else scores["prediction"]).value_counts()
+    predictions = listed(f"“{name}” for {count:,}" for name, count in counts.items())
     doubtful = (scores["reliability"] < LOW).sum()
     text = f"The prediction is {predictions}."
     if doubtful:
         text += f" For {doubtful:,}, the chance that it is right is under {LOW:.0%}."
-    findings = [Finding("Predictions", text)]
+    findings = [Finding("Predictions", text)] if len(counts) else []
     if scores["out_of_range"].any():
         findings.append(_out_of_range_finding(scores, shareable=shareable))
 
@@ -88,12 +91,12 @@ def _row_findings(scores: pd.DataFrame, *, shareable: bool) -> list[Finding]:
         others = f", and so are {counted(len(gaps) - 1, 'other column')} in some" if len(gaps) > 2 else ""
         others = f", and {gaps[1][0]} in some" if len(gaps) == 2 else others
         text = f"Part of an input is missing: {column} is empty for {_rows_text(rows, scores, shareable=shareable)}"
-        findings.append(Finding("Gaps", f"{text}{others}. The stated reliability does not allow for that."))
+        findings.append(Finding("Gaps", f"{text}{others}. The model has to do without."))
 
     incomplete = scores["missing"] != ""
     if incomplete.any():
         exact = not shareable or _may_count_gaps(scores)
-        text = f"{counted(incomplete.sum(), 'row') if exact else 'Some rows'} with an input absent"
+        text = f"An input is absent in {counted(incomplete.sum(), 'row') if exact else 'some rows'}"
         helped = scores["next_tests"] != ""
         if not shareable or (exact and privacy.may_count(helped[incomplete], scores["patient"][incomplete])):
             text += f"; a further test would clearly help {f'{helped.sum():,}' if helped.any() else 'none'} of them"
@@ -104,7 +107,7 @@ def _row_findings(scores: pd.DataFrame, *, shareable: bool) -> list[Finding]:
 def _out_of_range_finding(scores: pd.DataFrame, *, shareable: bool) -> Finding:
     """A warning, unless the rows are as few as any large batch has: a scheduler must not be stopped by those."""
     refused = scores["out_of_range"]
-    text = f"No risk is given for {counted(refused.sum(), 'row')}"
+    text = f"No risk is given for {_rows_text(refused, scores, shareable=shareable)}"
     by_input = _rows_by_name(scores["out_of_range_inputs"])
     if not by_input:
         return Finding("Out of range", f"{text}, in which every input is absent.", warning="input")
@@ -112,8 +115,7 @@ def _out_of_range_finding(scores: pd.DataFrame, *, shareable: bool) -> Finding:
     if rows.equals(refused):
         text += f", whose {name} is unlike any in training."
     else:
-        text += f" unlike those in training. The commonest cause is {name}, in "
-        text += f"{_rows_text(rows, scores, shareable=shareable)}."
+        text += f" unlike those in training. The commonest cause is {name}."
     is_usual = refused.mean() <= _FEW_OUT_OF_RANGE
     return Finding("Out of range", f"{text} Check those values.", warning=None if is_usual else "input", about=name)
 

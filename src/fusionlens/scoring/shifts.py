@@ -95,9 +95,11 @@ class _Move:
         is_shifted = (np.abs(after - before) > WHOLESALE) & (surely > WHOLESALE / 2)
         if marks.sort == "recorded":
             is_shifted |= _bounds(after, self.worth, tail)[1] < _EMPTIED * self._usual_bounds(before, tail)[0]
-        self.position = int(np.lexsort((surely, is_shifted))[-1])
+        # Where nothing has surely moved, the largest move beside its own uncertainty is the one to show.
+        clearness = np.abs(after - before) / (high - low)
+        self.position = int(np.lexsort((clearness, surely.clip(0), is_shifted))[-1])
         self.is_shifted = bool(is_shifted[self.position])
-        self.surely = float(surely[self.position])
+        self.evidence = max(surely[self.position], 0), clearness[self.position]
         self.is_ruled_out = not self.is_shifted and np.abs(self._difference(before, after, 0.05)).max() <= WHOLESALE
 
     @property
@@ -152,7 +154,7 @@ def _line(moves: list[_Move]) -> dict[str, Any]:
     """An input's line of the table. Of several shifts, a fault of the export explains the others."""
     if not moves:
         return {"what": "too few patients to tell", "shifted": False, "ruled_out": False, "kind": "drift", "text": ""}
-    move = max(moves, key=lambda move: (move.is_shifted, move.is_shifted and move.is_fault, move.surely))
+    move = max(moves, key=lambda move: (move.is_shifted, move.is_shifted and move.is_fault, move.evidence))
     return move.shareable() | {
         "shifted": move.is_shifted,
         "ruled_out": all(move.is_ruled_out for move in moves),

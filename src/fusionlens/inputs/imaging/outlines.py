@@ -75,7 +75,7 @@ class PictureNorm(Norm):
         explained = set()
         if self.undoing is not None and OUTLINE in rows.views:
             gains = _gains(self.undoing.cloud, _shades(rows.views[OUTLINE]))
-            for row in np.flatnonzero(gains.max(0) > self.undoing.limit):
+            for row in np.flatnonzero(gains.max(0) > self.undoing.limit).tolist():
                 explained.add(row)
                 change = _CHANGES[gains[:, row].argmax()]
                 yield row, f"The {rows.name} image is unlike those in training, and may be {change}."

@@ -102,10 +102,10 @@ class Norm:
             limits = f"{norm.low:g} to {norm.high:g}"
             outside = np.flatnonzero(norm.outside(values) & ~has_reason)
             has_reason[outside] = True
-            for row in outside:
+            for row in outside.tolist():
                 yield row, f"The {column} of {values[row]:g} is outside the range that the model knows, {limits}."
         is_strange = [distances > self.views[view].limit for view, distances in self._distances(rows)]
-        for row in np.flatnonzero(np.any(is_strange, 0)):
+        for row in np.flatnonzero(np.any(is_strange, 0)).tolist():
             yield row, f"The {rows.name} {rows.noun} is unlike those in training."
 
     def marks(self, rows: Observed) -> Iterator[Marks]:
