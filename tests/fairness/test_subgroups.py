@@ -102,6 +102,15 @@ def test_prevalence_alone_is_reported_and_no_warning():
     assert not finding.warning and "Its prevalence explains that" in finding.text
 
 
+def test_true_risks_with_unequal_error_rates_are_a_warning_that_names_the_conflict():
+    rng = np.random.default_rng(0)
+    age = rng.integers(20, 90, 3000)
+    risks = rng.beta(age / 30, 5)
+    answer = judge_subgroups(rng.random(3000) < risks, risks, risks > 0.25, None, pd.DataFrame({"age": age}))
+    assert set(answer.found["measure"]) == {"sensitivity", "false_alarms"}
+    assert "Prevalence differs by age too" in Report("", subgroup_chapters(answer, CLASSES)).html()
+
+
 def test_risks_that_are_too_low_in_one_group_are_a_warning_even_at_equal_error_rates():
     rows = grouped_rows(np.random.default_rng(0), [2000, 2000])
     outcomes = rows.outcomes

@@ -42,7 +42,7 @@ def coverage_chapter(test: ReliabilityEvaluation, classes: tuple[str, ...], *, p
     return Chapter(title, blocks, summary=summary, appendix=True)
 
 
-def subgroup_chapters(test: ReliabilityEvaluation) -> list[Chapter]:
+def subgroup_reliability_chapters(test: ReliabilityEvaluation) -> list[Chapter]:
     """The appendix on reliability within each subgroup, or no chapter where none were named."""
     if test.subgroups is None:
         return []

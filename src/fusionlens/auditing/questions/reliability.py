@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from fusionlens.auditing.breakdown_chapters import coverage_chapter, subgroup_chapters
+from fusionlens.auditing.breakdown_chapters import coverage_chapter, subgroup_reliability_chapters
 from fusionlens.auditing.formats import metric_cells, own_split_note, percent_value
 from fusionlens.auditing.question import FUSION_FEATURES, Inquiry, Question
 from fusionlens.reliability import ReliabilityAssessment, ReliabilityEvaluation, assess_reliability
@@ -24,7 +24,7 @@ def reliability_chapters(
     """The chapter on the curves, and for the appendix any comparison of scores and, with `papers`, equation 6.11."""
     test = assessment.reported
     chapters = [_curves_chapter(assessment, classes)]
-    chapters += [coverage_chapter(test, classes, papers=papers), *subgroup_chapters(test)]
+    chapters += [coverage_chapter(test, classes, papers=papers), *subgroup_reliability_chapters(test)]
     if len(assessment.scores) > 1:
         chapters.append(_scores_chapter(assessment, classes))
     if papers and not assessment.absence.empty:

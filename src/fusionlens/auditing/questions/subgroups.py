@@ -47,6 +47,7 @@ def subgroup_chapters(answer: Subgroups, classes: tuple[str, ...]) -> list[Chapt
         blocks.append(Picture.of(subgroup_figure(answer), caption))
     blocks += [
         *overview_tables(answer, classes),
+        *_conflict(answer),
         *map(Text, _limits(answer, classes)),
         *detailed_tables(answer, classes),
     ]
@@ -163,6 +164,23 @@ def _unsettled_text(unsettled: pd.DataFrame, classes: tuple[str, ...]) -> str:
     if pd.isna(line["value"]) or pd.isna(line["others"]):
         return f"Too few to tell. {measure_name(line, classes)} cannot be compared where {line['where']}: {needed}."
     return f"A gap is neither proven nor ruled out. {gap_sentence(line, classes)} In that group, {needed}."
+
+
+def _conflict(answer: Subgroups) -> list[Text]:
+    """A paragraph on the columns whose groups differ both in their error rates and in their prevalence, if any do."""
+    if answer.found.empty or "prevalence" not in answer.table:
+        return []
+    by_column = answer.table[~answer.table["crossed"]].groupby("column", sort=False)
+    differs = by_column["prevalence_low"].max() > by_column["prevalence_high"].min()
+    with_gap = set(answer.found.loc[answer.found["measure"].isin(_ERROR_RATES), "column"])
+    columns = [column for column in differs.index[differs] if column in with_gap]
+    if not columns:
+        return []
+    text = (
+        f"Prevalence differs by {some_of(columns)} too. Even true risks then give the groups unequal error rates at "
+        "one threshold, and equal error rates would make the risks untrue. Which matters more is a clinical choice."
+    )
+    return [Text(text)]
 
 
 def _limits(answer: Subgroups, classes: tuple[str, ...]) -> list[str]:
