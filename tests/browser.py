@@ -21,13 +21,13 @@ def chromium():
         yield playwright.chromium.launch(executable_path=program)
 
 
-def read_pages(*files):
+def read_pages(*files, first_screen=768):
     """Each page's text. A page must load nothing, run nothing, and fit the screen, a phone and the paper."""
     with chromium() as browser:
-        return [_read(browser.new_page(viewport={"width": 1366, "height": 768}), file) for file in files]
+        return [_read(browser.new_page(viewport={"width": 1366, "height": 768}), file, first_screen) for file in files]
 
 
-def _read(page, file):
+def _read(page, file, first_screen):
     faults = []
     page.on("console", lambda message: faults.append(message.text))
     page.on("pageerror", faults.append)
@@ -39,7 +39,7 @@ def _read(page, file):
     page.goto(file.as_uri())
     assert page.locator("script, iframe, object").count() == 0
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0 && image.alt)")
-    assert page.evaluate("document.querySelector('.findings').getBoundingClientRect().bottom") <= 768
+    assert page.evaluate("document.querySelector('.findings').getBoundingClientRect().bottom") <= first_screen
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
     page.set_viewport_size({"width": PHONE_WIDTH, "height": 740})

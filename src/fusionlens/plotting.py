@@ -11,6 +11,7 @@ import matplotlib as mpl
 from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.category import StrCategoryLocator
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator
 
@@ -90,7 +91,7 @@ def _fit_labels(ax: Axes, inches: float) -> None:
 
 def _tick_names(axis: Axis) -> list[str]:
     """The labels of an axis that was given names, if any is long."""
-    if not isinstance(axis.get_major_locator(), FixedLocator):
+    if not isinstance(axis.get_major_locator(), FixedLocator | StrCategoryLocator):
         return []
     names = [label.get_text() for label in axis.get_majorticklabels()]
     return names if any(len(name) > 10 for name in names) else []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from base64 import b64encode
 from dataclasses import dataclass, field
+from functools import cached_property
 from io import BytesIO
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -47,17 +48,22 @@ class Table:
 class Picture:
     """An image that is held in the page itself, as a data URI."""
 
-    uri: str
+    image: str | Figure  # a data URI, or a figure that is drawn when a page first needs it
     caption: str  # what it shows and how to read it
     narrow: bool = False  # two narrow pictures stand side by side
+
+    @cached_property
+    def uri(self) -> str:
+        if isinstance(self.image, str):
+            return self.image
+        from fusionlens.plotting import svg
+
+        return "data:image/svg+xml;base64," + b64encode(svg(self.image).encode()).decode()
 
     @classmethod
     def of(cls, figure: Figure, caption: str) -> Picture:
         """A Matplotlib figure, as SVG."""
-        from fusionlens.plotting import svg
-
-        uri = "data:image/svg+xml;base64," + b64encode(svg(figure).encode()).decode()
-        return cls(uri, caption, narrow=figure.get_figwidth() <= 4.8)
+        return cls(figure, caption, narrow=figure.get_figwidth() <= 4.8)
 
     @classmethod
     def of_pixels(cls, pixels: np.ndarray, caption: str) -> Picture:

@@ -10,6 +10,7 @@ from importlib.resources import files
 import pandas as pd
 
 from fusionlens.auditing.governance.subject import Subject
+from fusionlens.auditing.governance.verdict import is_on_performance
 from fusionlens.report import Chapter, Table, Text
 
 _NOTHING = "\N{EN DASH}"
@@ -17,16 +18,16 @@ _NOTHING = "\N{EN DASH}"
 
 def tripod_chapter(chapters: Sequence[Chapter], subject: Subject) -> Chapter:
     """The checklist. It points only to those of `chapters` that answered their question."""
-    places = {key: chapter.title for chapter in reversed(chapters) if chapter.blocks for key in _answered(chapter)}
     stated = {"period": subject.period, "trained": subject.trained_here, **dict(subject.card)}
-    places |= {key: places["about"] for key, value in stated.items() if value}
-    places["settings"] = "Settings"
+    places = [(key, chapter.title) for chapter in chapters if chapter.blocks for key in _answered(chapter)]
+    places += [(key, "Model card") for key, value in stated.items() if value]
+    places.append(("settings", "Settings"))
 
     lines = []
     with files(__package__).joinpath("tripod.csv").open(encoding="utf-8") as file:
         items = pd.read_csv(file, dtype="str", keep_default_na=False)
     for item in items.to_dict("records"):
-        evidence = list(dict.fromkeys(places[key] for key in item["keys"].split() if key in places))
+        evidence = list(dict.fromkeys(title for wanted in item["keys"].split() for key, title in places if key == wanted))
         task = item["write"] if evidence else f"{item['otherwise']} {item['write']}".strip()
         lines.append((item["item"], item["subject"], "; ".join(evidence) or _NOTHING, task or _NOTHING))
     table = pd.DataFrame(lines, columns=["Item", "Subject", "Evidence in the report", "A person must still write"])
@@ -41,4 +42,5 @@ def tripod_chapter(chapters: Sequence[Chapter], subject: Subject) -> Chapter:
 
 
 def _answered(chapter: Chapter) -> list[str]:
-    return [key for key, value in chapter.summary.items() if value]
+    """The keys for which the chapter has figures. Many add to `model`, which here stands for the performance alone."""
+    return [key for key, value in chapter.summary.items() if value and (key != "model" or is_on_performance(chapter))]

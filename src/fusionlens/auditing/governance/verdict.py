@@ -27,7 +27,7 @@ def verdict(chapters: Sequence[Chapter]) -> str:
         'No fault was found, but not all was settled: subgroups.'
     """
     findings = [finding for chapter in chapters for finding in chapter.findings]
-    on_performance = [finding for chapter in chapters if "model" in chapter.summary for finding in chapter.findings]
+    on_performance = [finding for chapter in chapters if is_on_performance(chapter) for finding in chapter.findings]
     kinds = {finding.warning for finding in findings}
     unsettled = listed(_topics(finding for finding in findings if finding.unsettled and not finding.warning), "")
 
@@ -43,6 +43,11 @@ def verdict(chapters: Sequence[Chapter]) -> str:
     if unsettled:
         return f"No fault was found, but not all was settled: {unsettled}."
     return "No fault was found, and every check that could be made had enough patients."
+
+
+def is_on_performance(chapter: Chapter) -> bool:
+    """Whether this is the chapter that gives the model's AUROC."""
+    return "auroc" in chapter.summary.get("model", {})
 
 
 def _topics(findings: Iterable[Finding]) -> list[str]:
