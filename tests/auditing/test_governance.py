@@ -1,6 +1,7 @@
 """The verdict, the first screen, the model card and the checklist."""
 
 import re
+from base64 import b64decode
 from datetime import date
 
 import numpy as np
@@ -58,7 +59,9 @@ def chapter(report, title):
     ],
 )
 def test_the_verdict_follows_the_gravest_finding(on_performance, others, opening):
-    assert verdict([Chapter("", [], on_performance, {"model": {"auroc": 0.7}}), Chapter("", [], others)]).startswith(opening)
+    assert verdict([Chapter("", [], on_performance, {"model": {"auroc": 0.7}}), Chapter("", [], others)]).startswith(
+        opening
+    )
 
 
 @pytest.mark.parametrize(("warnings", "shown"), [(0, 8), (3, 8), (10, 11)])
@@ -73,7 +76,9 @@ def test_the_first_screen_is_short_and_in_a_clinician_s_words(report):
     summary = report.summary
     assert summary["verdict"].startswith("Needs attention") and len(summary["findings"]) <= 8
     assert {"kind": "subgroup", "about": LONG}.items() <= next(w for w in summary["warnings"] if w["about"]).items()
-    assert not re.search(r"\bcall(s|ed)?\b|held-out|[Ee]quation 6|[Cc]osine", report.html())
+    drawn = [b64decode(uri).decode() for uri in re.findall(r"svg\+xml;base64,([\w+/=]+)", report.html())]
+    words = re.sub(r"base64,[\w+/=]+", "", report.html()) + "".join(drawn)
+    assert not re.findall(r"(?i)\bcall(?:s|ed)?\b|held-out|equation 6|cosine", words)
 
 
 def test_the_papers_comparisons_are_in_the_appendix_when_asked_for():
@@ -127,7 +132,7 @@ def test_long_names_break_no_figure(report):
         named = [text for text in figure.findobj(Label) if re.search("conce|died|surv", text.get_text())]
         for text in filter(Label.get_visible, named):
             box = text.get_window_extent()
-            assert -2 <= box.x0 and box.x1 <= figure.bbox.x1 + 2 and -2 <= box.y0, (picture.caption, text)
+            assert box.x0 >= -2 and box.x1 <= figure.bbox.x1 + 2 and box.y0 >= -2, (picture.caption, text)
 
 
 def test_long_names_and_a_phone_break_no_page(report, tmp_path):

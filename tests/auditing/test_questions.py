@@ -66,8 +66,7 @@ def test_chapters_are_made_from_whichever_answers_there_are():
     assert not hasattr(answers, "missing")
 
 
-def test_each_question_comes_after_those_it_takes():
-    names = [question.name for question in QUESTIONS]
-    assert len(set(names)) == len(names)
-    for position, question in enumerate(QUESTIONS):
-        assert set(question.takes) <= set(names[:position])
+def test_each_question_has_a_name_of_its_own_and_takes_only_known_ones():
+    names = {question.name for question in QUESTIONS}
+    assert len(names) == len(QUESTIONS)
+    assert {name for question in QUESTIONS for name in question.takes} <= names

@@ -67,6 +67,7 @@ class Importance:
             if truth:
                 ax.plot(shown.index.map(truth), shown.index, "D", color=ORANGE, clip_on=False, zorder=3, label="truth")
             ax.set(xlabel="Share of importance" + _left_out(len(self.table)), xlim=(0, None))
+            ax.locator_params("x", steps=[1, 2, 5, 10])
             ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
             ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2)
         return fig

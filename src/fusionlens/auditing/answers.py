@@ -1,5 +1,6 @@
 """Ask every question in turn, and turn whichever answers there are into chapters."""
 
+from graphlib import TopologicalSorter
 from typing import Any
 
 from fusionlens.auditing.baselines import Baselines
@@ -60,8 +61,9 @@ class Answers(dict[str, Any]):
 def ask_all(folds: Folds, settings: QuestionSettings, baselines: Baselines | None = None) -> Answers:
     """The answers to all of `QUESTIONS`."""
     answers = Answers()
-    for question in QUESTIONS:
-        answers[question.name] = question.ask(folds, settings, answers, baselines)
+    questions = {question.name: question for question in QUESTIONS}
+    for name in TopologicalSorter({question.name: question.takes for question in QUESTIONS}).static_order():
+        answers[name] = questions[name].ask(folds, settings, answers, baselines)
     return answers
 
 

@@ -74,7 +74,7 @@ class ReliabilityEvaluation:
         """
         from fusionlens.reliability.plots import plot_calibration
 
-        return plot_calibration({"test rows": self.calibration}, "Stated reliability", "Calls that were right")
+        return plot_calibration({"test rows": self.calibration}, "Stated reliability", "Predictions that were right")
 
     def _repr_html_(self) -> str:
         return self.table.to_html(index=False, float_format="{:.3f}".format) + " ".join(self.notes)

@@ -73,7 +73,7 @@ def plot_absence(lines: pd.DataFrame, bins: pd.DataFrame, inputs: list[str]) -> 
             top.set(title=f"without {name[:20]}", xlabel="Model's log-odds", ylim=_UNIT)
             bottom.set(xlabel="Stated reliability", xticks=[0, 0.5, 1], xlim=_UNIT)
         axes[0, 0].set_ylabel("Stated reliability")
-        axes[1, 0].set_ylabel("Calls that were right")
+        axes[1, 0].set_ylabel("Predictions that were right")
         axes[1, 0].legend(fontsize=7, loc="upper left", handletextpad=0, borderaxespad=0)
     return fig
 

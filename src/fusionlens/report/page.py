@@ -45,11 +45,16 @@ class Report:
 
     @property
     def findings(self) -> list[Finding]:
-        """The first screen: every warning, then the first of the other findings. The rest open their chapters."""
+        """The first screen: every warning, and the first of the other findings. The rest open their chapters.
+
+        An unsettled finding gives way to the others, as the verdict names it anyway.
+        """
         findings = [finding for chapter in self.chapters for finding in chapter.findings]
         warnings = [finding for finding in findings if finding.warning]
         others = [finding for finding in findings if not finding.warning and not finding.minor]
-        return warnings + others[: max(MOST_FINDINGS - len(warnings), 1)]
+        room = max(MOST_FINDINGS - len(warnings), 1)
+        chosen = sorted(range(len(others)), key=lambda place: place > 0 and others[place].unsettled)[:room]
+        return warnings + [others[place] for place in sorted(chosen)]
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -79,6 +84,10 @@ class Report:
         """The findings of `chapter` that are not on the first screen."""
         first_screen = self.findings
         return [finding for finding in chapter.findings if finding not in first_screen]
+
+    def is_folded(self, chapter: Chapter) -> bool:
+        """Whether a chapter shows only its findings until the reader asks: if none is on the first screen."""
+        return bool(chapter.blocks and chapter.findings) and self.opening(chapter) == chapter.findings
 
     def extracts(self) -> dict[str, "Report"]:
         """By file name, each chapter that is also wanted as a page of its own."""

@@ -27,7 +27,7 @@ def tripod_chapter(chapters: Sequence[Chapter], subject: Subject) -> Chapter:
     with files(__package__).joinpath("tripod.csv").open(encoding="utf-8") as file:
         items = pd.read_csv(file, dtype="str", keep_default_na=False)
     for item in items.to_dict("records"):
-        evidence = list(dict.fromkeys(title for wanted in item["keys"].split() for key, title in places if key == wanted))
+        evidence = list(dict.fromkeys(title for key, title in places if key in item["keys"].split()))
         task = item["write"] if evidence else f"{item['otherwise']} {item['write']}".strip()
         lines.append((item["item"], item["subject"], "; ".join(evidence) or _NOTHING, task or _NOTHING))
     table = pd.DataFrame(lines, columns=["Item", "Subject", "Evidence in the report", "A person must still write"])

@@ -20,7 +20,7 @@ from fusionlens.auditing.questions import (
     zones,
 )
 
-# In the order of the report. A question comes after those whose answers it takes.
+# In the order of the report, in which their findings also get the places on its first screen.
 QUESTIONS: list[Question[Any]] = [
     performance.QUESTION,
     zones.QUESTION,
@@ -28,12 +28,12 @@ QUESTIONS: list[Question[Any]] = [
     separation.QUESTION,
     benefit.QUESTION,
     baselines.QUESTION,
-    importance.QUESTION,
-    missing.QUESTION,
-    reliability.QUESTION,
     subgroups.QUESTION,
     shortcuts.QUESTION,
     failing_groups.QUESTION,
     periods.QUESTION,
+    importance.QUESTION,
+    missing.QUESTION,
+    reliability.QUESTION,
     stability.QUESTION,
 ]

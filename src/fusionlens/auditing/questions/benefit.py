@@ -66,7 +66,7 @@ def decision_figure(benefit: Benefit) -> "Figure":
         bottom = np.clip(curve["net_benefit_low"].min(), -top, -0.1 * top)
         ax.set(xlabel="Threshold", ylabel=f"Net cases found in {_PER:,}", ylim=(bottom, 1.05 * top), xmargin=0)
         ax.xaxis.set_major_formatter(PercentFormatter(1))
-        ax.legend(loc="upper right")
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return fig
 
 
