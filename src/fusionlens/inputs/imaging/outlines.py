@@ -23,7 +23,8 @@ _LAGS = (1, 4)  # in samples
 _TEXTURES = 2 * len(_LAGS) * _TEXTURE_SIDE**2
 _BORDER = 0.125  # of each side, which may be padding
 _FAINT = 0.02  # of the range of greys: a contrast that is not stretched to 1
-_GREY = 0.005  # of the range of a channel: a tint that counts as none
+_GREY = 0.0005  # of the range of a channel: a saturation that counts as none
+_PALE = 0.03  # and one under which the hue means little
 _PICTURES_AT_ONCE = 1024
 _LEAST_GAIN = 0.3  # in the logarithm of the distance
 _CHANGES = ("turned", "upside down", "turned", "inverted, light for dark")
@@ -56,7 +57,7 @@ class PictureNorm(Norm):
     undoing: FeatureNorm | None = None
 
     # Distances between outlines have a shorter tail than those in an encoder, and those between colours a longer one.
-    margins: ClassVar[Mapping[str, float]] = {OUTLINE: 2.6, COLOUR: 4.5}
+    margins: ClassVar[Mapping[str, float]] = {OUTLINE: 2.6, COLOUR: 4.0}
 
     @classmethod
     def fit(cls, rows: Observed, ordinary: np.ndarray, columns: int = 1) -> Self:
@@ -98,10 +99,10 @@ def _shades(features: np.ndarray) -> np.ndarray:
 
 
 def _colours(pictures: np.ndarray) -> np.ndarray:
-    """The logarithm of each picture's typical saturation, and the direction of its hue: (pictures, 1 + channels)."""
-    tints = np.median(pictures - pictures.mean(1, keepdims=True), (2, 3))
-    saturation = np.linalg.norm(tints, axis=1, keepdims=True) + _GREY
-    return np.hstack([np.log(saturation), tints / saturation])
+    """The logarithm of each picture's saturation, and the direction of its typical hue: (pictures, 1 + channels)."""
+    tints = pictures - pictures.mean(1, keepdims=True)
+    saturation = np.sqrt((tints**2).sum(1).mean((1, 2)))[:, None]
+    return np.hstack([np.log(saturation + _GREY), np.median(tints, (2, 3)) / (saturation + _PALE)])
 
 
 def _textures(greys: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ _FEWEST_FOR_A_TAIL = 30  # patients on one side of the median
 _MOST_SKEW = 0.7  # Tukey's g
 _SMALL_COUNT = 3  # whole numbers that come this near to zero may be zero
 _NEXT_TO_ZERO = 1e-4  # of the median: values that come this near to zero, as waiting times do, may be zero too
-_NEAR_ZERO = 0.02  # of the median: where values come this near, the few zeros of training were no codes for "unknown"
+_NEAR_ZERO = 0.05  # of the median: where values come this near, the few zeros of training were no codes for "unknown"
 _TIE = 1e-6  # by which a value differs from itself in single precision
 
 
