@@ -5,7 +5,8 @@ import pandas as pd
 
 from fusionlens import privacy
 from fusionlens.cohort.types import Cohort
-from fusionlens.inputs import CellKind, cell_inputs
+from fusionlens.cohort.word_leaks import held_out_auroc, purest_clue
+from fusionlens.inputs import CellKind, InputKind, cell_inputs
 from fusionlens.stats.estimates import area_under_roc, rate
 
 ALONE = 0.9  # the AUROC that an input must surely pass by itself
@@ -17,6 +18,9 @@ COMMON = 0.75  # a class this common fills many a category without any leak
 def giveaways(cohort: Cohort) -> dict[str, str]:
     """Each suspect input, with the reason in a sentence. Lower 95% limits decide, so chance alone rarely flags one."""
     reasons = {name: _reason(name, spec, cohort) for name, spec in cell_inputs(cohort.inputs).items()}
+    reasons |= {
+        name: _reason_in_words(name, spec, cohort) for name, spec in cohort.inputs.items() if name not in reasons
+    }
     return {name: reason for name, reason in reasons.items() if reason}
 
 
@@ -51,6 +55,26 @@ def _reason(name: str, spec: CellKind, cohort: Cohort) -> str:
                 where = f"where it is {value}, {share.value:.0%} of rows are {cohort.classes[label]}"
                 reason = f"{name} nearly gives the label away: {where}."
     return reason
+
+
+def _reason_in_words(name: str, spec: InputKind, cohort: Cohort) -> str:
+    """As `_reason`, from the input's `clues`. It quotes no word, as text is patient data."""
+    clues = spec.clues(name, cohort.table)
+    if clues is None or not clues.shape[1]:
+        return ""
+    patients = pd.factorize(cohort.table["patient"])[0]
+    labels = cohort.table["label"].to_numpy(int)
+    classes = np.unique(labels)[::-1]
+    for label in classes[:1] if len(classes) == 2 else classes:
+        area = held_out_auroc(clues, labels == label, patients)
+        if area and area.low > ALONE:
+            return f"The words of {name} alone nearly give the label away (AUROC {area.value:.2f})."
+    for label in classes:
+        share = purest_clue(clues, labels == label, patients, COVERS)
+        if share and share.low > PURE and (labels == label).mean() < COMMON:
+            where = f"where it has one certain word or phrase, {share.value:.0%} of rows are {cohort.classes[label]}"
+            return f"{name} nearly gives the label away: {where}."
+    return ""
 
 
 def _rate_among_others(levels: np.ndarray, patients: np.ndarray, in_class: np.ndarray) -> np.ndarray:

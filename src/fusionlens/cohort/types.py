@@ -8,7 +8,7 @@ import pandas as pd
 
 from fusionlens.cohort.outcomes import labelled_rows, with_one_label
 from fusionlens.dates import DateOrder
-from fusionlens.inputs import Input, cell_inputs, file_inputs
+from fusionlens.inputs import Input, file_inputs
 from fusionlens.inputs.number_format import NumberFormat
 
 SPLITS = ("train", "validation", "test")
@@ -130,7 +130,7 @@ class Cohort:
     def with_inputs(self, inputs: dict[str, Input]) -> "Cohort":
         """The cohort as a model with these inputs sees it: those that the source lacks are absent in every row."""
         lacking = {name: spec for name, spec in inputs.items() if name not in self.inputs}
-        fills = {field: np.nan for name, spec in cell_inputs(lacking).items() for field in spec.fields(name)}
+        fills = {field: np.nan for name, spec in lacking.items() for field in spec.fields(name)}
         pixels = dict(self.pixels)
         for name, spec in file_inputs(lacking).items():
             fills[name] = -1

@@ -12,7 +12,9 @@ from fusionlens.heat_maps.branches import BranchImage, picture_inputs
 from fusionlens.heat_maps.grids import Grid
 from fusionlens.heat_maps.layers import NoLayerError
 from fusionlens.heat_maps.taps import Evidence, Taps
+from fusionlens.inputs import file_inputs
 from fusionlens.models import FittedModel, FrozenFeatures, Model, encode_frozen
+from fusionlens.models.frozen import frozen_network
 
 _MOST_COLUMNS = 32  # of an image at the fusion layer; each costs a gradient through the pooling
 
@@ -25,10 +27,12 @@ class FirstPass:
         frozen: for the model's `encode`; None for a model that FusionLens did not train.
         by_column: for each image behind a pooled encoder, the evidence for each of its fusion columns, by grid:
             (files, columns, cells down, cells across).
+        encoders: those of the inputs with passages, which remember what they have just encoded.
     """
 
     frozen: FrozenFeatures | None = None
     by_column: dict[str, dict[Grid, np.ndarray]] = field(default_factory=dict)
+    encoders: dict[str, nn.Module] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: Model, cohort: Cohort) -> "FirstPass":
@@ -36,7 +40,12 @@ class FirstPass:
         if not isinstance(model, FittedModel):
             return cls()
         pixels = cohort.with_inputs(model.inputs).pixels
-        encoders = {}
+        with_passages = {
+            name: frozen_network(spec, model.frozen_weights[name])
+            for name, spec in file_inputs(model.inputs).items()
+            if spec.has_passages
+        }
+        encoders = dict(with_passages)
         batches: dict[str, list[dict[Grid, np.ndarray]]] = {}
         for name, spec in picture_inputs(model).items():
             if spec.frozen and spec.width <= _MOST_COLUMNS and len(pixels[name]):
@@ -52,7 +61,7 @@ class FirstPass:
             name: {grid: np.concatenate([part[grid] for part in parts]) for grid in parts[0]}
             for name, parts in batches.items()
         }
-        return cls(frozen, by_column)
+        return cls(frozen, by_column, with_passages)
 
     def evidence(self, name: str, files: np.ndarray, directions: Tensor) -> Evidence:
         """The evidence in these files of image `name`, along `directions` (files, columns)."""

@@ -6,14 +6,18 @@ from typing import Annotated, Any, get_args
 from pydantic import BeforeValidator, SerializeAsAny, ValidationInfo
 
 from fusionlens.inputs.category import CategoryInput
+from fusionlens.inputs.embedding import EmbeddingInput
 from fusionlens.inputs.image import ImageInput
 from fusionlens.inputs.kind import CellKind, FileKind, InputKind
 from fusionlens.inputs.number import NumberInput
+from fusionlens.inputs.text import TextInput
 
 KINDS: list[type[InputKind]] = [
     NumberInput,
     CategoryInput,
     ImageInput,
+    EmbeddingInput,
+    TextInput,
 ]
 
 
@@ -39,8 +43,18 @@ def cell_inputs(inputs: Mapping[str, InputKind]) -> dict[str, CellKind]:
 
 
 def file_inputs(inputs: Mapping[str, InputKind]) -> dict[str, FileKind]:
-    """The inputs whose values are files, in order."""
+    """The inputs whose values go through an encoder, as files do, in order."""
     return {name: spec for name, spec in inputs.items() if isinstance(spec, FileKind)}
+
+
+def table_inputs(inputs: Mapping[str, InputKind]) -> dict[str, InputKind]:
+    """The inputs that need no file: `cell_inputs`, and those for an encoder whose values are `in_table`."""
+    return {name: spec for name, spec in inputs.items() if not isinstance(spec, FileKind) or spec.in_table}
+
+
+def path_inputs(inputs: Mapping[str, InputKind]) -> dict[str, FileKind]:
+    """The inputs for which a source gives the paths of files."""
+    return {name: spec for name, spec in file_inputs(inputs).items() if not spec.in_table}
 
 
 __all__ = [
@@ -54,4 +68,6 @@ __all__ = [
     "NumberInput",
     "cell_inputs",
     "file_inputs",
+    "path_inputs",
+    "table_inputs",
 ]

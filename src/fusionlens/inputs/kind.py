@@ -7,7 +7,7 @@ table, in which the input has the columns that `fields` names.
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -77,6 +77,10 @@ class InputKind(Section):
     def read(self, name: str, table: CellTable, folder: Path) -> dict[str, pd.Series]:
         """The values of each of `fields`, empty where absent. Paths in `table` start from `folder`."""
 
+    def request_cells(self, name: str, request: pd.DataFrame) -> pd.DataFrame:
+        """A `request` to the served model as a table for `read`, if it may hold the input in a further form."""
+        return request
+
     def check(self, name: str, rows: pd.DataFrame) -> None:
         """Raise an `InputError` if a source gave values that no model can take."""
 
@@ -102,6 +106,10 @@ class InputKind(Section):
 
     def groups(self, name: str, rows: pd.DataFrame) -> pd.Series | None:
         """Text that describes each row's input, for the same three uses; None if the kind has none."""
+        return None
+
+    def clues(self, name: str, rows: pd.DataFrame) -> Any:
+        """Only for the search for leaks: a sparse array of 0 and 1, (rows, clues), such as of words; or None."""
         return None
 
     def unit_text(self) -> str:
@@ -169,6 +177,7 @@ class FileKind(InputKind):
     """An input whose values are files. Each is decoded once into an array, which an encoder turns into features.
 
     A source gives each row's path. In a cohort, the column holds the array's position in `pixels`, or -1.
+    A kind whose values need an encoder but stand in the table's cells, as a note does, says so by `in_table`.
     """
 
     path: str | None = None  # a template for the file's path, relative to the source folder
@@ -180,6 +189,17 @@ class FileKind(InputKind):
 
     noun: ClassVar[str] = "file"  # what messages call one file
     suffixes: ClassVar[tuple[str, ...]] = ()  # which files a template that ends in `.*` takes
+    is_flat: ClassVar[bool] = False  # whether a model file takes an array as so many columns of its table
+    has_passages: ClassVar[bool] = False  # whether a card shows a value as `passages`
+
+    @property
+    def in_table(self) -> bool:
+        """Whether `read` gives the values themselves, as text or bytes, and no paths. They are then `stacked`."""
+        return False
+
+    def stacked(self, values: Sequence[Any]) -> np.ndarray:
+        """For an input `in_table`, the array of its distinct values. Texts are an array of objects, of one axis."""
+        raise NotImplementedError
 
     def source_columns(self, name: str) -> dict[str, tuple[str, ...]]:
         from fusionlens.inputs.paths import template_columns
@@ -242,6 +262,10 @@ class FileKind(InputKind):
         If it has a method `dry_run`, as `Backbone` does, new files are checked at a middle stage, and else at its end.
         """
 
+    def plain_features(self, arrays: np.ndarray) -> np.ndarray | None:
+        """Features (arrays, width) that follow a frozen encoder's. They are quick to make, and never cached."""
+        return None
+
     def encoder_files(self) -> list[Path]:
         """The user's files that the encoder is read from, so that a change to one is noticed."""
         return []
@@ -260,6 +284,16 @@ class FileKind(InputKind):
     def thumbnails(self, arrays: np.ndarray, positions: np.ndarray, side: int) -> np.ndarray | None:
         """For patients' cards, the arrays at `positions` as pictures (positions, channels, up to `side`, `side`)."""
         return None
+
+    def passages(self, value: Any) -> list[str]:
+        """One of the arrays in parts that a card shows and may mark, such as a note's sentences."""
+        return []
+
+    def passage_effects(
+        self, passages: list[str], encoder: Any, output: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """What each of a value's `passages` adds to `output`, a function of frozen features (rows, features)."""
+        return np.zeros(len(passages))
 
     def own_model_values(self, arrays: np.ndarray, positions: np.ndarray, expected: Expectation) -> torch.Tensor:
         """What a user's own model is given for the arrays at `positions`, where -1 is an absent one."""

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
 from fusionlens.inputs.expectation import OneOrMore
-from fusionlens.inputs.kind import CellKind
+from fusionlens.inputs.kind import CellKind, InputKind
 from fusionlens.inputs.wildcards import is_pattern
 
 
-class ManyColumns(CellKind):
+class ColumnList(InputKind):
     """A kind with the setting `columns`. A table's source puts the matching names in place of its patterns."""
 
     columns: OneOrMore[str] = ()  # names, or patterns such as lab_*; the input is absent when all are empty
@@ -31,6 +31,10 @@ class ManyColumns(CellKind):
         """The input with exactly these columns, which are never read as patterns."""
         columns = tuple(dict.fromkeys(names))
         return self.model_copy(update={"columns": columns, "literal": any(map(is_pattern, columns))})
+
+
+class ManyColumns(ColumnList, CellKind):
+    """A kind whose `columns` are each a field of a cohort's table."""
 
     def fields(self, name: str) -> list[str]:
         return [f"{name}.{column}" for column in self.columns] or [name]

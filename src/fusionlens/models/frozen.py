@@ -13,7 +13,7 @@ import torch
 from filelock import FileLock
 
 from fusionlens.errors import InputError
-from fusionlens.inputs import Input, file_inputs
+from fusionlens.inputs import FileKind, Input, file_inputs
 from fusionlens.models.devices import device_for, exact_convolutions, seeded
 from fusionlens.models.encoded import Views
 from fusionlens.models.stages import Tap, encoder_stage
@@ -50,15 +50,23 @@ def encode_frozen(
             continue
         network = (networks or {}).get(name)
         if network is None:
-            with seeded(0):
-                network = spec.build_encoder(pretrained=spec.pretrained and weights is None)
-            if weights is not None:
-                network.load_state_dict(weights[name])
+            network = frozen_network(spec, None if weights is None else weights[name])
         frozen.weights[name] = Weights(network.state_dict())
         device = device_for(accelerator)
         encoder = FrozenEncoder(network, device, spec.batch_size(device), name)
-        frozen.values[name], frozen.stages[name] = encoder.run(pixels[name], cache)
+        features, frozen.stages[name] = encoder.run(pixels[name], cache if frozen.weights[name] else None)
+        plain = spec.plain_features(pixels[name])
+        frozen.values[name] = features if plain is None else np.hstack([features, plain])
     return frozen
+
+
+def frozen_network(spec: FileKind, weights: Weights | None) -> torch.nn.Module:
+    """An input's encoder, with its published weights unless `weights` are given."""
+    with seeded(0):
+        network = spec.build_encoder(pretrained=spec.pretrained and weights is None)
+        if weights is not None:
+            network.load_state_dict(weights)
+    return network
 
 
 @dataclass(frozen=True)
@@ -94,7 +102,7 @@ class FrozenEncoder:
 
     def _fill_with_cache(self, values: np.ndarray, arrays: np.ndarray, tap: Tap, cache: Path) -> None:
         weights = sha256(b"".join(tensor.cpu().numpy().tobytes() for tensor in self.network.state_dict().values()))
-        keys = [sha256(array.tobytes()).digest() for array in arrays]
+        keys = [sha256(array.encode() if isinstance(array, str) else array.tobytes()).digest() for array in arrays]
         cache.mkdir(parents=True, exist_ok=True)
         file = cache / f"{weights.hexdigest()[:16]}.sqlite"
         with FileLock(file.with_suffix(".lock")), closing(sqlite3.connect(file)) as store:
@@ -115,7 +123,8 @@ class FrozenEncoder:
         for start in progress(range(0, len(rows), self.batch_size), f"Encoding {self.name}"):
             batch = rows[start : start + self.batch_size]
             with torch.inference_mode(), exact_convolutions(), tap.attached():
-                features = self.network(torch.from_numpy(arrays[batch]).to(self.device)).cpu().numpy()
+                given = arrays[batch] if arrays.dtype == object else torch.from_numpy(arrays[batch]).to(self.device)
+                features = self.network(given).cpu().numpy()
                 middle = tap.take(len(batch))
             yield batch, features if middle is None else np.hstack([features, middle])
 

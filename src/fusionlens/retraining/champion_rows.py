@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fusionlens.cohort import Cohort, SourceRows
 from fusionlens.errors import InputError
-from fusionlens.inputs import Input, cell_inputs, file_inputs
+from fusionlens.inputs import Input, file_inputs, table_inputs
 from fusionlens.report.wording import listed
 from fusionlens.sources.decoding import decoded_cohort
 from fusionlens.study import Study
@@ -26,7 +26,7 @@ def as_champion_reads(
     if not changed:
         return _only(cohort, inputs), ()
     # The cohort's inputs have their patterns matched. A pattern could clash with the champion's columns.
-    study = study.model_copy(update={"inputs": study.inputs | cell_inputs(cohort.inputs)})
+    study = study.model_copy(update={"inputs": study.inputs | table_inputs(cohort.inputs)})
     try:
         rows = _read_again(study, changed, work)
     except InputError:

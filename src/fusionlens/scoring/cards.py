@@ -14,6 +14,7 @@ from fusionlens.heat_maps.stored import CohortMaps, cohort_maps
 from fusionlens.inputs import Input, file_inputs
 from fusionlens.inputs.thumbnails import Thumbnails, has_pictures, pictures_at
 from fusionlens.models import EncodedCohort
+from fusionlens.scoring.passages import marked_passages
 from fusionlens.scoring.past_patients import find_past_patients
 
 MAX_PICTURED = 2000  # rows whose cards have pictures, maps and their inputs' details
@@ -69,6 +70,7 @@ class Cards:
         pictures: by input, one for each of `pictured`.
         maps: for the rows at the positions `mapped`: those of `pictured` that are in range.
         past: None where the model has no past patients to show, for the reason in `no_past`.
+        passages: of the notes of `pictured`, as `marked_passages` gives them.
     """
 
     inputs: dict[str, Input]
@@ -81,7 +83,8 @@ class Cards:
     maps: CohortMaps = field(default_factory=lambda: CohortMaps({}))
     past: PastPatients | None = None
     no_past: str = ""
-    # Only format 1 has these, and none of the six above. Its `rows` are some of the scores', indexed by position.
+    passages: pd.DataFrame = field(default_factory=pd.DataFrame)
+    # Only format 1 has these, and none of the seven above. Its `rows` are some of the scores', indexed by position.
     images: dict[str, np.ndarray] | None = None
     anchors: pd.DataFrame | None = None
 
@@ -126,9 +129,9 @@ class Cards:
             past, no_past = PastPatients.of(audit, encoded, scores, in_range, pictured), ""
         except InputError as error:
             past, no_past = None, str(error)
-        return cls(
-            model.inputs, model.classes, encoded.table, encoded.missing, pictured, pictures, mapped, maps, past, no_past
-        )
+        passages = marked_passages(model, audit.model.head, cohort, encoded, pictured, mapped, first_pass)
+        shown = pictured, pictures, mapped, maps, past, no_past, passages
+        return cls(model.inputs, model.classes, encoded.table, encoded.missing, *shown)
 
 
 def by_priority(scores: pd.DataFrame) -> np.ndarray:

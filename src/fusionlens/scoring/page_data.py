@@ -48,6 +48,7 @@ def list_data(scores: pd.DataFrame, cards: Cards) -> dict[str, Any]:
         "rows": rows,
         "inputs": inputs,
         "details": _details(cards),
+        "passages": _passages(cards),
         "past": {"id": past["id"].tolist(), "outcome": past["label"].tolist() if len(past) else []},
         "zones": [zone for zone in ZONES[::-1] if zone in rows["zone"]],
         "longestBar": max(float(np.abs(points.to_numpy()).max()), 1),
@@ -191,6 +192,15 @@ def _details(cards: Cards) -> dict[int, dict[int, list[tuple[str, str]]]]:
             if not absent and (lines := spec.card_details(name, values)):
                 by_input[position] = lines
     return details
+
+
+def _passages(cards: Cards) -> dict[int, dict[int, list[tuple[str, int]]]]:
+    """For each row that has any, by the position of each such input, its passages with their marks."""
+    passages: dict[int, dict[int, list[tuple[str, int]]]] = {}
+    positions = {name: position for position, name in enumerate(cards.inputs)}
+    for row, name, text, mark in cards.passages.itertuples(index=False):
+        passages.setdefault(row, {}).setdefault(positions[name], []).append((text, mark))
+    return passages
 
 
 def _past_by_row(cards: Cards) -> list[Any]:

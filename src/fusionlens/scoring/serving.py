@@ -10,7 +10,7 @@ import pandas as pd
 from fusionlens.auditing.stored import AuditedModel
 from fusionlens.cohort import SourceRows
 from fusionlens.errors import InputError
-from fusionlens.inputs import FileKind, cell_inputs, file_inputs
+from fusionlens.inputs import FileKind, path_inputs, table_inputs
 from fusionlens.scoring.scorer import Scorer
 from fusionlens.sources.columns import input_columns, read_inputs
 from fusionlens.sources.decoding import decoded_cohort
@@ -59,7 +59,9 @@ def _read_request(audited: AuditedModel, frame: pd.DataFrame, folder: Path) -> S
     model = audited.fitted
     decimal = getattr(audited.study.data, "decimal", None)
     absent = FileSettings(absent=getattr(audited.study.data, "absent", ())).absent
-    in_cells = cell_inputs(model.inputs)
+    in_cells = table_inputs(model.inputs)
+    for name, kind in in_cells.items():
+        frame = kind.request_cells(name, frame)
     columns = input_columns(in_cells, labelled=False)
     patient = getattr(audited.study.data, "patient", None) or "patient"
     patient = patient if isinstance(patient, str) else PatientPart.model_validate(patient)
@@ -73,12 +75,12 @@ def _read_request(audited: AuditedModel, frame: pd.DataFrame, folder: Path) -> S
         strict=False,
         frame_name="The request",
     )
-    sent_files = {name: _file_column(frame, name, spec) for name, spec in file_inputs(model.inputs).items()}
+    sent_files = {name: _file_column(frame, name, spec) for name, spec in path_inputs(model.inputs).items()}
     if not any(column in table for column in columns) and not any(sent_files.values()):
         raise InputError(f"The request has a column for none of the inputs: {', '.join(map(repr, model.inputs))}.")
 
     rows = pd.DataFrame(read_inputs(table, in_cells, folder, absent), table.cells.index)
-    for number, (name, spec) in enumerate(file_inputs(model.inputs).items()):
+    for number, (name, spec) in enumerate(path_inputs(model.inputs).items()):
         cells = frame[sent_files[name]] if sent_files[name] else [None] * len(frame)
         files = [spec.save_request(name, cell, folder / f"{number}-{row}") for row, cell in enumerate(cells)]
         rows[name] = pd.Series([None if file is None else str(file) for file in files], rows.index, dtype="str")

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 
 from fusionlens.errors import InputError
-from fusionlens.inputs import Input, cell_inputs, file_inputs
-from fusionlens.inputs.many_columns import ManyColumns
+from fusionlens.inputs import Input, path_inputs, table_inputs
+from fusionlens.inputs.many_columns import ColumnList
 from fusionlens.inputs.wildcards import fitting
 from fusionlens.sources.case_files import CaseTable, Saving
 from fusionlens.sources.columns import input_columns
@@ -30,12 +30,12 @@ def with_matched_columns(
     Raises:
         InputError: if a pattern fits no column, or one that another input takes.
     """
-    with_patterns = {name: spec for name, spec in inputs.items() if isinstance(spec, ManyColumns) and spec.patterns}
+    with_patterns = {name: spec for name, spec in inputs.items() if isinstance(spec, ColumnList) and spec.patterns}
     if not with_patterns:
         return inputs
     kept_out = [column for column in reserved if column]
     kept_out += [key for join, _ in cases.joins for key in (*join.keys, *join.keys.values())]
-    kept_out += input_columns(file_inputs(inputs), labelled=True)
+    kept_out += input_columns(path_inputs(inputs), labelled=True)
     scores = {name: spec for name, spec in inputs.items() if isinstance(spec, ScoreColumn)}
     kept_out += input_columns({name: spec for name, spec in scores.items() if spec.scale}, labelled=True)
     aliases = input_columns(inputs, labelled=True)
@@ -45,7 +45,7 @@ def with_matched_columns(
 
     takers = {
         header.spellings[column]: name
-        for name, spec in cell_inputs(inputs).items()
+        for name, spec in table_inputs(inputs).items()
         for column in spec.source_columns(name)
         if column in header.spellings and name not in scores  # a score to compare with may be an input too
     }
@@ -73,14 +73,15 @@ def _no_match(name: str, pattern: str, header: ColumnNames) -> InputError:
     start = f"`inputs.{name}.columns` has {pattern!r}, which"
     if barred := fitting(pattern, header.names):
         return InputError(
-            f"{start} fits only {_some(barred)}. A pattern never takes the label, the patient, the id, the date, the "
-            "split, a join's key or a part of a path."
+            f"{start} fits only {some_names(barred)}. A pattern never takes the label, the patient, the id, the date, "
+            "the split, a join's key or a part of a path."
         )
     # One match proves no header: in a file without any, a patient's label may be spelt like its column.
-    shown = f" Its columns are {_some(header.names)}." if len(header.spellings) > 1 else ""
+    shown = f" Its columns are {some_names(header.names)}." if len(header.spellings) > 1 else ""
     return InputError(f"{start} is no column of {header.path} and fits none.{shown}")
 
 
-def _some(names: list[str]) -> str:
+def some_names(names: list[str]) -> str:
+    """The first of the `names`, quoted, and how many more there are."""
     more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(map(repr, names[:_MOST_NAMED])) + more

@@ -14,7 +14,7 @@ from joblib import Parallel, delayed
 
 from fusionlens.cohort import Cohort, DecodedInputs, SourceRows, assemble
 from fusionlens.errors import InputError
-from fusionlens.inputs import FileKind, file_inputs
+from fusionlens.inputs import FileKind, file_inputs, path_inputs
 from fusionlens.inputs.paths import file_sizes
 from fusionlens.progress import progress
 from fusionlens.storage.atomic import atomic_write
@@ -41,7 +41,7 @@ def decode_inputs(rows: SourceRows, folder: Path, *, strict: bool = True) -> Dec
     table = rows.table.reset_index(drop=True)
     specs = file_inputs(rows.inputs)
     if strict:  # before any decoding, which can take hours
-        for name in specs.keys() - rows.arrays.keys():
+        for name in path_inputs(specs).keys() - rows.arrays.keys():
             _require_files(table, name, specs[name].noun)
 
     pixels = {}
@@ -52,6 +52,12 @@ def decode_inputs(rows: SourceRows, folder: Path, *, strict: bool = True) -> Dec
         if name in rows.arrays:
             pixels[name] = rows.arrays[name]
             positions[name] = table[name].fillna(-1).astype(int)
+            continue
+        if spec.in_table:
+            positions[name], values = pd.factorize(table[name])
+            pixels[name] = spec.stacked(list(values))
+            if strict and spec.copies != "keep":
+                originals[name] = np.arange(len(values))
             continue
         places, paths = pd.factorize(table[name])
         file = folder / f"images-{number}.npy"
@@ -77,6 +83,8 @@ def decoding_key(rows: SourceRows) -> list[object]:
         cells = rows.table[name]
         if name in rows.arrays:
             content = sha256(rows.arrays[name].ravel().data).hexdigest()
+        elif spec.in_table:
+            cells, content = pd.util.hash_pandas_object(cells, index=False), ""
         else:
             content = listing(map(Path, cells.dropna()))
         wanted.append([name, spec.shape_of_values(), spec.copies == "keep", cells.tolist(), content])

@@ -13,13 +13,13 @@ from fusionlens.cohort import DATE, FlowStep, SourceRows, TableReading
 from fusionlens.cohort.outcomes import label_column, strata, stratum_names
 from fusionlens.dates import ORDERS, DateOrder
 from fusionlens.errors import InputError
-from fusionlens.inputs import Input, file_inputs
+from fusionlens.inputs import Input, path_inputs
 from fusionlens.inputs.expectation import OneOrMore
 from fusionlens.inputs.paths import file_sizes
 from fusionlens.section import Section, Values
 from fusionlens.sources import identities, reading_notes
 from fusionlens.sources.case_files import Asked, CaseTable, Join, Saving
-from fusionlens.sources.column_patterns import with_matched_columns
+from fusionlens.sources.column_patterns import some_names, with_matched_columns
 from fusionlens.sources.columns import input_columns, number_formats, read_inputs
 from fusionlens.sources.labels import Label
 from fusionlens.sources.marker import is_stand_in
@@ -30,6 +30,7 @@ from fusionlens.study import Study
 from fusionlens.study.loading import source_settings
 
 MAX_OUTCOMES = 50
+_MOST_NAMED = 20  # lacking columns, each in a note of its own
 _MOST_CODES = 20  # a subgroup column of numbers with more values is a measurement
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -107,7 +108,7 @@ def index(study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFram
 def table_and_its_files(study: Study, settings: TableSettings) -> list[Path]:
     """The study's tables, and the files that they name and that exist."""
     cases = locate(study, settings)
-    names = list(file_inputs(study.inputs))
+    names = list(path_inputs(study.inputs))
     if not names:
         return cases.files
     rows = read_cases(cases, settings, study.inputs, study.subgroups, labelled=False).table
@@ -230,9 +231,12 @@ def _read_cells(
     table, matches = cases.read(settings, Asked(required_columns, optional, list(needed), aliases, strict=labelled))
 
     if not any(column in table for column in columns):
-        raise InputError(f"{table.path} has a column for none of the inputs: {', '.join(map(repr, columns))}.")
+        raise InputError(f"{table.path} has a column for none of the inputs: {some_names(list(columns))}.")
     lacking = [column for column in needed if column not in table]
-    table.notes += [f"The table has no column {column!r}, so every patient lacks it." for column in lacking]
+    if len(lacking) > _MOST_NAMED:
+        table.notes.append(f"The table has no columns {some_names(lacking)}, so every patient lacks them.")
+    else:
+        table.notes += [f"The table has no column {column!r}, so every patient lacks it." for column in lacking]
     if settings.date and settings.date not in table:
         table.notes.append(f"The table has no column {settings.date!r}, so its rows have no dates.")
     return table, matches

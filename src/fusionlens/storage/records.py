@@ -182,6 +182,8 @@ class _Writer:
         return value.item() if isinstance(value, np.generic) else value
 
     def _write(self, value: pd.DataFrame | np.ndarray | Weights, field: str) -> str:
+        if isinstance(value, np.ndarray) and value.dtype == object:  # texts, which NumPy would pad or pickle
+            return self.encode(pd.DataFrame({"text": value}), field)
         if isinstance(value, np.ndarray):
             return self._array(value, self._file(field, "npy"))
         if isinstance(value, pd.DataFrame):
@@ -279,7 +281,11 @@ def _read_file(file: Path, kind: Any) -> Any:
         from safetensors.torch import load_file
 
         return Weights(load_file(file))
-    return _frame(file) if kind is pd.DataFrame else np.load(file, mmap_mode="c", allow_pickle=False)
+    if kind is pd.DataFrame:
+        return _frame(file)
+    if file.suffix == ".parquet":
+        return _frame(file)["text"].to_numpy(object, copy=True)
+    return np.load(file, mmap_mode="c", allow_pickle=False)
 
 
 def _frame(file: Path) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, SerializeAsAny
 
 from fusionlens.errors import InputError
-from fusionlens.inputs import Input, cell_inputs
+from fusionlens.inputs import Input, cell_inputs, file_inputs
 from fusionlens.inputs.expectation import Expectation, OneOrMore
 from fusionlens.section import Location, Section
 
@@ -96,6 +96,8 @@ class ModelFile(ModelSettings):
 
     def _input_fault(self, name: str, spec: Input) -> str | None:
         expected = self.expectation(name)
+        if any(kind.has_passages for kind in file_inputs({name: spec}).values()):
+            return "is a text, which a model file cannot take. Audit the model from its risks, with `model.predictions`"
         if expected.cut is not None or expected.flat is not None:
             return "cannot have `cut` or `flat`: the model's file settles them"
         if not any(kind.categorical for kind in cell_inputs({name: spec}).values()):

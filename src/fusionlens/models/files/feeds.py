@@ -48,6 +48,7 @@ class Feeds:
         self.runner, self.inputs, self.settings, self.scalers = runner, inputs, settings, scalers
         self.empty_row = Cohort.of_one_empty_row(inputs, ())
         widths = {name: self.numbers(name, self.empty_row)[0].shape[1] for name in scalers}
+        widths |= {name: spec.shape[0] for name, spec in file_inputs(inputs).items() if spec.is_flat}
         self.routes = match_ports(runner.ports, inputs, widths, settings)
         self._image_ports = {self.routes[port.name][0].input: port.name for port in runner.ports if port.shape}
 
@@ -80,6 +81,8 @@ class Feeds:
         pixels = file_inputs(self.inputs)[name].own_model_values(
             cohort.pixels[name], positions, self.settings.expectation(name)
         )
+        if name not in self._image_ports:  # its numbers are columns of the model's table
+            return pixels.numpy()
         return self.runner.features(self._image_ports[name], pixels.to(torch.float32).numpy())
 
     def run(self, z: np.ndarray) -> np.ndarray:

@@ -43,9 +43,9 @@ def match_ports(
     names = _Names(inputs, widths, settings)
     stated = _stated_names(ports, settings)
     images = [port.name for port in ports if port.shape]
-    if len(images) == len(file_inputs(inputs)) == 1:
-        stated.setdefault(images[0], tuple(file_inputs(inputs)))
-    if len(ports) == len(inputs) == 1 and sum(widths.values()) <= 1:
+    if len(images) == len(_pictures(inputs)) == 1:
+        stated.setdefault(images[0], tuple(_pictures(inputs)))
+    if len(ports) == len(inputs) == 1 and (sum(widths.values()) <= 1 or file_inputs(inputs)):
         stated.setdefault(ports[0].name, tuple(inputs))
 
     routes = {}
@@ -64,7 +64,7 @@ def match_ports(
     taken = {(source.input, source.column) for sources in routes.values() for source in sources}
     for name, spec in inputs.items():
         if left := [column for column in range(widths.get(name, 1)) if (name, column) not in taken]:
-            what = (*spec.fields(name), f"{name}'s mark of absence")[left[0]]
+            what = (*_column_fields(name, spec, widths), f"{name}'s mark of absence")[left[0]]
             raise InputError(
                 f"The model in {settings.file} does not take {what!r}. Remove it from `inputs`; "
                 "to report by it, list it under `subgroups`."
@@ -81,13 +81,14 @@ class _Names:
         self._meanings: list[tuple[str, str, tuple[int, ...]]] = []  # a name, its input, and the columns that it means
         for name, spec in inputs.items():
             every_column = tuple(range(widths.get(name, 1)))
-            fields = spec.fields(name)
+            fields = _column_fields(name, spec, widths)
             if len(fields) == 1 or name not in widths:
                 self._meanings += [(alias, name, every_column) for alias in (name, *spec.source_columns(name))]
                 self._meanings += [(alias, name, every_column) for alias in spec.column_names(name)]
                 continue
             self._meanings.append((name, name, every_column))
-            for column, aliases in enumerate(zip(fields, spec.source_columns(name), strict=False)):
+            columns = list(spec.source_columns(name))
+            for column, aliases in enumerate(zip(fields, columns, strict=False) if len(columns) > 1 else ()):
                 self._meanings += [(alias, name, (column,)) for alias in aliases]
 
     def sources(self, name: str, port: Port, position: int) -> list[Source]:
@@ -119,6 +120,19 @@ class _Names:
             return []
         alias, input_name = max(starts, key=lambda start: len(start[0]))
         return [Source(input_name, indicated=name[len(alias) + 1 :], by_name=True)]
+
+
+def _pictures(inputs: Mapping[str, Input]) -> list[str]:
+    """The inputs that need a port of their own."""
+    return [name for name, spec in file_inputs(inputs).items() if not spec.is_flat]
+
+
+def _column_fields(name: str, spec: Input, widths: Mapping[str, int]) -> list[str]:
+    """A name for each of an input's columns in a model's table."""
+    if name not in widths or not file_inputs({name: spec}):
+        return spec.fields(name)
+    columns = list(spec.source_columns(name))
+    return [f"{name}.{column}" for column in (columns if len(columns) == widths[name] else range(widths[name]))]
 
 
 def _plain(name: str) -> str:
@@ -163,7 +177,8 @@ def _require_sources(ports: Sequence[Port], routes: Mapping[str, list[Source]], 
 
 def _check_fit(port: Port, sources: list[Source], inputs: Mapping[str, Input], settings: ModelFile) -> None:
     what = f"The model's {port.name!r}" if port.name else "The model"
-    are_files = [source.input in file_inputs(inputs) for source in sources]
+    pictures = _pictures(inputs)
+    are_files = [source.input in pictures for source in sources]
     if are_files != [True] if port.shape else any(are_files):
         raise InputError(f"{what} takes {'one image' if port.shape else 'no image'}. Check `model.forward`.")
     if len(set(sources)) < len(sources):

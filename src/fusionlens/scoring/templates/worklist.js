@@ -217,6 +217,16 @@ function ownPictures(row) {
   return parts.length && element("div", {}, parts, legend, paragraph(data.words.noMap, "small"));
 }
 
+/** The patient's notes, with the sentences that mattered marked. */
+function ownNotes(row) {
+  const marked = (text, mark) => element("mark", { className: mark > 0 ? "raises" : "lowers" }, mark > 0 ? "▲ " : "▼ ", text);
+  return Object.entries(data.passages[row] ?? {}).map(([position, passages]) => {
+    const note = element("p", { className: "passages" }, passages.flatMap(([text, mark]) => [mark ? marked(text, mark) : text, " "]));
+    const legend = `The sentences that most raise (▲) or lower (▼) the risk of ${explainedClass(row)} are marked.`;
+    return section(inputs[position].name, note, passages.some(([, mark]) => mark) && paragraph(legend, "small"));
+  });
+}
+
 /** The inputs in doubt, then the others by the size of their contributions. */
 function inputsInOrder(row) {
   const size = (input) => (isDoubted(input, row) ? 1000 : 0) + Math.abs(input.points[row]);
@@ -283,7 +293,7 @@ function showCard(place) {
   byId("card-title").textContent = rows.id[row] + (rows.patient[row] ? `, patient ${rows.patient[row]}` : "");
   const outcome = rows.outcome && `The outcome was ${quoted(classes[rows.outcome[row]])}.`;
   const reasons = element("div", { className: "sides" }, ownPictures(row), contributions(row));
-  const parts = [paragraph(rows.caution[row], "note"), ...prediction(row), paragraph(outcome), paragraph(rows.tests[row]), reasons, ...pastPatients(row)];
+  const parts = [paragraph(rows.caution[row], "note"), ...prediction(row), paragraph(outcome), paragraph(rows.tests[row]), reasons, ...ownNotes(row), ...pastPatients(row)];
   byId("card-body").replaceChildren(...parts.filter(Boolean));
   byId("previous-card").ariaDisabled = place === 0;
   byId("next-card").ariaDisabled = place === view.listed.length - 1;

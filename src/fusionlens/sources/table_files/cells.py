@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 from numbers import Number
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fusionlens.errors import InputError
 from fusionlens.inputs.number_format import DecimalMark, NumberFormat
@@ -178,6 +180,15 @@ class CellTable:
         """Exact floats. Text may have a decimal point or comma, with or without marks between thousands."""
         numbers, limits, _ = self._parsed(column)
         return self._without_faults(numbers, limits | np.isinf(numbers), column)
+
+    def plain_numbers(self, column: str) -> np.ndarray:
+        """As `numbers`, but many times quicker for a column that a program wrote, in which a point is for decimals."""
+        if not self._numeric_codes and all(origin.decimal != "," for origin in self.origins):
+            with suppress(pa.ArrowException):
+                numbers = pa.array(self.cells[column]).cast(pa.float64()).to_numpy(zero_copy_only=False)
+                if not np.isinf(numbers).any():
+                    return numbers
+        return self.numbers(column).to_numpy()
 
     def measurements(self, column: str) -> pd.Series:
         """As `numbers`, for results that may lie beyond a detection limit.
