@@ -79,7 +79,7 @@ def test_features_are_those_of_the_library_s_own_pass(encoder):
     states = transformers.AutoModel.from_pretrained(encoder)(**tokens)[0].detach()
     vectors = torch.nn.functional.normalize((states * tokens["attention_mask"][..., None]).sum(1))
     features = NoteEncoder.loaded(str(encoder))([f"{STATED}\n{ROUTINE[0]}"])[0]
-    assert features.tolist() == pytest.approx([*vectors.amax(0).tolist(), *vectors.amin(0).tolist()], abs=1e-5)
+    assert features.tolist() == pytest.approx([*vectors.amax(0).tolist(), *(-vectors).amax(0).tolist()], abs=1e-5)
 
 
 @pytest.mark.parametrize("start", ["The heart is stable. " * 500, "heart " * 50])
@@ -135,7 +135,8 @@ def test_a_batch_of_other_texts_is_found(trained, is_wrong):
 def test_the_card_marks_the_telling_sentence_even_if_it_is_repeated(trained, tmp_path):
     study, _, _, audit, _ = trained
     new = patients(12, 3)
-    new.loc[0, "Report"] = f"{STATED} {' '.join(ROUTINE[:4])} {STATED} <b>The</b> heart is stable."
+    new.loc[0, "Report"] = f"{STATED} {' '.join(ROUTINE[:4])} {STATED}"
+    new.loc[1, "Report"] = "<b>The</b> heart is stable."
     scores = score_cohort(audit, new_patients(study, audit.model.fitted, new))
     passages = scores.cards.passages
     assert (passages.loc[passages["text"] == STATED, "mark"] == 1).all()
@@ -146,6 +147,8 @@ def test_the_card_marks_the_telling_sentence_even_if_it_is_repeated(trained, tmp
         page.goto(scores.page().save(tmp_path / "page.html").as_uri())
         page.get_by_role("button", name="case-0", exact=True).click()
         assert page.locator(".passages mark.raises").all_inner_texts() == [f"▲ {STATED}"] * 2
+        page.keyboard.press("Escape")
+        page.get_by_role("button", name="case-1", exact=True).click()
         assert "<b>The</b> heart" in page.locator(".passages").inner_text()
 
 

@@ -7,7 +7,7 @@ table, in which the input has the columns that `fields` names.
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -289,11 +289,9 @@ class FileKind(InputKind):
         """One of the arrays in parts that a card shows and may mark, such as a note's sentences."""
         return []
 
-    def passage_effects(
-        self, passages: list[str], encoder: Any, output: Callable[[np.ndarray], np.ndarray]
-    ) -> np.ndarray:
-        """What each of a value's `passages` adds to `output`, a function of frozen features (rows, features)."""
-        return np.zeros(len(passages))
+    def passage_features(self, passages: list[str], encoder: Any) -> np.ndarray:
+        """Each passage's frozen features, (passages, features). Those of the whole value are their maxima."""
+        raise NotImplementedError
 
     def own_model_values(self, arrays: np.ndarray, positions: np.ndarray, expected: Expectation) -> torch.Tensor:
         """What a user's own model is given for the arrays at `positions`, where -1 is an absent one."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
@@ -125,13 +125,8 @@ class TextInput(FileKind):
     def passages(self, value: Any) -> list[str]:
         return sentences(value)
 
-    def passage_effects(
-        self, passages: list[str], encoder: Any, output: Callable[[np.ndarray], np.ndarray]
-    ) -> np.ndarray:
-        from fusionlens.inputs.notes.effects import sentence_effects
-
-        marks = term_marks(passages, self.vocabulary or ()).toarray()
-        return sentence_effects(encoder.sentence_vectors(passages), marks, output)
+    def passage_features(self, passages: list[str], encoder: Any) -> np.ndarray:
+        return np.hstack([encoder.sentence_features(passages), term_marks(passages, self.vocabulary or ()).toarray()])
 
     def extras(self) -> set[str]:
         return {"text"}

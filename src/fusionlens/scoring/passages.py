@@ -1,7 +1,6 @@
 """The passages of patients' notes, such as sentences, with what each adds to the prediction."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from fusionlens.heat_maps.first_pass import FirstPass
 from fusionlens.inputs import file_inputs
 from fusionlens.models import EncodedCohort, FittedModel, Model
 from fusionlens.models.frozen import frozen_network
+from fusionlens.models.network import ImageBranch
 
 GAP = "[…]"
 _MOST_SHOWN = 40  # passages of one value
@@ -52,15 +52,25 @@ def marked_passages(
             branch = model.network.image_branches[list(file_inputs(model.inputs)).index(name)]
             worth = directions(head, head.rows(encoded.z[chosen], missing=encoded.missing[chosen]).z, name)
             for row, direction in zip(chosen, worth.float().to(model.device), strict=True):
-                effects[row] = spec.passage_effects(passages[row], encoder, partial(_log_odds, branch, direction))
+                effects[row] = _effects(spec.passage_features(passages[row], encoder), branch, direction)
         for row, texts in passages.items():
             lines += [(row, name, *shown) for shown in _shown(texts, effects.get(row, np.zeros(len(texts))))]
     return pd.DataFrame(lines, columns=["row", "input", "text", "mark"])
 
 
 @torch.inference_mode()
-def _log_odds(branch: torch.nn.Module, direction: torch.Tensor, features: np.ndarray) -> np.ndarray:
-    return (branch(torch.from_numpy(features).to(direction.device)) @ direction).cpu().numpy()
+def _effects(by_passage: np.ndarray, branch: ImageBranch, direction: torch.Tensor) -> np.ndarray:
+    """Each passage's part of the log-odds, beside an average value's. A unit of a fusion column is worth `direction`.
+
+    A feature's part goes to the passages that set it, in equal shares. Leaving one passage out at a time would miss a
+    finding that is stated twice. A feature that is zero throughout, as of a word that is absent, belongs to none.
+    """
+    features = by_passage.max(0)
+    spreads = (branch.norm.get_buffer("running_var") + branch.norm.eps).sqrt()
+    weights = (direction / spreads) @ branch.dense.weight
+    parts = weights * branch.backbone(torch.from_numpy(features).to(direction.device))
+    sets_it = (by_passage == features) & (features != 0)
+    return sets_it @ (parts.cpu().numpy() / np.maximum(sets_it.sum(0), 1))
 
 
 def _shown(texts: list[str], effects: np.ndarray) -> Iterator[tuple[str, int]]:

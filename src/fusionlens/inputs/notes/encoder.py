@@ -19,7 +19,7 @@ _RECIPE = "recipe"
 
 
 class NoteEncoder(nn.Module):
-    """From notes to the highest and the lowest value of each feature among their sentences.
+    """From notes to the highest value of each feature among their sentences.
 
     A mean would drown one telling sentence in many others. Before it is `loaded` or given a state, this is empty.
     """
@@ -49,12 +49,12 @@ class NoteEncoder(nn.Module):
 
     def forward(self, notes: Sequence[str]) -> Tensor:
         by_note = [sentences(note) for note in notes]
-        vectors = self.sentence_vectors([sentence for note in by_note for sentence in note])
+        vectors = self.sentence_features([sentence for note in by_note for sentence in note])
         parts = np.split(vectors, np.cumsum([len(note) for note in by_note])[:-1])
-        return torch.from_numpy(np.stack([pooled_so_far(part)[-1] for part in parts]))
+        return torch.from_numpy(np.stack([part.max(0) for part in parts]))
 
-    def sentence_vectors(self, texts: Sequence[str]) -> np.ndarray:
-        """For each sentence, the mean of its tokens' last states, at unit length: (sentences, half the features)."""
+    def sentence_features(self, texts: Sequence[str]) -> np.ndarray:
+        """For each sentence, the mean of its tokens' last states at unit length, and then its negative."""
         known = {text: self._remembered.get(text) for text in texts}
         new = [text for text, vector in known.items() if vector is None]
         encoded = dict(zip(new, map(np.copy, self._encode(new)), strict=True))
@@ -62,7 +62,8 @@ class NoteEncoder(nn.Module):
             self._remembered.clear()
         self._remembered |= encoded
         vectors: dict[str, Any] = known | encoded
-        return np.stack([vectors[text] for text in texts])
+        means = np.stack([vectors[text] for text in texts])
+        return np.hstack([means, -means])
 
     def _assemble(self, recipe: Tensor, model: Any = None) -> None:
         transformers = transformers_library()
@@ -102,8 +103,3 @@ class NoteEncoder(nn.Module):
                 states = self.model(input_ids=batch, attention_mask=torch.ones_like(batch))[0]
                 sums.index_add_(0, torch.tensor(places), states.sum(1).cpu())
         return functional.normalize(sums).numpy()
-
-
-def pooled_so_far(vectors: np.ndarray) -> np.ndarray:
-    """The features of the first sentence, of the first two, and so on: (sentences, features)."""
-    return np.hstack([np.maximum.accumulate(vectors), np.minimum.accumulate(vectors)])
