@@ -36,7 +36,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml requirements.txt | $(BIN)/python
-	$(INSTALL) --quiet --constraint requirements.txt --editable ".[viz,imaging,xray]"
+	$(INSTALL) --quiet --constraint requirements.txt --editable ".[viz,imaging,xray,text]"
 	$(BIN)/python -W ignore -m fusionlens.reliability.embedding  # compiles UMAP once, not during the first run
 	touch $@
 

@@ -6,7 +6,7 @@ import pytest
 from nbclient import NotebookClient
 
 import fusionlens as fl
-from fusionlens.inputs import ImageInput, NumberInput
+from fusionlens.inputs import KINDS
 from fusionlens.study.schema import AuditSettings, NetworkSettings, SplitSettings, Study, TrainingSettings
 
 ROOT = Path(__file__).parents[1]
@@ -41,7 +41,7 @@ def test_every_setting_and_public_name_is_documented():
     settings, reference = ((ROOT / "docs" / name).read_text() for name in ("settings.md", "python.md"))
     keys = {
         field.alias or key
-        for part in (Study, SplitSettings, NetworkSettings, TrainingSettings, AuditSettings, ImageInput, NumberInput)
+        for part in (Study, SplitSettings, NetworkSettings, TrainingSettings, AuditSettings, *KINDS)
         for key, field in part.model_fields.items()
     }
     assert [key for key in keys - {"name"} if not re.search(rf"[`.]{key}`", settings)] == []

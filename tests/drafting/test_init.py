@@ -180,13 +180,23 @@ def test_rows_without_a_file_lack_the_image_and_ages_name_no_files():
     assert rows.table["image"].notna().tolist() == [True] * 40 + [False] * 10
 
 
-def test_what_no_kind_takes_is_left_out_with_its_reason(monkeypatch):
-    monkeypatch.setattr("fusionlens.drafting.inputs.KINDS", [])
-    notes = [f"Seen on day {number} with cough and fever" for number in range(ROWS)]
-    _, rows, text = drafted(
-        cases().assign(Note=notes, File=[f"{number}.png" for number in range(ROWS)], Case=range(ROWS))
-    )
-    assert list(rows.inputs) == ["age"] and '"Note": It holds free text' in text and "--images" in text
+def test_names_of_files_that_are_not_found_are_left_out_with_advice():
+    _, rows, text = drafted(cases().assign(File=[f"{number}.png" for number in range(ROWS)], Case=range(ROWS)))
+    assert list(rows.inputs) == ["age"] and "--images" in text
+
+
+def test_notes_and_vectors_are_inputs_unless_they_leak_or_have_gaps():
+    frame, rng = cases(), np.random.default_rng(1)
+    complaints = rng.choice(["cough", "fever", "pain", "a fall"], ROWS)
+    frame["Triage"] = [f"Came in with {one} for {row} hours and was seen at once" for row, one in enumerate(complaints)]
+    frame["Summary"] = frame["Triage"] + np.where(frame["Sick"], ". Found to be ill.", ". Sent home.")
+    for stem in ("vd", "gene"):
+        frame = frame.join(pd.DataFrame(rng.normal(size=(ROWS, 16))).add_prefix(f"{stem}_"))
+    frame.loc[0, "gene_3"] = np.nan
+    study, _, text = drafted(frame)
+    kinds = {name: spec.kind for name, spec in study.inputs.items()}
+    assert kinds == {"age": "number", "triage": "text", "vd": "embedding", "gene": "number"}
+    assert "its words nearly give" in text
 
 
 def test_a_wide_table_gets_patterns_that_pass_over_its_leak():

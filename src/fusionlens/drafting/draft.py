@@ -13,7 +13,7 @@ from fusionlens.drafting import names, roles
 from fusionlens.drafting.columns import FEW_VALUES, NO_FILES, Column, examine
 from fusionlens.drafting.families import find_families
 from fusionlens.drafting.files import FileColumn, find_files
-from fusionlens.drafting.inputs import DraftInput, Namer, missing_kind, of_column, of_family, of_files
+from fusionlens.drafting.inputs import DraftInput, Namer, of_column, of_family, of_files
 from fusionlens.drafting.labels import Outcome, draft_outcomes
 from fusionlens.drafting.leaks import LeakSearch, suspect_by_name
 from fusionlens.drafting.whole_table import WholeTable, read_whole_table
@@ -180,12 +180,10 @@ def _decimal(columns: dict[str, Column]) -> dict[str, str]:
 
 
 def _screened(column: Column, searches: list[LeakSearch]) -> Column:
-    """The column, left out if it is a likely leak or needs a kind of input that there is not."""
+    """The column, left out if it is a likely leak."""
     if column.reason:
         return column
-    if column.content == "text":
-        return column.left_out(missing_kind("text") or suspect_by_name(column))
-    reasons = (search.reason(column) for search in searches)
+    reasons = (search.in_words(column) if column.content == "text" else search.reason(column) for search in searches)
     return column.left_out(suspect_by_name(column) or next(filter(None, reasons), ""))
 
 
@@ -226,7 +224,7 @@ def _inputs(
         if name in family_of:
             if family_of[name].columns[0] is column:
                 inputs.append(of_family(family_of[name], namer))
-        elif column.content in ("number", "category") or (column.content == "text" and not missing_kind("text")):
+        elif column.content in ("number", "category", "text"):
             inputs.append(of_column(column, namer))
 
     kept = np.cumsum([not one.reason for one in inputs])

@@ -80,11 +80,12 @@ def of_column(column: Column, namer: Namer) -> DraftInput:
 
 
 def of_family(family: Family, namer: Namer) -> DraftInput:
-    """The input of several columns of numbers. Many that are only numbered and have no gaps are an embedding."""
+    """The input of several columns of numbers. Many that are numbered, and never partly empty, are an embedding."""
     columns = tuple(column.name for column in family.columns)
     is_vector = len(columns) >= 16 and len({re.sub(r"\d+$", "", name) for name in columns}) == 1
     is_vector = is_vector and all(_is_feature(column) for column in family.columns)
-    kind = "embedding" if is_vector and not missing_kind("embedding") else "number"
+    is_vector = is_vector and len({column.values.isna().to_numpy().tobytes() for column in family.columns}) == 1
+    kind = "embedding" if is_vector else "number"
     is_one_pattern = len(family.entries) == 1
     settings: dict[str, Any] = {"kind": kind, "columns": family.entries[0] if is_one_pattern else family.entries}
     if codes := list(dict.fromkeys(code for column in family.columns for code in column.settings.get("absent", ()))):

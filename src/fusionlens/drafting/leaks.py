@@ -9,7 +9,7 @@ from fusionlens.drafting import names
 from fusionlens.drafting.columns import FEW_VALUES, Column
 from fusionlens.drafting.labels import Outcome
 from fusionlens.drafting.whole_table import WholeTable
-from fusionlens.inputs import CategoryInput, Input, NumberInput
+from fusionlens.inputs import CategoryInput, Input, NumberInput, TextInput
 from fusionlens.stats.ranks import placements
 
 _MOST_ROWS = 20_000
@@ -63,6 +63,15 @@ class LeakSearch:
         ):
             return f"A likely leak: it goes closely with {self._label}, and its name suggests that it follows from it."
         return ""
+
+    def in_words(self, column: Column) -> str:
+        """Why a column of free text is a likely leak; empty if it is not."""
+        notes = self.table.cells.text(column.name)
+        rows = self.cases.assign(**dict.fromkeys(["value", "value.text"], notes.iloc[self.cases.index].to_numpy()))
+        spec = TextInput(kind="text").settled("value", rows)
+        if giveaways(Cohort(rows.reset_index(drop=True), {"value": spec}, self.outcome.class_names)):
+            return f"A likely leak: its words nearly give {self._label} away."
+        return self.by_gaps(notes.isna().to_numpy())
 
     def by_gaps(self, gaps: np.ndarray) -> str:
         """Why it is a likely leak that the rows in the mask `gaps` lack a column; empty if it is not."""

@@ -78,7 +78,7 @@ def baseline_method(cohort: Cohort, study: Study) -> str:
             "for log-loss without the test patients."
         )
     if _frozen_images(cohort):
-        sentences.append(f"Boosting takes the first {BOOSTING_COMPONENTS} principal components of an image's features.")
+        sentences.append(f"Boosting takes {BOOSTING_COMPONENTS} principal components of each encoder's features.")
     if trained:
         sentences.append(
             f"No simpler model uses {' or '.join(trained)}: "
