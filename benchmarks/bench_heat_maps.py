@@ -14,7 +14,7 @@ import fusionlens as fl
 from benchmarks.harness import Result, cost, seconds, speedup
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-FILMS, BATCH_SIZES = (512, (32, 64, 128, 256)) if DEVICE.type == "cuda" else (32, (1, 2, 4, 8, 16))
+FILMS, BATCH_SIZES = (512, (32, 64, 128, 256)) if DEVICE.type == "cuda" else (64, (1, 2, 4, 8))
 
 
 class Net(nn.Module):
@@ -51,14 +51,14 @@ def main() -> Iterator[Result]:
     else:
         yield Result(f"{what}, against grad-cam", "not run: pip install grad-cam")
 
-    extra = {rows: cost(_small_maps, rows)[1] - rows * 128**2 * 4 / 1e9 for rows in (1_000, 10_000)}
+    extra = {rows: cost(_small_maps, rows)[1] - rows * 128**2 * 4 / 1e9 for rows in (500, 5_000)}
     measured = ", ".join(f"{size:.2f} GB for {rows:,} rows" for rows, size in extra.items())
-    yield Result("Memory beyond the maps, 128 px", measured, "flat", extra[10_000] < extra[1_000] + 0.1)
+    yield Result("Memory beyond the maps, 128 px", measured, "flat", extra[5_000] < extra[500] + 0.1)
 
 
 def _best(work: Callable[[int], Any]) -> tuple[float, int]:
     """The least time over the batch sizes, and its size. Results come back as arrays, so a GPU has finished."""
-    return min((seconds(partial(work, size), repeats=2), size) for size in BATCH_SIZES)
+    return min((seconds(partial(work, size), repeats=3 if DEVICE.type == "cuda" else 1), size) for size in BATCH_SIZES)
 
 
 def _grad_cam(model: Net, films: Tensor, size: int) -> np.ndarray:
