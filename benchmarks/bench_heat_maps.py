@@ -14,7 +14,7 @@ import fusionlens as fl
 from benchmarks.harness import Result, cost, seconds, speedup
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-FILMS, BATCH_SIZES = (512, (32, 64, 128, 256)) if DEVICE.type == "cuda" else (64, (1, 2, 4, 8))
+FILMS, BATCH_SIZES = (512, (32, 64, 128, 256)) if DEVICE.type == "cuda" else (64, (2, 4, 8, 16))
 
 
 class Net(nn.Module):

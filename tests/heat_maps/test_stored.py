@@ -6,10 +6,11 @@ import pytest
 import torch
 
 import fusionlens as fl
+from fusionlens.by_outcome import ByOutcome, each_outcome
 from fusionlens.heat_maps.first_pass import FirstPass
 from fusionlens.heat_maps.stored import cohort_maps
 from fusionlens.inputs.imaging.backbones import Backbone
-from fusionlens.models import adopt, train
+from fusionlens.models import adopt, encode_frozen, train
 from fusionlens.study.loading import amended
 from tests import own_models
 from tests.cohorts import toy
@@ -94,6 +95,35 @@ def test_a_frozen_encoder_s_first_pass_gives_the_same_maps_with_no_second(monkey
     np.testing.assert_array_equal(model.encode(cohort, first_pass.frozen).z, encoded.z)
     found = cohort_maps(model, model.audited_head(encoded), cohort, encoded, ROWS, first_pass=first_pass)
     np.testing.assert_allclose(found.by_input["scan"].maps, expected, atol=1e-3 * np.ptp(expected))
+
+
+@pytest.mark.parametrize("deferred", [False, True])
+def test_several_outcomes_share_one_pass_and_each_has_its_own_model_s_maps(deferred, monkeypatch):
+    cohort, study = toy(40, inputs={"scan": FROZEN}, training={"max_epochs": 1})
+    frozen = encode_frozen(cohort.pixels, cohort.inputs)
+    models = ByOutcome(
+        {name: train(cohort, amended(study, {"seed": seed}), frozen=frozen) for seed, name in enumerate("ab")}
+    )
+    rows = np.arange(10)
+
+    def maps_of(model, first_pass=None):
+        encoded = model.encode(cohort, frozen)
+        return (
+            cohort_maps(model, model.audited_head(encoded), cohort, encoded, rows, first_pass=first_pass)
+            .by_input["scan"]
+            .maps
+        )
+
+    alone = each_outcome(maps_of, models)
+    first_pass = FirstPass.deferred(models) if deferred else FirstPass.of(models, cohort)
+    forward, pictures = Backbone.forward, []
+    monkeypatch.setattr(Backbone, "forward", lambda self, pixels: pictures.extend(pixels) or forward(self, pixels))
+    together = each_outcome(maps_of, models, first_pass)
+
+    assert len(pictures) == (len(rows) if deferred else 0)
+    assert not np.allclose(alone["a"], alone["b"], atol=1e-2 * np.ptp(alone["a"]))
+    for name, maps in alone.items():
+        np.testing.assert_allclose(together[name], maps, atol=1e-3 * np.ptp(maps))
 
 
 @pytest.mark.parametrize(("factory", "arguments"), [("ScanNet", {"hidden": 4}), ("FilmNet", {"branches": True})])

@@ -84,10 +84,9 @@ def score_outcomes(audits: Audits, cohort: Cohort) -> Scores | ByOutcome[Scores]
     """`score_cohort` for each outcome, or for the only one. The encoders run once."""
     if not isinstance(audits, ByOutcome):
         return score_cohort(audits, cohort)
-    first_pass = FirstPass.of(audits.first.model.fitted, cohort)
-    shared = audits.first.model.fitted.shares_fusion_layer
+    first_pass = FirstPass.of(each_outcome(lambda audit: audit.model.fitted, audits), cohort)
     cohort, features = _encoded(audits, cohort, first_pass.frozen)
-    return each_outcome(score_cohort, audits, cohort, features, first_pass if shared else None)
+    return each_outcome(score_cohort, audits, cohort, features, first_pass)
 
 
 def as_one_result(scores: Scores | ByOutcome[Scores]) -> Scores | JointScores:

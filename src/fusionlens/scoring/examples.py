@@ -4,6 +4,7 @@ import numpy as np
 
 from fusionlens.auditing.stored import StoredAudit
 from fusionlens.cohort import Cohort
+from fusionlens.heat_maps.first_pass import FirstPass
 from fusionlens.models import EncodedCohort
 from fusionlens.scoring.cards import Cards
 from fusionlens.scoring.contact_sheet import contact_sheets
@@ -15,13 +16,15 @@ MAX_OUTCOMES = 12  # pairs of true and predicted class; the commonest are shown
 _MAX_ROWS = 2000  # plenty to choose from
 
 
-def examples(audit: StoredAudit, cohort: Cohort, encoded: EncodedCohort) -> Worklist:
+def examples(
+    audit: StoredAudit, cohort: Cohort, encoded: EncodedCohort, first_pass: FirstPass | None = None
+) -> Worklist:
     """A few test rows for each pair of true and predicted class, then the contact sheets. `encoded` is the cohort."""
     scorer = Scorer(audit)
     shown = _chosen_rows(scorer, cohort, encoded)
     rows = encoded.take(shown)
     scores = scorer.score_encoded(rows).assign(outcome=rows.table["label"].to_numpy(np.int64))
-    cards = Cards.of(audit, cohort.take(shown), rows, scores)
+    cards = Cards.of(audit, cohort.take(shown), rows, scores, first_pass)
     study = audit.model.study
     return Worklist(
         f"Examples: {study.title or study.name}",

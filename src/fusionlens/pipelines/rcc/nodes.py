@@ -8,6 +8,7 @@ from fusionlens.auditing.stored import Audits, StoredAudit, audit_report
 from fusionlens.by_outcome import ByOutcome, each_outcome, first_of
 from fusionlens.cohort import Cohort
 from fusionlens.heat_maps.cohort_means import cohort_means
+from fusionlens.heat_maps.first_pass import FirstPass
 from fusionlens.heat_maps.means import CohortMeans
 from fusionlens.models import EncodedCohort, Model
 from fusionlens.outcomes.overview import as_one_report
@@ -26,7 +27,7 @@ def gather_audit(study: Study, cohort: Cohort, model: Model, features: EncodedCo
 def average_heat_maps(
     study: Study, cohort: Cohort, model: Model, features: EncodedCohort
 ) -> CohortMeans | ByOutcome[CohortMeans]:
-    return each_outcome(cohort_means, model, cohort, features, study.seed)
+    return each_outcome(cohort_means, model, cohort, features, study.seed, FirstPass.deferred(model))
 
 
 @step()
@@ -42,4 +43,5 @@ def _report(cohort: Cohort, audited: StoredAudit, heat_maps: CohortMeans) -> Rep
 def show_examples(cohort: Cohort, features: EncodedCohort, audited: Audits) -> dict[str, Report]:
     if first_of(audited).model.study.predictions:  # a card explains a prediction by its inputs
         return {}
-    return {"examples.html": as_one_report(each_outcome(examples, audited, cohort, features))}
+    first_pass = FirstPass.deferred(each_outcome(lambda audit: audit.model.fitted, audited))
+    return {"examples.html": as_one_report(each_outcome(examples, audited, cohort, features, first_pass))}
