@@ -36,7 +36,7 @@ def assert_scores_as_released(scores, folder, study):
 @pytest.mark.parametrize("study", ["clinic", "own"])
 def test_models_of_format_1_score_as_they_did(released, kedro, study):
     page = fl.score(study, "today").save(released / "python").read_text(encoding="utf-8")
-    assert "This model was stored without its past patients" in page
+    assert ("This model was stored without its past patients" in page) == (study == "clinic")  # which has pictures
     assert_scores_as_released(released / "python" / "scores.csv", released, study)
 
     (copy := released / "data" / "07_model_output" / study / "scores.csv").unlink()

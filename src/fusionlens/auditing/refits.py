@@ -21,7 +21,9 @@ from fusionlens.head.folds import shared_folds
 from fusionlens.models import EncodedCohort, FittedModel, FrozenFeatures, Model, train
 from fusionlens.models.baselines import BOOSTING, LOGISTIC, baseline_logits, baseline_method
 from fusionlens.models.outcomes import encode_outcomes, fit_outcomes, train_outcomes
+from fusionlens.models.training import gets_default_model
 from fusionlens.progress import progress
+from fusionlens.stats.threads import processes_for
 from fusionlens.storage.records import Weights
 from fusionlens.study import Study
 
@@ -56,7 +58,8 @@ def refit(
         delayed(_refit_one)(study, one_cohort, features, checkpoints / f"fold-{number}", outcomes)
         for number, one_cohort in enumerate(cohorts)
     ]
-    by_fold = Parallel()(progress(jobs, "Refitting folds"))
+    with processes_for(len(outcomes) if gets_default_model(cohort, study) else 1):
+        by_fold = Parallel()(progress(jobs, "Refitting folds"))
     if not cohort.outcomes:
         return Refits(tuple(by_fold))
     return ByOutcome(

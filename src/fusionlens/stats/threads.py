@@ -1,4 +1,4 @@
-"""Limits on the libraries' threads, where more of them would be slower."""
+"""How many threads and processes a job gets."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -11,6 +11,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _ROWS_FOR_THREADS = 20_000
+_OUTCOMES_FOR_PROCESSES = 4
+_MOST_PROCESSES = 5  # the usual number of folds
 _controller = cache(ThreadpoolController)  # finding the libraries takes milliseconds
 
 
@@ -20,6 +22,15 @@ def threads_for(rows: int) -> AbstractContextManager[object]:
     Such a fit is thousands of short steps. Threads gain little on those, and wait for one another on a busy machine.
     """
     return threadpool_limits(1) if rows < _ROWS_FOR_THREADS else nullcontext()
+
+
+def processes_for(outcomes: int) -> AbstractContextManager[object]:
+    """A process a core for joblib's jobs, where so many outcomes repay their start. A runner's own backend stays."""
+    from joblib import cpu_count, parallel_config
+
+    if outcomes < _OUTCOMES_FOR_PROCESSES:
+        return nullcontext()
+    return parallel_config(n_jobs=min(cpu_count(), _MOST_PROCESSES))
 
 
 def one_blas_thread(function: Callable[P, R]) -> Callable[P, R]:

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from hashlib import sha256
+from threading import Lock
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 _SAMPLE_ROWS = 20_000
 _ROWS_AT_ONCE = 4096
+_REMEMBERED_BYTES = 2**26
 
 Reader = Callable[[np.ndarray], np.ndarray]  # from positions to those rows' features, in float32
 
@@ -26,7 +30,7 @@ class Components:
         mean = np.asarray(mean, np.float32)
         centred = sample - mean
         few_rows = len(centred) < centred.shape[1]
-        squares, vectors = np.linalg.eigh(centred @ centred.T if few_rows else centred.T @ centred)
+        squares, vectors = _eigenvectors(centred @ centred.T if few_rows else centred.T @ centred)
         widest = np.flatnonzero(squares > max(1e-5 * squares[-1], 1e-8))[::-1][:most]
         axes = centred.T @ vectors[:, widest] / np.sqrt(squares[widest]) if few_rows else vectors[:, widest]
         return cls(mean, np.ascontiguousarray(axes))
@@ -37,6 +41,12 @@ class Components:
         for rows in _parts(np.flatnonzero(positions >= 0)):
             scores[rows] = (read(positions[rows]) - self.mean) @ self.axes
         return scores
+
+
+@cached(LRUCache(_REMEMBERED_BYTES, lambda pair: pair[1].nbytes), key=lambda gram: sha256(gram).digest(), lock=Lock())
+def _eigenvectors(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """They are remembered, as every outcome's model, and each of its simpler models, asks for the same ones."""
+    return np.linalg.eigh(gram)
 
 
 def _parts(values: np.ndarray) -> Iterator[np.ndarray]:

@@ -19,6 +19,7 @@ from fusionlens.outcomes.overview import as_one_report
 from fusionlens.progress import progress
 from fusionlens.project.steps import step
 from fusionlens.report import Chapter, Report
+from fusionlens.stats.threads import processes_for
 from fusionlens.study import Study
 
 
@@ -68,8 +69,8 @@ def fit_simpler_models(
     if study.model:
         return Baselines()
     if cohort.outcomes:
-        outcomes = progress(fit_outcomes(cohort), "Fitting simpler models")
-        return for_each(outcomes, fit_baselines, study, cohort, frozen, plan)
+        with processes_for(len(cohort.outcomes)):
+            return for_each(progress(fit_outcomes(cohort), "Outcomes"), fit_baselines, study, cohort, frozen, plan)
     return fit_baselines(study, cohort, frozen, plan)
 
 
