@@ -1,7 +1,7 @@
 """How soon the history of `score` shows slow drift in small daily batches, and how often a stable year raises an alarm.
 
 A ward scores 8 patients a day with a model of 20 inputs, which was trained on 2,000. The history is looked at weekly.
-Takes about two minutes.
+Takes about five minutes.
 """
 
 from collections.abc import Iterator

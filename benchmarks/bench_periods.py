@@ -1,4 +1,4 @@
-"""How well a fall in AUROC is dated, and how often a stable year raises an alarm. Takes about three minutes.
+"""How well a fall in AUROC is dated, and how often a stable year raises an alarm. Takes about five minutes.
 
 A year has 500 patients a month. Outputs are normal within each class, with an AUROC of 0.8 that falls to 0.7. Every
 search of `evaluate` runs: AUROC, also against an audit of 2,000 patients; calibration; the flag rate; and 40 shares.
@@ -76,5 +76,5 @@ def main(repeats: int = 200) -> Iterator[Result]:
     for prevalence, a_month, visits in [*((share, 500, 1) for share in PREVALENCES), (0.2, 100, 1), (0.2, 200, 4)]:
         years = (simulated_year(rng, prevalence, falling(13), a_month, visits) for _ in range(2 * repeats))
         alarms = np.mean([bool(year.changes) for year in years])
-        what = f"False alarms, prevalence {prevalence}, {a_month} patients a month, rows each: {visits}"
+        what = f"False alarms, prevalence {prevalence}, {a_month} patients a month with {visits} rows each"
         yield Result(what, f"{alarms:.1%}", "at most 10%", bool(alarms <= 0.1))

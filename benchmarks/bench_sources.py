@@ -16,13 +16,13 @@ from benchmarks.harness import Result, cost, seconds, speedup
 from fusionlens.cohort import assemble
 from fusionlens.cohort.splits import assign_splits
 from fusionlens.inputs.imaging.decoding import read_image
+from fusionlens.inputs.scans.headers import KEYWORDS, PHILIPS_SCALE, read_headers
 from fusionlens.simulation.stand_ins import mimic_cxr
 from fusionlens.simulation.stand_ins.breast import draw_phases, write_exam
 from fusionlens.simulation.stand_ins.chest import draw_chest
 from fusionlens.simulation.stand_ins.mri_files import Grid
 from fusionlens.sources.breast import breast_mips
 from fusionlens.sources.breast.cache import stored_mips
-from fusionlens.sources.breast.headers import KEYWORDS, PHILIPS_SCALE, read_headers
 from fusionlens.study import Study
 from fusionlens.study.loading import load_study
 from fusionlens.workflows.ingest import read_index

@@ -12,6 +12,7 @@ from fusionlens.cohort.outcomes import labelled_rows
 from fusionlens.cohort.types import SPLITS
 from fusionlens.errors import InputError
 from fusionlens.inputs import file_inputs
+from fusionlens.inputs.file_groups import per_file
 from fusionlens.models.outcomes import fit_outcomes
 from fusionlens.stats.pooling import DEFAULT_FOLDS
 from fusionlens.study import Study
@@ -61,7 +62,9 @@ class FoldPlan:
 def without_frozen_images(cohort: Cohort) -> Cohort:
     """The cohort as light as it can travel to a worker that has its frozen features."""
     frozen = [name for name, spec in file_inputs(cohort.inputs).items() if spec.frozen]
-    return replace(cohort, pixels=cohort.pixels | {name: np.array(cohort.pixels[name][:0]) for name in frozen})
+    return replace(
+        cohort, pixels=cohort.pixels | {name: np.array(per_file(cohort.pixels[name])[:0]) for name in frozen}
+    )
 
 
 def plan_folds(study: Study, cohort: Cohort, file: Path, *, dictated: bool = False) -> FoldPlan:
@@ -118,7 +121,7 @@ def _why_not_folds(study: Study, cohort: Cohort, dictated: bool) -> str:
     if dictated:
         return f"as the source dictates the split, which folds would mix. {to_ask}"
     trained = [name for name, spec in file_inputs(cohort.inputs).items() if not spec.frozen]
-    pixels = sum(cohort.pixels[name].size for name in trained)
+    pixels = sum(per_file(cohort.pixels[name]).size for name in trained)
     on_several_devices = study.training.devices * study.training.nodes > 1
     if len(cohort) > MOST_CHEAP_ROWS or pixels > MOST_CHEAP_PIXELS or on_several_devices:
         return f"as training again in each fold would be slow. {to_ask}"

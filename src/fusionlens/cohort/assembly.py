@@ -35,7 +35,7 @@ def check_rows(rows: SourceRows) -> SourceRows:
     if "label" in table:
         for name, file_kind in file_inputs(rows.inputs).items():
             if file_kind.copies == "stop" and name in table and name not in rows.arrays:
-                refuse_copies(table, name, file_kind, table[name])
+                refuse_copies(table, name, file_kind, file_kind.files_of(table[name]))
     return rows
 
 

@@ -9,6 +9,7 @@ from fusionlens import privacy
 from fusionlens.cohort.types import DecodedInputs, FlowStep
 from fusionlens.errors import InputError
 from fusionlens.inputs import FileKind
+from fusionlens.inputs.file_groups import FileGroups
 
 
 def without_copies(
@@ -25,13 +26,14 @@ def without_copies(
     steps = []
     for name, originals in decoded.originals.items():
         spec = inputs[name]
-        positions = decoded.positions[name].to_numpy()
-        contents = pd.Series(positions, table.index).map(pd.Series(originals)).where(kept)
+        files, rows = FileGroups.of(decoded.pixels[name]).files_at(np.where(kept, decoded.positions[name], -1))
+        contents = pd.Series(originals[files], table.index[rows])
         if spec.copies == "stop":
             refuse_copies(table, name, spec, contents)
         elif spec.copies == "drop":
-            owners = table["patient"].groupby(contents).transform("first")
-            dropped = (contents.notna() & (table["patient"] != owners)).to_numpy()
+            holders = table["patient"].iloc[rows]
+            is_copy = holders != holders.groupby(contents.to_numpy()).transform("first")
+            dropped = np.isin(np.arange(len(table)), rows[is_copy])
             kept &= ~dropped
             rule = f"The {spec.noun} of {name} is a copy of another patient's"
             patients = privacy.group_size(dropped, table["patient"])
@@ -40,14 +42,15 @@ def without_copies(
 
 
 def refuse_copies(table: pd.DataFrame, name: str, spec: FileKind, contents: pd.Series) -> None:
-    """Stop if several patients have the same value in `contents`, which stands for each row's file of input `name`."""
-    shared = table["patient"].groupby(contents).transform("nunique") > 1
+    """Stop if several patients have the same value in `contents`: one for each file of `name`, indexed by its row."""
+    holders = table.loc[contents.index, ["id", "patient", name]]
+    shared = (holders["patient"].groupby(contents.to_numpy()).transform("nunique") > 1).to_numpy()
     if shared.any():
-        rows = table.loc[shared, ["id", "patient", name]]
+        rows = holders[shared]
         rows.insert(0, "group", pd.factorize(contents[shared])[0] + 1)
         raise InputError(
-            f"{len(rows):,} rows share their {name!r} {spec.noun} with another patient, as one file or as a copy of "
-            "it, which would leak between splits. If they are one person, give them one id. Else set "
+            f"{rows.index.nunique():,} rows share their {name!r} {spec.noun} with another patient, as one file or "
+            "as a copy of it, which would leak between splits. If they are one person, give them one id. Else set "
             f"`inputs.{name}.copies` to drop, which keeps the first patient's rows; or to keep, if they are alike by "
             "design, as simulated ones may be.",
             rows.sort_values("group", kind="stable"),

@@ -1,12 +1,14 @@
 """Single inputs in the table's cells that nearly give the label away."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from fusionlens import privacy
 from fusionlens.cohort.types import Cohort
 from fusionlens.cohort.word_leaks import held_out_auroc, purest_clue
-from fusionlens.inputs import CellKind, InputKind, cell_inputs
+from fusionlens.inputs import CategoryInput, FileKind, InputKind, NumberInput, cell_inputs, file_inputs
 from fusionlens.stats.estimates import area_under_roc, rate
 
 ALONE = 0.9  # the AUROC that an input must surely pass by itself
@@ -18,13 +20,12 @@ COMMON = 0.75  # a class this common fills many a category without any leak
 def giveaways(cohort: Cohort) -> dict[str, str]:
     """Each suspect input, with the reason in a sentence. Lower 95% limits decide, so chance alone rarely flags one."""
     reasons = {name: _reason(name, spec, cohort) for name, spec in cell_inputs(cohort.inputs).items()}
-    reasons |= {
-        name: _reason_in_words(name, spec, cohort) for name, spec in cohort.inputs.items() if name not in reasons
-    }
+    for name, spec in file_inputs(cohort.inputs).items():
+        reasons[name] = _reason_in_words(name, spec, cohort) or _reason_in_count(name, spec, cohort)
     return {name: reason for name, reason in reasons.items() if reason}
 
 
-def _reason(name: str, spec: CellKind, cohort: Cohort) -> str:
+def _reason(name: str, spec: InputKind, cohort: Cohort) -> str:
     """Why the input is suspect; empty if it is not."""
     table = cohort.table
     patients = pd.factorize(table["patient"])[0]
@@ -57,6 +58,19 @@ def _reason(name: str, spec: CellKind, cohort: Cohort) -> str:
     return reason
 
 
+def _reason_in_count(name: str, spec: FileKind, cohort: Cohort) -> str:
+    """As `_reason`, from the number of files in each row, where a row may have several."""
+    if not spec.several:
+        return ""
+    counts = spec.measurements(name, cohort.table).iloc[:, 0].fillna(0)
+    subject = f"The {counts.name}"
+    table = cohort.table[["patient", "label"]]
+    as_number = replace(cohort, table=table.assign(**{subject: counts}))
+    as_category = replace(cohort, table=table.assign(**{subject: counts.astype(int).astype("str")}))
+    by_order = _reason(subject, NumberInput(kind="number"), as_number)
+    return by_order or _reason(subject, CategoryInput(kind="category"), as_category)
+
+
 def _reason_in_words(name: str, spec: InputKind, cohort: Cohort) -> str:
     """As `_reason`, from the input's `clues`. It quotes no word, as text is patient data."""
     clues = spec.clues(name, cohort.table)
@@ -80,7 +94,9 @@ def _reason_in_words(name: str, spec: InputKind, cohort: Cohort) -> str:
 def _rate_among_others(levels: np.ndarray, patients: np.ndarray, in_class: np.ndarray) -> np.ndarray:
     """Each row's category's rate in the other half of the patients, so that many small categories do not score."""
     scores = np.empty(len(levels))
-    for half in (patients % 2 == 0, patients % 2 == 1):
+    # At random, as a table of matched pairs has cases and controls by turns.
+    in_first = (np.random.default_rng(0).permutation(patients.max() + 1) % 2 == 0)[patients]
+    for half in (in_first, ~in_first):
         hits = np.bincount(levels, in_class & ~half)
         sizes = np.bincount(levels, ~half)
         scores[half] = ((hits + in_class.mean()) / (sizes + 1))[levels[half]]

@@ -9,6 +9,7 @@ import pandas as pd
 from fusionlens.cohort.outcomes import labelled_rows, with_one_label
 from fusionlens.dates import DateOrder
 from fusionlens.inputs import Input, file_inputs
+from fusionlens.inputs.file_groups import Arrays
 from fusionlens.inputs.number_format import NumberFormat
 
 SPLITS = ("train", "validation", "test")
@@ -66,10 +67,10 @@ class SourceRows:
 class DecodedInputs:
     """The files of a source's rows as arrays, usually mapped from disk."""
 
-    pixels: dict[str, np.ndarray]  # by input: (files, ...); for images (files, channels, size, size)
+    pixels: dict[str, Arrays]  # by input: (files, ...); for images (files, channels, size, size)
     positions: pd.DataFrame  # a row for each of the source's, a column an input: where in `pixels`; -1 if absent
     problems: tuple[str, ...] = ()  # for new patients, one for each row: why a file could not be read, or ""
-    # By input, for labelled rows: for each of `pixels`, the position of the first with the same content.
+    # By input, for labelled rows: for each file of `pixels`, the position of the first with the same content.
     originals: dict[str, np.ndarray] = field(default_factory=dict)
 
 
@@ -80,7 +81,7 @@ class Cohort:
     table: pd.DataFrame
     inputs: dict[str, Input]
     classes: tuple[str, ...]
-    pixels: dict[str, np.ndarray] = field(default_factory=dict)
+    pixels: dict[str, Arrays] = field(default_factory=dict)
     flow: tuple[FlowStep, ...] = ()
     notes: tuple[str, ...] = ()
     simulated: bool = False

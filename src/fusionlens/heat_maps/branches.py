@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fusionlens.head.splitting.recording import Recording
-from fusionlens.heat_maps.layers import Layers, find_layers
+from fusionlens.heat_maps.layers import Layers, NoLayerError, find_layers
 from fusionlens.heat_maps.taps import Evidence, Taps
 from fusionlens.inputs import FileKind, file_inputs
 from fusionlens.inputs.thumbnails import has_pictures
@@ -41,6 +41,8 @@ class BranchImage:
 
     @cached_property
     def layers(self) -> Layers:
+        if self.spec.no_heat_map:
+            raise NoLayerError(self.spec.no_heat_map)
         pixels = torch.zeros(2, *self.spec.shape, dtype=torch.uint8, device=self.model.device)
         encoder = self.frozen_encoder
         with torch.no_grad(), Recording({self.name: pixels}) as recording:

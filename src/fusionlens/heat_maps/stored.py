@@ -19,6 +19,7 @@ from fusionlens.heat_maps.results import COARSE_SIDE, HeatMaps
 from fusionlens.heat_maps.split_image import SplitImage
 from fusionlens.heat_maps.taps import Evidence
 from fusionlens.inputs import FileKind
+from fusionlens.inputs.file_groups import per_file
 from fusionlens.inputs.thumbnails import pictures_at
 from fusionlens.models import EncodedCohort, FittedModel, Model
 from fusionlens.models.adopted import AdoptedModel
@@ -77,6 +78,9 @@ def cohort_maps(
 
     by_input, notes = {}, []
     for name, spec in pictures.items():
+        if spec.no_heat_map:
+            notes.append(f"There is no heat map of {name}, as {spec.no_heat_map}.")
+            continue
         shape = min(spec.shape[-2], side or spec.shape[-2]), min(spec.shape[-1], side or spec.shape[-1])
         present = np.flatnonzero(~missing[:, list(model.inputs).index(name)])
         evidence = np.zeros((len(rows), *shape), np.float32)
@@ -127,7 +131,7 @@ def _evidence(
     size = image.spec.batch_size(model.device)
     for start in progress(range(0, len(files), size), f"Mapping {name}"):
         batch = slice(start, start + size)
-        yield batch, image.evidence(cohort.pixels[name][files[batch]], worth[batch])
+        yield batch, image.evidence(per_file(cohort.pixels[name])[files[batch]], worth[batch])
 
 
 def _of_module(

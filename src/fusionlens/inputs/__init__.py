@@ -10,12 +10,16 @@ from fusionlens.inputs.embedding import EmbeddingInput
 from fusionlens.inputs.image import ImageInput
 from fusionlens.inputs.kind import CellKind, FileKind, InputKind
 from fusionlens.inputs.number import NumberInput
+from fusionlens.inputs.several_images import SeveralImagesInput
 from fusionlens.inputs.text import TextInput
+from fusionlens.inputs.volume import VolumeInput
 
 KINDS: list[type[InputKind]] = [
     NumberInput,
     CategoryInput,
     ImageInput,
+    SeveralImagesInput,
+    VolumeInput,
     EmbeddingInput,
     TextInput,
 ]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import binascii
-from base64 import b64decode
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -12,42 +10,36 @@ import pandas as pd
 from pydantic import Field, NonNegativeFloat, SerializationInfo, SerializerFunctionWrapHandler, model_serializer
 
 from fusionlens.errors import InputError
-from fusionlens.inputs.expectation import Expectation
-from fusionlens.inputs.imaging.architecture import Architecture, encoder_folder, is_described_elsewhere
+from fusionlens.inputs.imaging.backbone_kind import DEFAULT_BACKBONE, BackboneKind
 from fusionlens.inputs.imaging.decoding import IMAGE_SUFFIXES, JPEG_SUFFIXES, Fit, read_image
 from fusionlens.inputs.imaging.depth import Depth
 from fusionlens.inputs.imaging.grey_scale import GreyScale
 from fusionlens.inputs.imaging.outlines import PictureNorm, plain_views
 from fusionlens.inputs.imaging.survey import survey_depth
 from fusionlens.inputs.imaging.windows import WindowSetting
-from fusionlens.inputs.kind import FileKind
 from fusionlens.inputs.norms import Norm
+from fusionlens.inputs.sent_files import file_content
 
 if TYPE_CHECKING:
     import torch
 
-DEFAULT_BACKBONE = "densenet121.tv_in1k"
 SMALLEST_FOR_BACKBONE = 64  # pixels; a backbone halves an image five times, and leaves too little of a smaller one
 _DIMMEST_IN_FORMAT_1 = 3840  # which took every picture that fits 12 bits for one of 12
 
 
-class ImageInput(FileKind):
+class ImageInput(BackboneKind):
     kind: Literal["image"]
-    size: int = Field(224, ge=8, le=1024)
-    channels: Literal[1, 3] = 1
     fit: Fit = "pad"
     window: WindowSetting = "auto"
     bits: int | None = Field(None, ge=8, le=16)  # the least depth of files that state none
-    encoder: str = "small_cnn"  # or a timm backbone, or "torchxrayvision:<weights>"
-    encoder_options: dict[str, Any] = Field(default_factory=dict)  # for timm's `create_model`
-    # Training fills in these two.
-    dimmest: NonNegativeFloat | None = None  # as in `Depth`
-    architecture: Architecture | None = None
+    dimmest: NonNegativeFloat | None = None  # as in `Depth`; training fills it in
 
     shape_settings: ClassVar[frozenset[str]] = frozenset({"size", "channels", "fit", "window", "bits", "dimmest"})
     norm_type: ClassVar[type[Norm]] = PictureNorm
     noun: ClassVar[str] = "image"
     suffixes: ClassVar[tuple[str, ...]] = IMAGE_SUFFIXES
+    on_several_files: ClassVar[str] = "To take them all as one input, set `kind: images`"
+    on_folders: ClassVar[str] = "For a folder of pictures, set `kind: images`, and for one of slices `kind: volume`."
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -68,11 +60,9 @@ class ImageInput(FileKind):
 
     def settled(self, name: str, rows: pd.DataFrame, work: Path | None = None) -> ImageInput:
         """The input with the depth that its files show, and the architecture of an encoder from a hub or folder."""
-        changes: dict[str, Any] = {}
-        if self.architecture is None and is_described_elsewhere(self.encoder):
-            changes["architecture"] = Architecture.of(self.encoder)
+        changes = self.encoder_findings()
         if self.dimmest is None:
-            files = [cell for cell in rows[name].unique() if isinstance(cell, str)]
+            files = [cell for cell in self.files_of(rows[name]).unique() if isinstance(cell, str)]
             depth = survey_depth(name, files, self.window, work)
             changes |= {"bits": self.bits or depth.least, "dimmest": 0 if self.bits else depth.dimmest}
         return self.model_copy(update=changes)
@@ -124,7 +114,7 @@ class ImageInput(FileKind):
             return file
         if pd.isna(cell) is True:
             return None
-        content = _content(cell, name)
+        content = file_content(cell, name, "an image file's content, as base64 text or bytes, or an array of pixels")
         file.write_bytes(content)
         return file if content else None
 
@@ -133,57 +123,12 @@ class ImageInput(FileKind):
 
         return build_backbone(self, pretrained=pretrained)
 
-    def encoder_files(self) -> list[Path]:
-        folder = encoder_folder(self.encoder)
-        return sorted(folder.glob("[!.]*")) if folder else []
-
-    def check_encoder(self, name: str) -> None:
-        from fusionlens.inputs.imaging.backbones import check_backbone
-
-        check_backbone(name, self)
-
-    def batch_size(self, device: torch.device) -> int:
-        """On a CPU, a batch whose activations stay in the cache is several times faster than a large one."""
-        at_usual_size = 8 if device.type == "cpu" else 128
-        return max(1, at_usual_size * 224**2 // self.size**2)
-
     def plain_views(self, arrays: np.ndarray) -> dict[str, np.ndarray]:
         return plain_views(arrays)
 
     def thumbnails(self, arrays: np.ndarray, positions: np.ndarray, side: int) -> np.ndarray:
         step = -(-self.size // side)
         return np.array(arrays[:, :, ::step, ::step][positions])
-
-    def extras(self) -> set[str]:
-        return {"imaging", "xray"} if self.encoder.startswith("torchxrayvision") else {"imaging"}
-
-    def own_model_fault(self, name: str, expected: Expectation) -> str | None:
-        return expected.fault_for_numbers(self.channels)
-
-    def own_model_values(self, arrays: np.ndarray, positions: np.ndarray, expected: Expectation) -> torch.Tensor:
-        import torch
-
-        from fusionlens.inputs.imaging.backbones import unit_range
-
-        present = positions >= 0
-        pixels = torch.full((len(positions), *self.shape), float(expected.absent or 0))
-        pixels[torch.from_numpy(present)] = unit_range(torch.from_numpy(arrays[positions[present]]))
-        mean = torch.tensor(expected.mean)[:, None, None]
-        std = torch.tensor(expected.std)[:, None, None]
-        return (pixels - mean) / std
-
-
-def _content(cell: Any, name: str) -> bytes:
-    """A file's bytes from a request, which holds them as they are or as base64 text."""
-    if isinstance(cell, bytes):
-        return cell
-    try:
-        return b64decode("".join(cell.split()), validate=True)
-    except (binascii.Error, ValueError, AttributeError):
-        raise InputError(
-            f"Input {name!r} takes an image file's content, as base64 text or bytes, or an array of pixels. "
-            "Text is never read as a path; from Python, pass a pathlib.Path."
-        ) from None
 
 
 def _pixels(cell: list[Any] | np.ndarray, name: str) -> np.ndarray:

@@ -189,6 +189,12 @@ class FileKind(InputKind):
 
     noun: ClassVar[str] = "file"  # what messages call one file
     suffixes: ClassVar[tuple[str, ...]] = ()  # which files a template that ends in `.*` takes
+    takes_folders: ClassVar[bool] = False  # whether a path may name a folder, which is decoded as one file is
+    # Whether a row has any number of files. `pixels` are then `FileGroups`, and the model takes the features' mean.
+    several: ClassVar[bool] = False
+    on_several_files: ClassVar[str] = ""  # advice for a row that several files fit
+    on_folders: ClassVar[str] = ""  # and for a path that names a folder
+    no_heat_map: ClassVar[str] = ""  # why its pictures get none, to follow "as"
     is_flat: ClassVar[bool] = False  # whether a model file takes an array as so many columns of its table
     has_passages: ClassVar[bool] = False  # whether a card shows a value as `passages`
 
@@ -214,11 +220,33 @@ class FileKind(InputKind):
         return {} if self.path else super().own_names(name)
 
     def read(self, name: str, table: CellTable, folder: Path) -> dict[str, pd.Series]:
-        from fusionlens.inputs.paths import file_sizes, fill_template
+        from fusionlens.inputs.paths import fill_template
 
         template = self.path or f"{{{self.column_names(name)[0]}}}"
-        paths = fill_template(template, table, folder, self.suffixes, self.noun)
-        return {name: paths.where(file_sizes(paths.fillna("")) >= 0) if self.optional else paths}
+        paths = fill_template(
+            template, table, folder, self.suffixes, self.noun, folders=self.takes_folders, advice=self.on_several_files
+        )
+        return {name: paths.where(self.exist(paths.fillna(""))) if self.optional else paths}
+
+    def read_request(self, name: str, cells: Sequence[Any], stem: Path, rows: pd.Index) -> dict[str, pd.Series]:
+        """As `read`, for the `cells` of a request to the served model. The names of their files start with `stem`."""
+        files = [self.save_request(name, cell, Path(f"{stem}-{row}")) for row, cell in enumerate(cells)]
+        return {name: pd.Series([None if file is None else str(file) for file in files], rows, dtype="str")}
+
+    def files_of(self, cells: pd.Series) -> pd.Series:
+        """The paths in the `cells` that `read` gave, each under its row's index."""
+        return cells.dropna()
+
+    def exist(self, paths: pd.Series) -> np.ndarray:
+        """True for each of the `paths` at which there is something to decode."""
+        from fusionlens.inputs.paths import file_sizes
+
+        return file_sizes(paths) >= 0
+
+    def files_read(self, cells: pd.Series) -> list[Path]:
+        """The files that decoding these `cells` would read, so that a change to one is noticed."""
+        paths = self.files_of(cells).drop_duplicates()
+        return [Path(path) for path in paths[self.exist(paths)]]
 
     def absent(self, name: str, rows: pd.DataFrame) -> np.ndarray:
         return ~(rows[name] >= 0).to_numpy()
@@ -281,7 +309,7 @@ class FileKind(InputKind):
         """Features (arrays, width) by which a strange file is told without the encoder, each under a noun."""
         return {}
 
-    def thumbnails(self, arrays: np.ndarray, positions: np.ndarray, side: int) -> np.ndarray | None:
+    def thumbnails(self, arrays: Any, positions: np.ndarray, side: int) -> np.ndarray | None:
         """For patients' cards, the arrays at `positions` as pictures (positions, channels, up to `side`, `side`)."""
         return None
 
@@ -293,6 +321,6 @@ class FileKind(InputKind):
         """Each passage's frozen features, (passages, features). Those of the whole value are their maxima."""
         raise NotImplementedError
 
-    def own_model_values(self, arrays: np.ndarray, positions: np.ndarray, expected: Expectation) -> torch.Tensor:
+    def own_model_values(self, arrays: Any, positions: np.ndarray, expected: Expectation) -> torch.Tensor:
         """What a user's own model is given for the arrays at `positions`, where -1 is an absent one."""
         raise NotImplementedError

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from stat import S_ISREG
 from typing import TYPE_CHECKING
@@ -25,26 +25,45 @@ def template_columns(template: str) -> list[str]:
     return [field[1] for field in _FIELD.finditer(template)]
 
 
-def fill_template(template: str, table: CellTable, folder: Path, suffixes: tuple[str, ...], noun: str) -> pd.Series:
+def fill_template(
+    template: str,
+    table: CellTable,
+    folder: Path,
+    suffixes: tuple[str, ...],
+    noun: str,
+    *,
+    folders: bool = False,
+    advice: str = "",
+) -> pd.Series:
     """Absolute paths, absent where a cell is.
 
     A field may end in `:name` (no folders), `:stem` (nor suffix) or `:05` (padded with zeros). A template that
     begins with `**/` looks in every folder below `folder`, and one that ends in `.*` takes any of `suffixes`.
-    `noun` is what a message calls one file.
+
+    Args:
+        noun: what a message calls one file.
+        folders: whether such a search finds folders too.
+        advice: a further sentence for a row that several files fit.
     """
     folder = folder.absolute()
     pattern = template.removeprefix(_ANY_FOLDER).removesuffix(_ANY_SUFFIX)
-    paths = pd.Series("", table.cells.index, dtype="str")
-    end = 0
-    for field in _FIELD.finditer(pattern):
-        paths = paths + pattern[end : field.start()] + _part(table.ids(field[1]), field[2])
-        end = field.end()
-    paths = (paths + pattern[end:]).str.replace("\\", "/")
+    paths = filled(pattern, table.ids, table.cells.index)
     if pattern != template:
         any_suffix = suffixes if template.endswith(_ANY_SUFFIX) else None
-        paths, ambiguous = _search(paths, folder, template.startswith(_ANY_FOLDER), any_suffix)
-        table.reject(ambiguous, f"more than one {noun} file that fits the template; make `path` more exact")
+        paths, ambiguous = _search(paths, folder, template.startswith(_ANY_FOLDER), any_suffix, folders)
+        cause = f"more than one {noun} file that fits the template; make `path` more exact"
+        table.reject(ambiguous, f"{cause}. {advice}" if advice and table.strict else cause)
     return paths.map(lambda path: str(folder / path), na_action="ignore").astype("str")
+
+
+def filled(template: str, cells_of: Callable[[str], pd.Series], rows: pd.Index) -> pd.Series:
+    """For each of `rows`, the template with its fields filled in. `cells_of` gives a column's cells."""
+    paths = pd.Series("", rows, dtype="str")
+    end = 0
+    for field in _FIELD.finditer(template):
+        paths = paths + template[end : field.start()] + _part(cells_of(field[1]), field[2])
+        end = field.end()
+    return (paths + template[end:]).str.replace("\\", "/")
 
 
 def files_below(folder: Path) -> Iterator[Path]:
@@ -77,17 +96,22 @@ def _part(cells: pd.Series, modifier: str | None) -> pd.Series:
     if modifier.isdigit():
         return cells.str.zfill(int(modifier))
     names = cells.str.replace(r"^.*[/\\]", "", regex=True)
-    return names if modifier == "name" else names.str.replace(r"\.[A-Za-z][A-Za-z0-9]*$", "", regex=True)
+    return names if modifier == "name" else names.str.replace(r"\.[A-Za-z][A-Za-z0-9]*(\.gz)?$", "", regex=True)
 
 
 def _search(
-    paths: pd.Series, folder: Path, any_folder: bool, suffixes: tuple[str, ...] | None
+    paths: pd.Series, folder: Path, any_folder: bool, suffixes: tuple[str, ...] | None, folders: bool
 ) -> tuple[pd.Series, pd.Series]:
     """The file below `folder` that each path stands for, and where several fit. With `suffixes`, paths have none."""
     files_by_path = defaultdict(list)
-    for file in files_below(folder):
-        if suffixes is None or file.suffix.lower() in suffixes:
-            parts = (*file.parts[len(folder.parts) : -1], file.name if suffixes is None else file.stem)
+    files = list(files_below(folder))
+    if folders and suffixes is None:
+        parents = {file.parent for file in files}
+        files += sorted({one for parent in parents for one in (parent, *parent.parents) if folder in one.parents})
+    for file in files:
+        ending = "" if suffixes is None else next(filter(file.name.lower().endswith, suffixes), None)
+        if ending is not None:
+            parts = (*file.parts[len(folder.parts) : -1], file.name[: len(file.name) - len(ending)])
             for start in range(len(parts) if any_folder else 1):
                 files_by_path["/".join(parts[start:]).casefold()].append(str(file))
     matches = [files_by_path.get(path.casefold(), [path]) if isinstance(path, str) else [None] for path in paths]

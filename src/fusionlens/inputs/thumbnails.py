@@ -6,6 +6,7 @@ from io import BytesIO
 
 import numpy as np
 
+from fusionlens.inputs.file_groups import Arrays
 from fusionlens.inputs.kind import FileKind
 
 _ROWS_AT_ONCE = 256
@@ -44,7 +45,7 @@ def has_pictures(spec: FileKind) -> bool:
     return spec.thumbnails(np.zeros((1, *spec.shape), spec.stored_type([])), np.array([0]), 1) is not None
 
 
-def pictures_at(spec: FileKind, arrays: np.ndarray, positions: np.ndarray, side: int) -> Iterator[np.ndarray | None]:
+def pictures_at(spec: FileKind, arrays: Arrays, positions: np.ndarray, side: int) -> Iterator[np.ndarray | None]:
     """The picture of each of the decoded `arrays` at `positions`, or None for a position of -1.
 
     They are up to twice `side` wide, as shrinking from there averages pixels, where a kind's thumbnails may skip them.

@@ -11,12 +11,13 @@ from fusionlens import privacy
 from fusionlens.cohort import Cohort
 from fusionlens.head import FeatureFile, Layout, Sample
 from fusionlens.inputs import cell_inputs, file_inputs
+from fusionlens.inputs.file_groups import Arrays, FileGroups, grouped_as, per_file
 from fusionlens.inputs.scaling import shareable
 
 WILD = 1e12  # far out of any range, yet finite in float32 and all through a head
 _SUMMARY_WIDTH = 64  # columns for each input of a wide model, by which drift and repeated rows are found
 
-Views = dict[str, dict[str, np.ndarray]]  # by input of files, and by the place where they were taken: its features
+Views = dict[str, dict[str, Arrays]]  # by input of files, and by the place where they were taken: its features
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,10 @@ class EncodedCohort:
         )
 
 
-def by_row(of_files: np.ndarray, positions: np.ndarray) -> np.ndarray:
+def by_row(of_files: Arrays, positions: np.ndarray) -> Arrays:
     """The features of files (files, width) for rows that hold the files' `positions`; NaN for a row with -1."""
+    if isinstance(of_files, FileGroups):
+        return of_files[positions]
     features = np.full((len(positions), of_files.shape[1]), np.nan, np.float32)
     features[positions >= 0] = of_files[positions[positions >= 0]]
     return features
@@ -85,13 +88,14 @@ def by_row(of_files: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
 def _views(cohort: Cohort, stages: Views) -> Views:
     """The features from inside the encoders, and the files' plain views. A cohort may have left its files behind."""
-    views = {}
+    views: Views = {}
     for name, spec in file_inputs(cohort.inputs).items():
         positions = cohort.table[name].to_numpy(np.int64)
-        is_absent = positions[:, None] < 0
-        views[name] = {view: np.where(is_absent, np.nan, values) for view, values in stages.get(name, {}).items()}
-        plain = spec.plain_views(cohort.pixels[name]) if len(cohort.pixels[name]) else {}
-        views[name] |= {view: by_row(features, positions) for view, features in plain.items()}
+        present_rows = np.where(positions >= 0, np.arange(len(positions)), -1)
+        views[name] = {view: by_row(values, present_rows) for view, values in stages.get(name, {}).items()}
+        pixels = cohort.pixels[name]
+        plain = spec.plain_views(per_file(pixels)) if len(pixels) else {}
+        views[name] |= {view: by_row(grouped_as(pixels, features), positions) for view, features in plain.items()}
     return views
 
 

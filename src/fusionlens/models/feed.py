@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +10,14 @@ from torch import Tensor
 
 from fusionlens.cohort import Cohort
 from fusionlens.inputs import file_inputs
+from fusionlens.inputs.file_groups import FileGroups, grouped_as, per_file
 from fusionlens.models.frozen import FrozenFeatures
 
 
 class Batch(NamedTuple):
     tabular: Tensor  # (rows, tabular columns)
     images: list[Tensor]  # for each image input, the pixels or frozen features of the rows that have it
-    holders: list[Tensor]  # for each image input, which rows those are
+    holders: list[Tensor]  # for each image input, which rows those are; a row with several files recurs
     labels: Tensor
 
     def to(self, device: torch.device) -> "Batch":
@@ -31,7 +31,7 @@ class Feed:
     """Images stay on disk, and only a batch of them is in memory."""
 
     tabular: np.ndarray  # (rows, tabular columns)
-    stores: list[np.ndarray]  # for each input of files, its arrays or their frozen features
+    stores: list[Any]  # for each input of files, its frozen features; or else its arrays, which may be `FileGroups`
     positions: list[np.ndarray]  # for each such input, every row's place in its store; -1 if absent
     labels: np.ndarray  # (rows,); for several outcomes (rows, outcomes), with NaN where a row has no label
 
@@ -47,12 +47,11 @@ class Feed:
         )
 
     def batch(self, rows: np.ndarray) -> Batch:
-        holders = [np.flatnonzero(positions[rows] >= 0) for positions in self.positions]
-        images = [store[at[rows[held]]] for store, at, held in zip(self.stores, self.positions, holders, strict=True)]
+        held = [_held(store, positions[rows]) for store, positions in zip(self.stores, self.positions, strict=True)]
         return Batch(
             torch.from_numpy(self.tabular[rows]),
-            [torch.from_numpy(array) for array in images],
-            [torch.from_numpy(array) for array in holders],
+            [torch.from_numpy(arrays) for arrays, _ in held],
+            [torch.from_numpy(holders) for _, holders in held],
             torch.from_numpy(self.labels[rows]),
         )
 
@@ -61,10 +60,20 @@ class Feed:
 
     def __getstate__(self) -> dict[str, Any]:
         """Send other training processes the image cache's path, not its contents."""
-        return vars(self) | {"stores": [getattr(store, "filename", None) or store for store in self.stores]}
+        files = [getattr(per_file(store), "filename", None) for store in self.stores]
+        pairs = zip(self.stores, files, strict=True)
+        stores = [(grouped_as(store, np.empty(0)) if file else store, file) for store, file in pairs]
+        return vars(self) | {"stores": stores}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        stores = [
-            np.load(store, mmap_mode="r") if isinstance(store, str | Path) else store for store in state["stores"]
-        ]
+        stores = [grouped_as(store, np.load(file, mmap_mode="r")) if file else store for store, file in state["stores"]]
         vars(self).update(state, stores=stores)
+
+
+def _held(store: Any, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The arrays at `positions`, and the place in `positions` of each."""
+    if isinstance(store, FileGroups):
+        files, holders = store.files_at(positions)
+        return store.arrays[files], holders
+    holders = np.flatnonzero(positions >= 0)
+    return store[positions[holders]], holders

@@ -12,6 +12,7 @@ import torch
 from fusionlens.cohort import Cohort
 from fusionlens.head import FusionHead, Layout
 from fusionlens.inputs import Input, file_inputs
+from fusionlens.inputs.file_groups import per_file
 from fusionlens.models.default.choices import Choices
 from fusionlens.models.devices import exact_convolutions, seeded
 from fusionlens.models.encoded import EncodedCohort, by_row
@@ -126,7 +127,8 @@ class FittedModel(Model):
         taps = {}
         for name, branch in zip(file_inputs(self.inputs), self.network.image_branches, strict=True):
             if name not in self.frozen_features and len(cohort.pixels[name]):
-                taps[name] = Tap(branch.backbone, encoder_stage(branch.backbone, cohort.pixels[name].shape[1:])[0])
+                shape = per_file(cohort.pixels[name]).shape[1:]
+                taps[name] = Tap(branch.backbone, encoder_stage(branch.backbone, shape)[0])
         return taps
 
     def head(self, train: Any, threshold: float | Literal["balanced"] = "balanced") -> FusionHead:

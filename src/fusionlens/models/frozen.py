@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from fusionlens.errors import InputError
 from fusionlens.inputs import FileKind, Input, file_inputs
+from fusionlens.inputs.file_groups import Arrays, FileGroups, grouped_as, per_file
 from fusionlens.models.devices import device_for, exact_convolutions, seeded
 from fusionlens.models.encoded import Views
 from fusionlens.models.stages import Tap, encoder_stage
@@ -31,7 +32,7 @@ class FrozenFeatures:
 
 
 def encode_frozen(
-    pixels: dict[str, np.ndarray],
+    pixels: Mapping[str, Arrays],
     inputs: dict[str, Input],
     *,
     weights: dict[str, Weights] | None = None,
@@ -54,9 +55,12 @@ def encode_frozen(
         frozen.weights[name] = Weights(network.state_dict())
         device = device_for(accelerator)
         encoder = FrozenEncoder(network, device, spec.batch_size(device), name)
-        features, frozen.stages[name] = encoder.run(pixels[name], cache if frozen.weights[name] else None)
-        plain = spec.plain_features(pixels[name])
-        frozen.values[name] = features if plain is None else np.hstack([features, plain])
+        arrays = per_file(pixels[name])
+        features, stages = encoder.run(arrays, cache if frozen.weights[name] else None)
+        plain = spec.plain_features(arrays)
+        values = grouped_as(pixels[name], features if plain is None else np.hstack([features, plain]))
+        frozen.values[name] = values.means() if isinstance(values, FileGroups) else values
+        frozen.stages[name] = {stage: grouped_as(pixels[name], middle) for stage, middle in stages.items()}
     return frozen
 
 

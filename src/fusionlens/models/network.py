@@ -88,11 +88,14 @@ class FusionNetwork(nn.Module):
         self.register_buffer("order", torch.from_numpy(np.argsort(joined)), persistent=False)
 
     def fuse(self, batch: Batch) -> Tensor:
-        """An absent image gets zeros, the training mean of its columns."""
+        """An absent image gets zeros, the training mean of its columns. A row with several gets their mean."""
         blocks = [batch.tabular]
         for branch, images, holders in zip(self.image_branches, batch.images, batch.holders, strict=True):
             block = batch.tabular.new_zeros(len(batch.tabular), branch.norm.num_features)
-            blocks.append(block.index_copy(0, holders, branch(images).float()) if len(images) else block)
+            if len(images):
+                counts = block[:, 0].index_add(0, holders, block.new_ones(len(holders)))
+                block = block.index_add(0, holders, branch(images).float() / counts[holders, None])
+            blocks.append(block)
         return torch.cat(blocks, 1)[:, self.order] if self.branches else batch.tabular
 
     def forward(self, batch: Batch) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fusionlens.inputs import FileKind
+from fusionlens.inputs.file_groups import Arrays
 from fusionlens.inputs.norms import Norm, Observed
 from fusionlens.inputs.norms.features import MOST_FEATURES, evenly_chosen
 from fusionlens.inputs.norms.norm import ENCODER
@@ -46,7 +47,7 @@ def observed_inputs(model: Model, encoded: EncodedCohort) -> Iterator[Observed]:
         yield rows
 
 
-def _views(model: Model, encoded: EncodedCohort, rows: Observed) -> dict[str, np.ndarray]:
+def _views(model: Model, encoded: EncodedCohort, rows: Observed) -> dict[str, Arrays]:
     """Where an encoder cannot be looked into, as in an ONNX file, its last features stand in for a middle stage's."""
     views = encoded.views.get(rows.name, {})
     if any(view.startswith(ENCODER) for view in views):

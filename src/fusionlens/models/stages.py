@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fusionlens.head.faults import is_machine_fault
+from fusionlens.inputs.file_groups import Arrays
 from fusionlens.inputs.norms.features import MOST_FEATURES, evenly_chosen
 from fusionlens.inputs.norms.norm import ENCODER
 
@@ -174,7 +175,7 @@ class StageRows:
             self._features[positions] = features
 
     @property
-    def views(self) -> dict[str, np.ndarray]:
+    def views(self) -> dict[str, Arrays]:
         """The features under the stage's name; nothing if no row had any."""
         return {} if self._features is None else {str(self.tap.stage): self._features}
 

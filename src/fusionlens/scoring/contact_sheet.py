@@ -5,6 +5,7 @@ import pandas as pd
 
 from fusionlens.cohort import Cohort
 from fusionlens.inputs import FileKind, file_inputs
+from fusionlens.inputs.file_groups import FileGroups
 from fusionlens.inputs.imaging.sheets import sheet
 from fusionlens.report import Block, Chapter, Details, Picture, Table, Text
 
@@ -27,9 +28,11 @@ def contact_sheets(cohort: Cohort) -> list[Chapter]:
 
 
 def _sheets(cohort: Cohort, name: str, spec: FileKind) -> list[Block]:
-    rows = cohort.table.loc[cohort.table[name] >= 0, ["id", "patient", "label", name]].drop_duplicates(name)
-    rows.columns = pd.Index(["id", "patient", "label", "position"])
-    pixels = cohort.pixels[name]
+    groups = FileGroups.of(cohort.pixels[name])
+    files, owners = groups.files_at(cohort.table[name].to_numpy(np.int64))
+    rows = cohort.table[["id", "patient", "label"]].iloc[owners].assign(position=files)
+    rows = rows.drop_duplicates("position").reset_index(drop=True)
+    pixels = groups.arrays
     if rows.empty or spec.thumbnails(pixels, rows["position"].to_numpy()[:1], _SIDE) is None:
         return []
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fusionlens import privacy
-from fusionlens.inputs import Input
+from fusionlens.inputs import Input, file_inputs
 from fusionlens.models import EncodedCohort, Model
 from fusionlens.spelling import fold
 from fusionlens.stats.estimates import independent_difference, mean, rate
@@ -30,7 +30,7 @@ class _Aspect:
 def measure_drift(model: Model, old: EncodedCohort, new: EncodedCohort) -> pd.DataFrame:
     """For each of the model's inputs, what about it moved most between two cohorts that the model encoded.
 
-    An input is compared by whatever its kind describes, and by its fusion features if that is nothing.
+    An input is compared by whatever its kind describes, and by its fusion features if that is nothing or it has files.
 
     Returns:
         A row an input: `what` moved most, its mean `before` and `after`, the `shift` with `shift_low` and `shift_high`,
@@ -65,7 +65,7 @@ def _aspects(name: str, spec: Input, old: EncodedCohort, new: EncodedCohort, col
     old_groups = spec.groups(name, old.table)
     if old_groups is not None:
         yield from _shares(old_groups, spec.groups(name, new.table), old.table["patient"], new.table["patient"])
-    elif old_numbers.columns.empty:
+    elif old_numbers.columns.empty or file_inputs({name: spec}):
         # An encoder treats the files that it was trained on differently from all others.
         old_absent = old_absent | (old.table["split"] == "train").to_numpy()
         old_z = np.where(old_absent[:, None], np.nan, old.z[:, columns])

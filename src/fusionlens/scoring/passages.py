@@ -11,6 +11,7 @@ from fusionlens.cohort import Cohort
 from fusionlens.heat_maps.effects import directions
 from fusionlens.heat_maps.first_pass import FirstPass
 from fusionlens.inputs import file_inputs
+from fusionlens.inputs.file_groups import per_file
 from fusionlens.models import EncodedCohort, FittedModel, Model
 from fusionlens.models.frozen import frozen_network
 from fusionlens.models.network import ImageBranch
@@ -44,7 +45,8 @@ def marked_passages(
         if not spec.has_passages:
             continue
         positions = cohort.table[name].to_numpy(np.int64)
-        passages = {row: spec.passages(cohort.pixels[name][positions[row]]) for row in rows if positions[row] >= 0}
+        values = per_file(cohort.pixels[name])
+        passages = {row: spec.passages(values[positions[row]]) for row in rows if positions[row] >= 0}
         effects = {}
         if isinstance(model, FittedModel) and (chosen := [row for row in explained if row in passages]):
             encoder = (first_pass or FirstPass()).encoders.get(name)

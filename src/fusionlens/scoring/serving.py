@@ -38,11 +38,12 @@ def answer(scorer: Scorer, request: Any) -> pd.DataFrame:
 
 
 def _as_frame(request: Any) -> pd.DataFrame:
-    if isinstance(request, dict) and not any(np.ndim(cell) == 1 for cell in request.values()):
-        request = [request]
-    elif isinstance(request, dict):
-        request = {name: list(cells) for name, cells in request.items()}
     try:
+        if isinstance(request, dict):
+            # A list is a column, unless it stands beside a single value: then it is one row's files or numbers.
+            axes = {np.asarray(cell, object).ndim for cell in request.values()}
+            is_one_row = 0 in axes or 1 not in axes
+            request = [request] if is_one_row else {name: list(cells) for name, cells in request.items()}
         frame = pd.DataFrame(request).rename(columns=str)
     except (ValueError, TypeError) as error:
         raise InputError("The request must be a table, with a row a case and a column an input.") from error
@@ -81,9 +82,8 @@ def _read_request(audited: AuditedModel, frame: pd.DataFrame, folder: Path) -> S
 
     rows = pd.DataFrame(read_inputs(table, in_cells, folder, absent), table.cells.index)
     for number, (name, spec) in enumerate(path_inputs(model.inputs).items()):
-        cells = frame[sent_files[name]] if sent_files[name] else [None] * len(frame)
-        files = [spec.save_request(name, cell, folder / f"{number}-{row}") for row, cell in enumerate(cells)]
-        rows[name] = pd.Series([None if file is None else str(file) for file in files], rows.index, dtype="str")
+        cells = frame[sent_files[name]].tolist() if sent_files[name] else [None] * len(frame)
+        rows = rows.assign(**spec.read_request(name, cells, folder / str(number), rows.index))
     ids = pd.Series("row " + rows.index.astype("str"), rows.index)
     # Many rows of one patient are no evidence that an input has shifted.
     patients = in_one_spelling(read_patients(table, patient)).fillna(ids)

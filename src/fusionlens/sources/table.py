@@ -15,7 +15,6 @@ from fusionlens.dates import ORDERS, DateOrder
 from fusionlens.errors import InputError
 from fusionlens.inputs import Input, path_inputs
 from fusionlens.inputs.expectation import OneOrMore
-from fusionlens.inputs.paths import file_sizes
 from fusionlens.section import Section, Values
 from fusionlens.sources import identities, reading_notes
 from fusionlens.sources.case_files import Asked, CaseTable, Join, Saving
@@ -108,12 +107,11 @@ def index(study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFram
 def table_and_its_files(study: Study, settings: TableSettings) -> list[Path]:
     """The study's tables, and the files that they name and that exist."""
     cases = locate(study, settings)
-    names = list(path_inputs(study.inputs))
-    if not names:
+    specs = path_inputs(study.inputs)
+    if not specs:
         return cases.files
     rows = read_cases(cases, settings, study.inputs, study.subgroups, labelled=False).table
-    paths = pd.concat([rows[name].dropna() for name in names])
-    return [*cases.files, *map(Path, paths[file_sizes(paths) >= 0])]
+    return [*cases.files, *(file for name, spec in specs.items() for file in spec.files_read(rows[name]))]
 
 
 def read_study_table(

@@ -270,6 +270,8 @@ class _Reader:
 
     def _could_be(self, body: Any, kind: Any) -> bool:
         """The dataclasses of a union are told apart by their fields."""
+        if kind is np.ndarray:
+            return isinstance(body, str)
         if not dataclasses.is_dataclass(kind):
             return True
         names = {part.name for part in dataclasses.fields(kind)}

@@ -324,7 +324,7 @@ def test_only_a_fault_of_the_files_sets_an_exam_aside_and_only_until_it_is_mende
                 patch.setattr(Path, "open", failing_open)
             return stored_mips([str(exam)], tmp_path / "mips", {"size": 8})[str(exam)]
 
-    code_version("sources", "inputs/imaging")  # read before files fail to open
+    code_version("sources", "inputs/imaging", "inputs/scans")  # read before files fail to open
     assert "no permission" in outcome(errno.EACCES)
     with pytest.raises(OSError, match="Too many open files") as raised:
         outcome(errno.EMFILE)

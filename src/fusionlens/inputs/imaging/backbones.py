@@ -15,7 +15,7 @@ from fusionlens.errors import InputError
 from fusionlens.inputs.imaging.architecture import XRAY_PREFIX, Architecture, expanded, is_described_elsewhere
 
 if TYPE_CHECKING:
-    from fusionlens.inputs.image import ImageInput
+    from fusionlens.inputs.imaging.backbone_kind import BackboneKind
 
 _SMALLEST_FOR_XRAY = 29  # pixels, of which its DenseNet leaves one
 
@@ -49,7 +49,13 @@ def unit_range(pixels: Tensor) -> Tensor:
     return pixels.float() / torch.iinfo(pixels.dtype).max
 
 
-def build_backbone(spec: ImageInput, *, pretrained: bool) -> Backbone:
+def pictures_at_once(size: int, device: torch.device) -> int:
+    """On a CPU, a batch whose activations stay in the cache is several times faster than a large one."""
+    at_usual_size = 8 if device.type == "cpu" else 128
+    return max(1, at_usual_size * 224**2 // size**2)
+
+
+def build_backbone(spec: BackboneKind, *, pretrained: bool) -> Backbone:
     """The network that `spec.encoder` names, with its published weights if `pretrained`."""
     if spec.encoder == "small_cnn":
         return _small_cnn(spec)
@@ -63,7 +69,7 @@ def build_backbone(spec: ImageInput, *, pretrained: bool) -> Backbone:
         ) from error
 
 
-def check_backbone(name: str, spec: ImageInput) -> None:
+def check_backbone(name: str, spec: BackboneKind) -> None:
     """Refuse an encoder that is unknown or cannot take the `size` of input `name`. No weights are read."""
     is_timm = spec.encoder != "small_cnn" and not spec.encoder.startswith(XRAY_PREFIX)
     if not is_timm:
@@ -87,7 +93,7 @@ def check_backbone(name: str, spec: ImageInput) -> None:
         build_backbone(spec, pretrained=False)
 
 
-def _small_cnn(spec: ImageInput) -> Backbone:
+def _small_cnn(spec: BackboneKind) -> Backbone:
     layers: list[nn.Module] = []
     for channels, filters in ((spec.channels, 6), (6, 16), (16, 64)):
         layers += [nn.Conv2d(channels, filters, 3, padding=1), nn.MaxPool2d(2), nn.ReLU()]
@@ -97,7 +103,7 @@ def _small_cnn(spec: ImageInput) -> Backbone:
     return Backbone(nn.Sequential(*layers, nn.Flatten()), 64 * side**2, [0.5], [0.25])
 
 
-def _timm_backbone(spec: ImageInput, pretrained: bool) -> Backbone:
+def _timm_backbone(spec: BackboneKind, pretrained: bool) -> Backbone:
     architecture = spec.architecture or Architecture.of(spec.encoder)
     network, features = _timm_network(spec, architecture, spec.size, pretrained=pretrained)
     mean, spread = architecture.mean, architecture.std
@@ -107,7 +113,7 @@ def _timm_backbone(spec: ImageInput, pretrained: bool) -> Backbone:
 
 
 def _timm_network(
-    spec: ImageInput, architecture: Architecture, size: int, *, pretrained: bool
+    spec: BackboneKind, architecture: Architecture, size: int, *, pretrained: bool
 ) -> tuple[nn.Module, int]:
     """The network for pictures of this `size`, and the number of its features."""
     import timm
@@ -152,7 +158,7 @@ def _explained(failure: str) -> Iterator[None]:
         raise InputError(f"{failure}: {cause}") from error
 
 
-def _takes_size(spec: ImageInput, architecture: Architecture, size: int) -> bool:
+def _takes_size(spec: BackboneKind, architecture: Architecture, size: int) -> bool:
     """Whether the network runs on pictures of this `size`, and sees all of them. Nothing is allocated or computed."""
     try:
         with torch.device("meta"):
@@ -163,7 +169,7 @@ def _takes_size(spec: ImageInput, architecture: Architecture, size: int) -> bool
     return patching is None or patching.dynamic_img_pad or size % max(getattr(patching, "patch_size", [1])) == 0
 
 
-def _xray_densenet(spec: ImageInput, pretrained: bool) -> Backbone:
+def _xray_densenet(spec: BackboneKind, pretrained: bool) -> Backbone:
     try:
         from torchxrayvision import models
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""Many small pictures on one sheet, each above its caption."""
+"""Many small pictures on one sheet."""
 
 import math
 from collections.abc import Sequence
@@ -29,3 +29,18 @@ def sheet(pictures: Sequence[np.ndarray], captions: Sequence[str], side: int, ac
         row, column = divmod(place, across)
         page.paste(tile, (column * width + _GAP // 2, row * height + _GAP // 2))
     return page
+
+
+def mosaic(pictures: np.ndarray, side: int) -> np.ndarray:
+    """Stored pictures (pictures, channels, size, size), row by row in one square: (channels, side, side), uint8.
+
+    >>> mosaic(np.full((3, 1, 8, 8), 255, np.uint8), side=2).tolist()
+    [[[255, 255], [255, 0]]]
+    """
+    count, channels, size, _ = pictures.shape
+    across = math.ceil(math.sqrt(count))
+    tiles = np.zeros((across**2, channels, size, size), np.uint8)
+    tiles[:count] = pictures // (np.iinfo(pictures.dtype).max // 255)
+    planes = tiles.reshape(across, across, channels, size, size).transpose(2, 0, 3, 1, 4)
+    planes = planes.reshape(channels, across * size, across * size)
+    return np.array([Image.fromarray(plane).resize((side, side), Image.Resampling.BOX) for plane in planes])

@@ -63,5 +63,15 @@ def other_content(head: bytes) -> str | None:
     return _first_match(_NOT_READ, head)
 
 
+def has_dicom_mark(head: bytes) -> bool:
+    """Whether a file that begins with `head` says that it is DICOM."""
+    return _first_match(_READ, head) == "DICOM"
+
+
+def is_nifti(head: bytes) -> bool:
+    """Whether a file that begins with `head` is NIfTI, and not compressed."""
+    return other_content(head) == "a NIfTI volume"
+
+
 def _first_match(patterns: dict[str, bytes], head: bytes) -> str | None:
     return next((name for name, pattern in patterns.items() if re.match(pattern, head, re.DOTALL)), None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,8 @@ class Observed:
         patients: each row's patient, as a code from 0.
         absent: True for each row that the model takes to lack the input.
         numbers, groups: the kind's `measurements` and `groups`.
-        views: of a file, by the place where they were taken: features (rows, width), NaN where it is absent.
+        views: of a file, by the place where they were taken: features (rows, width), NaN where it is absent. For a
+            kind with `several` files they may be `FileGroups`, which its own norm must take apart.
         noun: what messages call one file.
     """
 
@@ -35,7 +36,7 @@ class Observed:
     absent: np.ndarray
     numbers: pd.DataFrame
     groups: pd.Series | None = None
-    views: Mapping[str, np.ndarray] = field(default_factory=dict)
+    views: Mapping[str, Any] = field(default_factory=dict)
     noun: str = "file"
 
 

@@ -57,7 +57,7 @@ class Feeds:
         }
         widths |= {name: category.width for name, category in self.categories.items()}
         shapes: dict[str, tuple[int, ...]] = {port: (len(sources),) for port, sources in self.routes.items()}
-        shapes |= {port: file_inputs(inputs)[name].shape for name, port in self._image_ports.items()}
+        shapes |= {port: self._pixels(name, self.empty_row).shape[1:] for name, port in self._image_ports.items()}
         with explained(settings.file, "cannot be run on rows of the study's shapes"):
             runner.prepare(shapes)
             widths |= {name: self.images(name, self.empty_row).shape[1] for name in self._image_ports}
@@ -77,10 +77,7 @@ class Feeds:
 
     def images(self, name: str, cohort: Cohort) -> np.ndarray:
         """The features of an input's images: (rows, width). Pass few rows at a time."""
-        positions = cohort.table[name].to_numpy(np.int64)
-        pixels = file_inputs(self.inputs)[name].own_model_values(
-            cohort.pixels[name], positions, self.settings.expectation(name)
-        )
+        pixels = self._pixels(name, cohort)
         if name not in self._image_ports:  # its numbers are columns of the model's table
             return pixels.numpy()
         return self.runner.features(self._image_ports[name], pixels.to(torch.float32).numpy())
@@ -105,6 +102,10 @@ class Feeds:
     def may_take_nan(self, name: str) -> bool:
         """False if NaN in this input could pass through the model unnoticed."""
         return all(use.port.may_take_nan for use in self._uses(name))
+
+    def _pixels(self, name: str, cohort: Cohort) -> torch.Tensor:
+        spec, positions = file_inputs(self.inputs)[name], cohort.table[name].to_numpy(np.int64)
+        return spec.own_model_values(cohort.pixels[name], positions, self.settings.expectation(name))
 
     def _uses(self, name: str) -> Iterator[Use]:
         for port in self.runner.ports:

@@ -108,12 +108,12 @@ class OnnxRunner(Runner):
 
     def _port(self, name: str) -> Port:
         row = self._shapes[name][1:]
-        if len(row) == 3:
+        if len(row) in (3, 4):
             return Port(name, shape=row)
         if sum(size != 1 for size in row) > 1:
             raise InputError(
                 f"{self._settings.file} takes {name!r} in the shape {self._shapes[name]}. A study can give it rows "
-                "of columns, or images of three axes."
+                "of columns, images of three axes, or volumes of four."
             )
         readers = [node for node in self._graph.nodes if name in self._graph.sources_of(node)]
         return Port(
@@ -128,7 +128,7 @@ class OnnxRunner(Runner):
         declared = self._shapes[name][1:]
         if len(given) == 1:
             return tuple(size or given[0] for size in declared) if self._shapes[name] else given
-        for shape in (given, (*given[1:], given[0])):
+        for shape in (given, (*given[1:], given[0])) if len(given) == len(declared) else ():
             if all(size in (None, actual) for size, actual in zip(declared, shape, strict=True)):
                 return shape
         raise InputError(

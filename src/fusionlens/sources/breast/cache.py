@@ -11,11 +11,11 @@ from joblib import Parallel, delayed
 from fusionlens.inputs.imaging.decoded import UnreadableImageError
 from fusionlens.inputs.imaging.decoding import DICOM_SUFFIXES, IMAGE_SUFFIXES, decode
 from fusionlens.inputs.imaging.grey_scale import GreyScale
+from fusionlens.inputs.scans.refusals import UnusableExamError
+from fusionlens.inputs.scans.slices import read_slices
 from fusionlens.progress import progress
 from fusionlens.sources.breast.exam import breast_mips, exam_files
 from fusionlens.sources.breast.projection import model_input
-from fusionlens.sources.breast.slices import read_slices
-from fusionlens.sources.breast.subtraction import UnusableExamError
 from fusionlens.storage.atomic import atomic_write, write_text
 from fusionlens.storage.fingerprints import code_version, fingerprint, listing
 
@@ -38,7 +38,7 @@ def stored_mips(exams: Sequence[str], folder: Path, options: dict[str, Any]) -> 
 
     Only finished MIPs are kept. An exam that was set aside is tried again, since the cause may have been mended.
     """
-    recipe = (options, code_version("sources", "inputs/imaging"))
+    recipe = (options, code_version("sources", "inputs/imaging", "inputs/scans"))
     places = {exam: folder.absolute() / fingerprint(exam, listing(exam_files(Path(exam))), recipe) for exam in exams}
     outcomes = {exam: _load(place) for exam, place in places.items() if _finished(place)}
     waiting = [exam for exam in exams if exam not in outcomes]

@@ -6,10 +6,12 @@ import numpy as np
 
 from fusionlens.errors import InputError
 from fusionlens.inputs.paths import files_below
+from fusionlens.inputs.scans.nifti import nifti_files
+from fusionlens.inputs.scans.refusals import UnusableExamError
 from fusionlens.sources.breast import nifti
 from fusionlens.sources.breast.phases import dicom_subtractions
 from fusionlens.sources.breast.projection import BreastMip, project
-from fusionlens.sources.breast.subtraction import Subtraction, UnusableExamError
+from fusionlens.sources.breast.subtraction import Subtraction
 
 
 def breast_mips(
@@ -46,8 +48,7 @@ def breast_mips(
     if not exam.exists():
         raise UnusableExamError("the exam's folder or file does not exist")
     files = exam_files(exam)
-    volumes = [file for file in files if file.name.lower().endswith(nifti.SUFFIXES)]
-    if volumes and not any(file.suffix.lower() == ".dcm" for file in files):
+    if volumes := nifti_files(files):
         subtractions = [nifti.nifti_subtraction(volumes, post, series)]
     else:
         subtractions = dicom_subtractions(files, post, series)

@@ -8,8 +8,8 @@ import pandas as pd
 
 from fusionlens.errors import InputError
 from fusionlens.inputs.imaging.decoding import IMAGE_SUFFIXES
+from fusionlens.inputs.scans.nifti import NIFTI_SUFFIXES
 from fusionlens.privacy import rows_text
-from fusionlens.sources.breast.nifti import SUFFIXES
 from fusionlens.spelling import patient_key
 
 _DEPTH = 4  # an archive's download is manifest/collection/patient
@@ -28,7 +28,7 @@ def exams_by_patient(patients: pd.Series, folder: Path) -> pd.Series:
         level = [entry for parent in readable for entry in sorted(parent.iterdir())]
         named.clear()
         for entry in level:
-            if entry.is_dir() or entry.name.lower().endswith((*SUFFIXES, *IMAGE_SUFFIXES)):
+            if entry.is_dir() or entry.name.lower().endswith((*NIFTI_SUFFIXES, *IMAGE_SUFFIXES)):
                 name = entry.name if entry.is_dir() else Path(entry.name.removesuffix(".gz")).stem
                 named[patient_key(name)].append(entry)
         if keys.isin(list(named)).any():

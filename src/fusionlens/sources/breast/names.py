@@ -2,26 +2,21 @@
 
 import re
 
+from fusionlens.inputs.scans.names import is_localiser, words_of
+
 PRE = 0
 SOME_POST = -1  # after contrast, with no number
 
 _DYNAMIC = re.compile(r"dyn|vibrant|multiphase|\bdce\b|twist|thrive|disco|\bpass\b")
-_OTHER = re.compile(
-    r"\b(t 2|stir|tirm|dwi|dti|adc|diff\w*|loc|locali[sz]er|locator|scout|survey|sub|subtract\w*|mip)\b"
-)
+_OTHER = re.compile(r"\b(t 2|stir|tirm|dwi|dti|adc|diff\w*|sub|subtract\w*|mip)\b")
 _UNSUPPRESSED = re.compile(r"\b(non?|without) ?(fs|fat)")
 _PLAIN_T1 = re.compile(r"((t 1|w|ax|axial|tra|sag|sagittal|cor|coronal|[23] d|[ft]?se|bilat|bilateral|breast) ?)+")
 _NUMBERED = re.compile(r"\b(?:ph|post|post contrast|pass) (\d)\b(?! d\b)|\b(\d) (?:st|nd|rd|th)\b")
 
 
-def _words(name: str) -> str:
-    """Lower case, with digits apart from letters: "Ph1/ax_dyn" becomes "ph 1 ax dyn"."""
-    return " ".join(re.findall(r"[a-z]+|\d+", name.lower()))
-
-
 def named_phase(name: str) -> int | None:
     """`PRE`, the number of a post-contrast phase, `SOME_POST`, or None if the name does not say."""
-    words = _words(name)
+    words = words_of(name)
     pre = re.search(r"\b(pre(contrast|gad)?|mask)\b", words)
     post = re.search(r"\bpost(contrast|gad)?\b", words)
     if pre:
@@ -33,20 +28,15 @@ def named_phase(name: str) -> int | None:
 
 def is_dynamic(name: str) -> bool:
     """Whether the name is that of a dynamic acquisition, or of one of its phases."""
-    return named_phase(name) is not None or bool(_DYNAMIC.search(_words(name)))
+    return named_phase(name) is not None or bool(_DYNAMIC.search(words_of(name)))
 
 
 def is_other_kind(name: str) -> bool:
     """A T2, diffusion or planning series, or one that was computed from others."""
-    return bool(_OTHER.search(_words(name)))
-
-
-def is_segmentation(name: str) -> bool:
-    """Whether a file is named as a mask. Not for series: to a scanner, "mask" is the pre-contrast phase."""
-    return bool(re.search(r"\b(seg|segmentation|mask|label|roi)s?\b", _words(name)))
+    return is_localiser(name) or bool(_OTHER.search(words_of(name)))
 
 
 def is_plain_t1(name: str) -> bool:
     """The series without fat suppression that most protocols take before the dynamic one."""
-    words = _words(name)
+    words = words_of(name)
     return bool(_UNSUPPRESSED.search(words) or ("t 1" in words and _PLAIN_T1.fullmatch(words)))

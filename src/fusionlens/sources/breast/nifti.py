@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusionlens.errors import InputError
+from fusionlens.inputs.scans.names import is_segmentation
+from fusionlens.inputs.scans.nifti import open_nifti, placement, voxels
+from fusionlens.inputs.scans.refusals import UnusableExamError
 from fusionlens.sources.breast import names
-from fusionlens.sources.breast.subtraction import Subtraction, UnusableExamError, check_size, reading_exam
+from fusionlens.sources.breast.subtraction import Subtraction
 
-SUFFIXES = (".nii", ".nii.gz")
-_RAS_TO_LPS = np.array([-1, -1, 1])[:, None]
 _CHANNEL = re.compile(r"_000(\d)\.nii")  # as nnU-Net numbers them, from the pre-contrast phase
 
 
@@ -23,17 +23,9 @@ class _Phase(NamedTuple):
 
 def nifti_subtraction(files: Sequence[Path], post: int, series: str | None) -> Subtraction:
     """Post-contrast phase `post` minus the pre-contrast phase, among the `files` whose names match `series`."""
-    try:
-        import nibabel
-    except ImportError:
-        raise InputError("NIfTI files need nibabel: install fusionlens[imaging].") from None
-
     files = [file for file in files if not series or re.search(series, file.name, re.IGNORECASE)]
-    files = [file for file in files if not names.is_other_kind(file.name) and not names.is_segmentation(file.name)]
-    with reading_exam("NIfTI"):
-        for file in files:
-            file.open("rb").close()  # nibabel calls any file that it cannot open one of an unknown format
-        volumes = {file.name: nibabel.load(file) for file in files}
+    files = [file for file in files if not names.is_other_kind(file.name) and not is_segmentation(file.name)]
+    volumes = {file.name: open_nifti(file) for file in files}
     return _subtract(*_pre_and_post(volumes, post))
 
 
@@ -66,16 +58,12 @@ def _named_phase(file_name: str) -> int | None:
 
 def _subtract(pre: _Phase, post: _Phase) -> Subtraction:
     first, second = pre.volume, post.volume
-    if not (first.header["sform_code"] or first.header["qform_code"]):
-        raise UnusableExamError("the NIfTI file does not say which way the patient lies")
+    steps, corner = placement(first)
     if first.ndim < 3 or first.shape[:3] != second.shape[:3] or not np.allclose(first.affine, second.affine, atol=0.01):
         raise UnusableExamError("the phases do not have the same slices")
-    check_size(first.shape[:3])
-    placement = (first.affine[:3] * _RAS_TO_LPS).T
-    steps, corner = placement[:3], placement[3]
     slice_axis = _slice_axis(first.shape[:3], steps)
     axes = [slice_axis, *(axis for axis in (2, 1, 0) if axis != slice_axis)]
-    values = (_voxels(post) - _voxels(pre)).transpose(axes)
+    values = (voxels(*post) - voxels(*pre)).transpose(axes)
     through, down, across = steps[axes]
     corners = corner + np.arange(len(values))[:, None] * through
     return Subtraction(values, corners, down, across)
@@ -98,10 +86,3 @@ def _slice_axis(shape: tuple[int, ...], steps: np.ndarray) -> int:
     shortest = 2 - int(np.argmin(shape[::-1]))
     runs_backward = np.abs(steps[shortest]).argmax() == 1
     return int(np.abs(steps[:, 2]).argmax()) if runs_backward and shortest != 2 else shortest
-
-
-def _voxels(phase: _Phase) -> np.ndarray:
-    volume = phase.volume
-    with reading_exam("NIfTI"):
-        stored = volume.dataobj[:, :, :, phase.time] if volume.ndim > 3 else volume.dataobj
-        return np.asarray(stored, np.float32).reshape(volume.shape[:3])

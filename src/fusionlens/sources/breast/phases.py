@@ -8,10 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from fusionlens.inputs.scans.refusals import UnusableExamError, check_size
+from fusionlens.inputs.scans.slices import Slice, read_slices, seconds, slice_values
+from fusionlens.inputs.scans.stacks import Stack, since_first, strict_order
 from fusionlens.sources.breast import names
-from fusionlens.sources.breast.slices import Slice, read_slices, seconds, slice_values
-from fusionlens.sources.breast.stacks import Stack, find_stacks, since_first, strict_order
-from fusionlens.sources.breast.subtraction import Subtraction, UnusableExamError, check_size
+from fusionlens.sources.breast.stacks import find_stacks
+from fusionlens.sources.breast.subtraction import Subtraction
 
 _FEWEST_SLICES = 3
 _ALIGNED = 0.5  # mm between the same slice of two phases

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fusionlens.inputs.imaging.decoding import resize
-from fusionlens.sources.breast.subtraction import Subtraction, UnusableExamError
+from fusionlens.inputs.scans.refusals import UnusableExamError
+from fusionlens.sources.breast.subtraction import Subtraction
 
 CLIPPED_PERCENT = 0.5
 _BOTH_BREASTS = 260  # mm from side to side; no exam of one breast is this wide

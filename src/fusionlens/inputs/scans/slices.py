@@ -1,6 +1,6 @@
-"""The MR slices of an exam: where and when each was taken, and its values."""
+"""The slices of an exam: where and when each was taken, and its values."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -12,8 +12,8 @@ from pydicom.pixels import get_decoder
 
 from fusionlens.inputs.imaging.decoded import UnreadableImageError
 from fusionlens.inputs.imaging.dicom import dicom_pixels
-from fusionlens.sources.breast.headers import Header, read_headers
-from fusionlens.sources.breast.subtraction import UnusableExamError, reading_exam
+from fusionlens.inputs.scans.headers import ONLY_MR, Header, read_headers
+from fusionlens.inputs.scans.refusals import UnusableExamError, reading_exam
 
 _GEOMETRY = {"ImagePositionPatient": 3, "ImageOrientationPatient": 6, "PixelSpacing": 2}
 _PIXEL_OPTIONS = {
@@ -28,7 +28,7 @@ _PIXEL_OPTIONS = {
 
 @dataclass(frozen=True, eq=False)
 class Slice:
-    """One MR image: a file, or a frame of one. An attribute that it lacks reads as empty."""
+    """One image: a file, or a frame of one. An attribute that it lacks reads as empty."""
 
     path: Path
     header: Header
@@ -58,14 +58,14 @@ class Slice:
         return scale * (self.number("RescaleSlope") or 1) if scale else 1
 
 
-def read_slices(files: Iterable[Path]) -> list[Slice]:
-    """Every MR slice in `files`. A slice that was copied twice counts once."""
+def read_slices(files: Iterable[Path], modalities: Collection[str] = ONLY_MR) -> list[Slice]:
+    """Every slice of these `modalities` in `files`. A slice that was copied twice counts once."""
     slices = {}
     for path in files:
         with reading_exam("DICOM"):
-            headers = read_headers(path)
+            headers = read_headers(path, modalities)
         for header in headers:
-            if header.get("Modality", "MR") == "MR" and "Rows" in header:
+            if header.get("Modality", "MR") in modalities and "Rows" in header:
                 identity = tuple(item for item in header.items() if item[0] != "pixels")
                 slices[identity if header.get("SOPInstanceUID") else (path, identity)] = Slice(path, header)
     return list(slices.values())

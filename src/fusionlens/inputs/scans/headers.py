@@ -7,6 +7,7 @@ little-endian files are therefore skimmed here, which on a real exam is about te
 
 import mmap
 import struct
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,9 @@ import pydicom
 from pydicom.datadict import DicomDictionary, tag_for_keyword
 from pydicom.multival import MultiValue
 from pydicom.uid import (
+    CTImageStorage,
     DeflatedExplicitVRLittleEndian,
+    EnhancedCTImageStorage,
     EnhancedMRImageStorage,
     ExplicitVRBigEndian,
     ImplicitVRLittleEndian,
@@ -29,9 +32,11 @@ KEYWORDS = (
     "FlipAngle", "SeriesTime", "AcquisitionTime", "AcquisitionDateTime", "TriggerTime", "AcquisitionNumber",
     "InstanceNumber", "TemporalPositionIdentifier", "ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing",
     "NumberOfFrames", "Rows", "Columns", "SamplesPerPixel", "BitsAllocated", "BitsStored", "PixelRepresentation",
-    "RescaleSlope", "RescaleIntercept",
+    "RescaleSlope", "RescaleIntercept", "PhotometricInterpretation",
 )  # fmt: skip
 PHILIPS_SCALE = 0x2005100E
+ONLY_MR = ("MR",)
+_SLICE_CLASSES = (MRImageStorage, EnhancedMRImageStorage, CTImageStorage, EnhancedCTImageStorage)
 
 # Where a multi-frame file keeps, for one frame or for all, what other files have at the top.
 _FUNCTIONAL_GROUPS = {
@@ -44,6 +49,7 @@ _FUNCTIONAL_GROUPS = {
         "FrameAcquisitionDateTime": "AcquisitionDateTime",
     },
     "MRImageFrameTypeSequence": {"FrameType": "ImageType"},
+    "CTImageFrameTypeSequence": {"FrameType": "ImageType"},
     "MREchoSequence": {"EffectiveEchoTime": "EchoTime"},
     "MRTimingAndRelatedParametersSequence": {"RepetitionTime": "RepetitionTime", "FlipAngle": "FlipAngle"},
 }
@@ -62,29 +68,32 @@ _read_start = struct.Struct("<HH2sH").unpack_from  # of an attribute: group, ele
 _read_long = struct.Struct("<I").unpack_from
 
 
-def read_headers(path: Path) -> list[Header]:
-    """One header a frame; none if the file is not DICOM. Where known, "pixels" is their offset and length."""
+def read_headers(path: Path, modalities: Collection[str] = ONLY_MR) -> list[Header]:
+    """One header a frame; none if the file is not DICOM. Where known, "pixels" is their offset and length.
+
+    A file of none of the `modalities` is read only as far as it takes to tell.
+    """
     with path.open("rb") as file:
         marked = file.read(132)[128:] == b"DICM"
         if marked:
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                if header := _skim(data):
+                if header := _skim(data, modalities):
                     return [header]
-    return parse(path) if marked or path.suffix.lower() == ".dcm" else []
+    return parse(path, modalities) if marked or path.suffix.lower() == ".dcm" else []
 
 
-def parse(path: Path) -> list[Header]:
+def parse(path: Path, modalities: Collection[str] = ONLY_MR) -> list[Header]:
     """One header a frame, read by pydicom."""
     dataset = pydicom.dcmread(path, force=True, stop_before_pixels=True)
     if "SOPClassUID" not in dataset and "DirectoryRecordSequence" not in dataset:
         raise ValueError("not DICOM")
-    if dataset.get("SOPClassUID") in (MRImageStorage, EnhancedMRImageStorage) and "Rows" not in dataset:
+    if dataset.get("SOPClassUID") in _SLICE_CLASSES and "Rows" not in dataset:
         raise ValueError("cut short")
     top: Header = {keyword: _text(dataset.get(keyword)) for keyword in KEYWORDS if keyword in dataset}
     if PHILIPS_SCALE in dataset:
         scale = dataset[PHILIPS_SCALE].value
         top["scale"] = struct.unpack("<f", scale)[0] if isinstance(scale, bytes) else scale
-    if top.get("Modality") != "MR" or "PerFrameFunctionalGroupsSequence" not in dataset:
+    if top.get("Modality") not in modalities or "PerFrameFunctionalGroupsSequence" not in dataset:
         return [top]
     for shared in dataset.get("SharedFunctionalGroupsSequence", []):
         top |= _of_groups(shared)
@@ -109,7 +118,7 @@ def _text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _skim(data: mmap.mmap) -> Header | None:
+def _skim(data: mmap.mmap, modalities: Collection[str]) -> Header | None:
     """Step from attribute to attribute up to the pixels. None if the file is not of the plain kind."""
     header: Header = {}
     at = 132  # past the preamble
@@ -147,7 +156,7 @@ def _skim(data: mmap.mmap) -> Header | None:
                 header[_TAGS[tag]] = str(int.from_bytes(value, "little"))
             else:
                 text = header[_TAGS[tag]] = value.decode("latin-1").strip("\0 ")
-                if tag == _MODALITY and text != "MR":
+                if tag == _MODALITY and text not in modalities:
                     return header
                 if group == 2 and text in (ExplicitVRBigEndian, DeflatedExplicitVRLittleEndian):
                     return None

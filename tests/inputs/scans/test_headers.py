@@ -5,8 +5,8 @@ import numpy as np
 import pydicom
 import pytest
 
+from fusionlens.inputs.scans.headers import parse, read_headers
 from fusionlens.simulation.stand_ins.mri_files import Grid, series
-from fusionlens.sources.breast.headers import parse, read_headers
 
 
 def same_as_pydicom(file):
