@@ -9,6 +9,8 @@ from click.testing import CliRunner
 from PIL import Image
 
 from fusionlens.cli import cli
+from fusionlens.inputs import file_inputs
+from fusionlens.simulation.stand_ins.mri_files import Grid, save_nifti, series
 from fusionlens.study.loading import load_study
 from fusionlens.workflows.ingest import read_index
 
@@ -268,3 +270,29 @@ def test_the_skin_table_loses_its_biopsy_its_gaps_and_its_ids(real_data):
     rows = read_index(load_study("metadata", folders=[Path()]), Path("work"))
     assert list(rows.inputs) == ["image", "age", "region", "itch", "grew", "hurt", "changed", "bleed", "elevation"]
     assert rows.table["image"].count() == 686 and len(rows.classes) == 6
+
+
+@pytest.mark.parametrize("form", ["series", "nifti", "folders", "lists"])
+def test_volumes_and_several_images_are_drafted_as_such(form):
+    frame = cases(40).assign(Exam=[f"E{5200 + row}" for row in range(40)])
+    grid = Grid((5, 8, 8), (3, 2, 2))
+    rng = np.random.default_rng(0)
+    pictures = {
+        exam: [f"{rng.integers(10**9):x}.png" for _ in range(1 + row % 3)] for row, exam in enumerate(frame["Exam"])
+    }
+    for exam, names in pictures.items():
+        values = rng.integers(255, size=grid.shape, dtype=np.uint8)
+        folder = Path("files", exam if form in ("series", "folders") else "")
+        folder.mkdir(parents=True, exist_ok=True)
+        if form == "nifti":
+            save_nifti(values, grid, folder / f"{exam}.nii.gz")
+        for number, one in enumerate(series(values[None], grid, exam, "t1") if form == "series" else ()):
+            one.save_as(folder / f"IM{number}.dcm", enforce_file_format=True)
+        for name, plane in zip(names if form in ("folders", "lists") else (), values, strict=False):
+            Image.fromarray(plane).save(folder / name)
+    if form == "lists":
+        frame["Photos"] = ["; ".join(names) for names in pictures.values()]
+    _, rows, _ = drafted(frame)
+    ((name, spec),) = file_inputs(rows.inputs).items()
+    assert spec.kind == ("volume" if form in ("series", "nifti") else "images")
+    assert len(spec.files_read(rows.table[name])) == {"series": 200, "nifti": 40}.get(form, 79)

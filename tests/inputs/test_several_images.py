@@ -53,6 +53,7 @@ def write_photos(folder, count):
         ("*/{File}/", "1", "1_z.jpg IM0001"),
         ("b/{File}", "2", ""),
         ("a/{File}.png", "10_x | 1_x", "10_x.png 1_x.png"),
+        ("a/{File:name}", "old/10_x.png;old/1_x.png", "10_x.png 1_x.png"),
         ("a/{File}.*", "1_y;lost", "1_y.PNG lost.*"),
         (None, "a/1_x.png, a/10_x.png,a/1_x.png", "10_x.png 1_x.png"),
         (None, '["a\\\\1_x.png", "a/lost.png"]', "1_x.png lost.png"),

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -17,12 +17,13 @@ from fusionlens import privacy
 from fusionlens.drafting import names
 from fusionlens.drafting.whole_table import WholeTable
 from fusionlens.inputs.imaging.decoding import DICOM_SUFFIXES, IMAGE_SUFFIXES
+from fusionlens.inputs.path_lists import entries_of
 from fusionlens.inputs.paths import file_sizes, files_below, fill_template
+from fusionlens.inputs.scans.nifti import NIFTI_SUFFIXES
 from fusionlens.sources.table_files import CellTable
 
 MOST_FILES = 2_000_000  # that are listed in one folder
-VOLUME_SUFFIXES = (".nii", ".nii.gz")
-SUFFIXES = (*IMAGE_SUFFIXES, *VOLUME_SUFFIXES)
+SUFFIXES = (*IMAGE_SUFFIXES, *NIFTI_SUFFIXES)
 
 _SAMPLE = 5000  # files, from whose paths the templates are worked out
 _MOSTLY = 0.9
@@ -45,6 +46,7 @@ class FileColumn:
         template: for their paths, which start from `root`.
         paths: each row's file; NaN where the cell is empty or no such file exists.
         complete: whether every cell has its file.
+        several: whether cells list several files. `paths` then has the first of each.
     """
 
     column: str
@@ -52,6 +54,7 @@ class FileColumn:
     template: str
     paths: pd.Series
     complete: bool
+    several: bool = False
 
     @cached_property
     def found(self) -> int:
@@ -73,8 +76,23 @@ def find_files(table: WholeTable, candidates: Sequence[str], images: Path | None
 
     They are sought in `images`; or else below the table, and then in the folders of images beside the table's own.
     """
-    own = table.file.parent
     cells = _lenient(table, candidates)
+    lists = {}
+    for name in candidates:
+        if names_files(cells.text(name).dropna().str.rstrip("]'\"")):
+            lists[name] = cells.text(name).map(entries_of, na_action="ignore")
+    lists = {name: entries for name, entries in lists.items() if any(map(_lists_files, entries.dropna()))}
+    for name, entries in lists.items():
+        cells.cells[name] = entries.str[0].astype("str")
+    return [replace(found, several=found.column in lists) for found in _found(table, cells, candidates, images)]
+
+
+def _lists_files(entries: list[str]) -> bool:
+    return sum(entry.lower().endswith(IMAGE_SUFFIXES) for entry in entries) > 1
+
+
+def _found(table: WholeTable, cells: CellTable, candidates: Sequence[str], images: Path | None) -> list[FileColumn]:
+    own = table.file.parent
     candidates = [name for name in candidates if not re.search("[{}]", name)]
     candidates = [
         name for name in candidates if names_files(cells.text(name).dropna()) or table.singles_out(cells.text(name))
@@ -172,7 +190,9 @@ def _searched(table: WholeTable, cells: CellTable, column: str, listing: _Listin
     sizes = Counter({name: len(set().union(*alike.values())) for name, alike in by_name.items()})
     fewest = max(_LEAST_FOUND * ids.count(), 1)
 
-    for (before, modifier, after), size in sizes.most_common(_MOST_TRIED):
+    series = list(_case_folders(table, cells, column, listing, shapes, DICOM_SUFFIXES))
+    has_found = False
+    for (before, modifier, after), size in [] if series else sizes.most_common(_MOST_TRIED):
         if size < max(sizes.values()) / 4:
             break
         name = f"{before}{{{column}{modifier}}}{after}"
@@ -186,8 +206,11 @@ def _searched(table: WholeTable, cells: CellTable, column: str, listing: _Listin
                     break
             # What the template spells out must not be a few patients' own, as a folder may be.
             if best and best.found >= fewest and not table.is_small(best.paths.notna()):
+                has_found = True
                 yield best
-    yield from _series_folders(table, cells, column, listing, shapes)
+    yield from series
+    if not (series or has_found or any(_DRAWN.search(shape.after) for shape in shapes)):
+        yield from _case_folders(table, cells, column, listing, shapes, IMAGE_SUFFIXES)
 
 
 def _templates(name: str, shapes: dict[_Shape, set[str]], size: int, patient: str) -> Iterator[list[tuple[str, str]]]:
@@ -216,13 +239,16 @@ def _templates(name: str, shapes: dict[_Shape, set[str]], size: int, patient: st
         yield anywhere
 
 
-def _series_folders(
-    table: WholeTable, cells: CellTable, column: str, listing: _Listing, shapes: dict[_Shape, set[str]]
+def _case_folders(
+    table: WholeTable,
+    cells: CellTable,
+    column: str,
+    listing: _Listing,
+    shapes: dict[_Shape, set[str]],
+    suffixes: tuple[str, ...],
 ) -> Iterator[FileColumn]:
-    """The folders of DICOM files, if each cell is the name of one."""
-    slices = Counter(
-        shape[:3] for shape in shapes if shape.after.startswith("/") and shape.suffix.lower() in DICOM_SUFFIXES
-    )
+    """The folders of files with these `suffixes`, if each cell is the name of one."""
+    slices = Counter(shape[:3] for shape in shapes if shape.after.startswith("/") and shape.suffix.lower() in suffixes)
     for (folder, before, modifier), names_of_slices in slices.most_common(1):
         template = f"{folder}{before}{{{column}{modifier}}}"
         found = _resolved(cells, column, listing.root, template)

@@ -5,17 +5,19 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 from fusionlens.drafting import names
 from fusionlens.drafting.columns import Column
 from fusionlens.drafting.families import Family
-from fusionlens.drafting.files import VOLUME_SUFFIXES, FileColumn
+from fusionlens.drafting.files import FileColumn
 from fusionlens.errors import InputError
-from fusionlens.inputs import KINDS
-from fusionlens.inputs.imaging.decoding import read_image
+from fusionlens.inputs.imaging.decoding import DICOM_SUFFIXES, IMAGE_SUFFIXES, read_image
+from fusionlens.inputs.paths import files_below
+from fusionlens.inputs.scans.nifti import NIFTI_SUFFIXES
+from fusionlens.inputs.scans.volumes import find_volume
 from fusionlens.spelling import fold, plain
 from fusionlens.study.schema import RESERVED_COLUMNS
 
@@ -23,7 +25,8 @@ _LONGEST_NAME = 40
 _FILES_OPENED = 12
 _GLANCE_SIDE = 32
 _LEAST_COLOUR = 0.02  # the mean difference between a picture's channels, as a share of white
-_NOUNS = {"text": "free text", "volume": "volumes", "embedding": "vectors of features"}
+_VOLUMES_OPENED = 3
+_MOST_VIEWS = 20  # DICOM files in a folder that are no volume, and may be the views of one exam
 
 
 @dataclass(frozen=True)
@@ -64,12 +67,6 @@ class Namer:
         return name
 
 
-def missing_kind(kind: str) -> str:
-    """Why what needs this kind of input is left out; empty if there is such a kind."""
-    known = [get_args(one.model_fields["kind"].annotation)[0] for one in KINDS]
-    return "" if kind in known else f"It holds {_NOUNS[kind]}, which no kind of input takes."
-
-
 def of_column(column: Column, namer: Namer) -> DraftInput:
     """The input of one column of numbers, categories or text."""
     name = namer.name(names.unit_in(column.name)[0] if "unit" in column.settings else column.name, [column.name])
@@ -101,16 +98,21 @@ def of_files(files: FileColumn, namer: Namer, *, alone: bool) -> DraftInput:
     """The input of a set of files. `alone` says whether the study has no other."""
     paths = files.paths.dropna().unique()
     some = [Path(path) for path in paths[:: max(1, len(paths) // _FILES_OPENED)][:_FILES_OPENED]]
-    kind = _kind_of(some[0])
+    kind = "images" if files.several else _kind_of(some[0])
     spelt_out = re.sub(r"\{.*\}|\.\w*\*?$", " ", files.template)
     name = namer.name(kind if alone else spelt_out if re.search(r"\w", spelt_out) else files.column, [files.column])
     settings: dict[str, Any] = {"kind": kind}
     is_as_written = files.template == f"{{{files.column}}}"
     settings |= {"column": files.column} if is_as_written else {"path": files.template}
     remarks = []
-    reason = missing_kind(kind)
-    if kind == "image":
-        colours = _colourfulness(some)
+    reason = ""
+    if kind == "volume":
+        faults = [_volume_fault(path) for path in some[:_VOLUMES_OPENED]]
+        reason = f"Its volumes cannot be read as they are: {faults[0]}." if all(faults) else ""
+        settings["copies"] = "drop"
+        remarks.append("Of patients who have the same scan, only the first is kept. For CT, choose a `window`.")
+    if kind in ("image", "images"):
+        colours = _colourfulness([file for path in some for file in _pictures_at(path)[:1]])
         reason = "" if colours else "Its files cannot be read as images."
         if max(colours, default=0) > _LEAST_COLOUR and np.median(colours) > _LEAST_COLOUR / 2:
             settings["channels"] = 3
@@ -131,13 +133,34 @@ def _is_feature(column: Column) -> bool:
 
 
 def _kind_of(path: Path) -> str:
-    if path.is_dir() or path.name.lower().endswith(VOLUME_SUFFIXES):
+    if path.is_dir():
+        pictures = _pictures_at(path)
+        are_slices = all(file.suffix.lower() in DICOM_SUFFIXES for file in pictures)
+        is_volume = are_slices and (not 0 < len(pictures) <= _MOST_VIEWS or not _volume_fault(path))
+        return "volume" if is_volume else "images"
+    if path.name.lower().endswith(NIFTI_SUFFIXES) or (
+        path.suffix.lower() in DICOM_SUFFIXES and not _volume_fault(path)
+    ):
         return "volume"
     if path.suffix.lower() == ".npy":
         with suppress(OSError, ValueError, EOFError):
             if np.load(path, mmap_mode="r").squeeze().ndim == 1:
                 return "embedding"
     return "image"
+
+
+def _pictures_at(path: Path) -> list[Path]:
+    """The file itself, or those in the folder that are named as pictures."""
+    return [file for file in files_below(path) if file.suffix.lower() in IMAGE_SUFFIXES] if path.is_dir() else [path]
+
+
+def _volume_fault(path: Path) -> str:
+    """Why the path is not one volume; empty if it is."""
+    try:
+        find_volume(path)
+    except InputError as error:
+        return str(error).rstrip(".")
+    return ""
 
 
 def _colourfulness(files: list[Path]) -> list[float]:

@@ -22,6 +22,7 @@ _WILDCARD = re.compile(r"(\*\*/|\*+|\?)(?![^{]*\})")  # not in a column's name
 _EXPRESSIONS = {"**/": "(?:.*/)?", "?": "[^/]"}
 _NOT_WITHIN_A_NUMBER = r"(?!(?<=\d)\d)"
 _SEPARATORS = (r"[\r\n;|]", ",", r"(?<=\.[A-Za-z]{3})\s+|(?<=\.[A-Za-z]{4})\s+")  # the first that a cell has
+_FILE_ENDING = re.compile(r"\.[A-Za-z][A-Za-z0-9]{1,4}(?=[\s;|,'\"\]]|$)")
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,]+)""")
 
 
@@ -44,9 +45,11 @@ def listed_files(template: str, table: CellTable, folder: Path, is_wanted: Calla
     """
     cells = pd.DataFrame({column: table.ids(column) for column in template_columns(template)}).dropna()
     patterns = _patterns(template, cells, folder)
-    found = _matches(patterns, is_wanted)
+    # As it stands, a list would give its last file to a field that ends in `:name`.
+    is_list = cells.map(lambda cell: len(_FILE_ENDING.findall(cell)) > 1).any(axis=1)
+    found = [[] if listed else files for files, listed in zip(_matches(patterns, is_wanted), is_list, strict=True)]
 
-    entries = cells[[not files for files in found]].map(entries_of)
+    entries = cells.loc[[not files for files in found]].map(entries_of)
     for column in entries:
         entries = entries.explode(column)
     entries = entries.dropna().astype("str")
