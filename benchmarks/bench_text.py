@@ -53,7 +53,7 @@ def peer_auroc(designs, cohort, inverse_penalties):
 
 
 def against_tf_idf(what, notes, labels, work, known):
-    """A result for each of the `labels`; then the share of the first one's test notes that are out of range."""
+    """A result for each of the `labels`; then the mean share of their test notes that are out of range."""
     cohort, study = cohort_of(pd.DataFrame({"note": notes, "label": next(iter(labels.values()))}), _TEXT, work, known)
     frozen = encode_frozen(cohort.pixels, cohort.inputs, cache=work)
     vectorisers = (TfidfVectorizer(ngram_range=(1, longest), min_df=2, sublinear_tf=True) for longest in (1, 2))

@@ -104,6 +104,7 @@ def test_each_distinct_note_is_encoded_once_even_when_the_vocabulary_changes(enc
 def test_the_shared_model_scores_by_itself_and_holds_no_word_of_a_small_group(trained):
     study, _, cohort, audit, served = trained
     new = patients(200, 1)
+    new.loc[:9, "Report"] += f" Seen by {RARE}."
     scores = answer(served, new)
     assert cohort.missing[:, 0].sum() == 20
     assert roc_auc_score(new["Report"].str.contains(STATED), scores["model_output"]) > 0.97
@@ -119,6 +120,7 @@ def test_a_fault_stays_with_its_row_and_text_is_never_a_path(trained):
     scores = answer(served, pd.DataFrame({"note": notes, "age": 60}))
     assert scores["missing"].tolist() == ["", "note", "note", "", ""]
     assert "200,000 characters" in scores["problem"][1]
+    assert scores["out_of_range"][3] and "few familiar words" in scores["caution"][3]
     assert scores["model_output"][3] == pytest.approx(scores["model_output"][4])
 
 

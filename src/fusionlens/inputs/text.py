@@ -14,9 +14,11 @@ from pydantic import Field
 from fusionlens.errors import InputError
 from fusionlens.inputs.expectation import Expectation
 from fusionlens.inputs.kind import FileKind
+from fusionlens.inputs.norms import Norm
+from fusionlens.inputs.notes.norm import WORDING, NoteNorm
 from fusionlens.inputs.notes.published import model_folder, published_config, published_tokenizer, transformers_library
 from fusionlens.inputs.notes.sentences import sentences
-from fusionlens.inputs.notes.words import common_terms, term_marks
+from fusionlens.inputs.notes.words import common_terms, familiar_shares, term_marks
 
 if TYPE_CHECKING:
     import torch
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MAX_CHARACTERS = 200_000
-_WORDS_QUOTED = 12
+_WORDS_QUOTED = 8
 
 
 class TextInput(FileKind):
@@ -43,6 +45,7 @@ class TextInput(FileKind):
     vocabulary: tuple[int, ...] | None = None  # checksums of the terms that many patients share
     tokenizer: str | None = None  # for a user's own model, as JSON
 
+    norm_type: ClassVar[type[Norm]] = NoteNorm
     noun: ClassVar[str] = "text"
     has_passages: ClassVar[bool] = True
 
@@ -104,6 +107,9 @@ class TextInput(FileKind):
 
     def plain_features(self, arrays: np.ndarray) -> np.ndarray:
         return term_marks(arrays, self.vocabulary or ()).toarray()
+
+    def plain_views(self, arrays: np.ndarray) -> dict[str, np.ndarray]:
+        return {WORDING: familiar_shares(arrays, self.vocabulary or ())[:, None]}
 
     def encoder_files(self) -> list[Path]:
         folder = model_folder(self.encoder)

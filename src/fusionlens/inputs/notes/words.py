@@ -3,7 +3,9 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cache
 from itertools import pairwise
+from statistics import fmean
 from zlib import crc32
 
 import numpy as np
@@ -32,7 +34,7 @@ def terms(sentence: str) -> set[int]:
         is_denied = is_denied and word not in _TURNS
         words.append(f"-{word}" if is_denied else word)
         is_denied = is_denied or word in _DENIALS
-    return {crc32(term.encode()) for term in (*words, *map(" ".join, pairwise(words)))}
+    return {_checksum(term) for term in (*words, *map(" ".join, pairwise(words)))}
 
 
 def note_terms(text: str) -> set[int]:
@@ -53,6 +55,17 @@ def common_terms(texts: Iterable[str], patients: Iterable[str]) -> tuple[int, ..
     return tuple(sorted(sorted(shared, key=lambda term: (-counts[term], term))[:MOST_TERMS]))
 
 
+def familiar_shares(texts: Iterable[str], vocabulary: Sequence[int]) -> np.ndarray:
+    """For each text, the share of its words that are in the `vocabulary`, denied or not; 0 if it has no word."""
+    known = set(vocabulary)
+
+    @cache
+    def is_familiar(word: str) -> bool:
+        return _checksum(word) in known or _checksum(f"-{word}") in known
+
+    return np.array([fmean([*map(is_familiar, _WORD.findall(text.casefold()))] or [0]) for text in texts], np.float32)
+
+
 def term_marks(texts: Iterable[str], vocabulary: Sequence[int]) -> sparse.csr_array:
     """1 where a text has a term of the `vocabulary`: (texts, terms)."""
     places = dict(zip(vocabulary, range(len(vocabulary)), strict=True))
@@ -60,3 +73,7 @@ def term_marks(texts: Iterable[str], vocabulary: Sequence[int]) -> sparse.csr_ar
     columns = np.concatenate([np.empty(0, np.int32), *rows])
     starts = np.cumsum([0, *map(len, rows)], dtype=np.int32)
     return sparse.csr_array((np.ones(len(columns), np.float32), columns, starts), (len(rows), len(vocabulary)))
+
+
+def _checksum(term: str) -> int:
+    return crc32(term.encode())
