@@ -1,0 +1,1 @@
+"""What `kind: series` is made of: its readings, their summaries, and their grid."""
