@@ -22,6 +22,7 @@ def giveaways(cohort: Cohort) -> dict[str, str]:
     reasons = {name: _reason(name, spec, cohort) for name, spec in cell_inputs(cohort.inputs).items()}
     for name, spec in file_inputs(cohort.inputs).items():
         reasons[name] = _reason_in_words(name, spec, cohort) or _reason_in_count(name, spec, cohort)
+    reasons = {name: cohort.inputs[name].leak(name, cohort.table) or reason for name, reason in reasons.items()}
     return {name: reason for name, reason in reasons.items() if reason}
 
 

@@ -10,8 +10,10 @@ from fusionlens.inputs.embedding import EmbeddingInput
 from fusionlens.inputs.image import ImageInput
 from fusionlens.inputs.kind import CellKind, FileKind, InputKind
 from fusionlens.inputs.number import NumberInput
+from fusionlens.inputs.series import SeriesInput
 from fusionlens.inputs.several_images import SeveralImagesInput
 from fusionlens.inputs.text import TextInput
+from fusionlens.inputs.timelines.timed import TimedKind
 from fusionlens.inputs.volume import VolumeInput
 
 KINDS: list[type[InputKind]] = [
@@ -22,6 +24,7 @@ KINDS: list[type[InputKind]] = [
     VolumeInput,
     EmbeddingInput,
     TextInput,
+    SeriesInput,
 ]
 
 
@@ -61,6 +64,11 @@ def path_inputs(inputs: Mapping[str, InputKind]) -> dict[str, FileKind]:
     return {name: spec for name, spec in file_inputs(inputs).items() if not spec.in_table}
 
 
+def timed_inputs(inputs: Mapping[str, InputKind]) -> dict[str, TimedKind]:
+    """The inputs whose readings stand in a long table of their own, in order."""
+    return {name: spec for name, spec in inputs.items() if isinstance(spec, TimedKind)}
+
+
 __all__ = [
     "KINDS",
     "CategoryInput",
@@ -71,9 +79,12 @@ __all__ = [
     "Input",
     "InputKind",
     "NumberInput",
+    "SeriesInput",
     "TextInput",
+    "TimedKind",
     "cell_inputs",
     "file_inputs",
     "path_inputs",
     "table_inputs",
+    "timed_inputs",
 ]

@@ -112,6 +112,10 @@ class InputKind(Section):
         """Only for the search for leaks: a sparse array of 0 and 1, (rows, clues), such as of words; or None."""
         return None
 
+    def leak(self, name: str, rows: pd.DataFrame) -> str:
+        """How the input tells the label of these labelled `rows` in a way of its kind's own; empty if it does not."""
+        return ""
+
     def unit_text(self) -> str:
         """The unit of `measurements`, if they have one."""
         return ""
@@ -132,9 +136,17 @@ class InputKind(Section):
         """The input with the defaults that hold where a study has a model of the user's own."""
         return self
 
+    def for_other_patients(self) -> Self:
+        """A stored model's input, as it reads patients from another folder than the study's."""
+        return self
+
     def own_model_fault(self, name: str, expected: Expectation) -> str | None:
         """Why a user's own model cannot get this input as it expects, if it cannot."""
         return f"is of kind {self.kind}, which a model of your own cannot take"
+
+    def model_file_fault(self, name: str, expected: Expectation) -> str | None:
+        """As `own_model_fault`, for a model in a file of scikit-learn, XGBoost, LightGBM or ONNX."""
+        return self.own_model_fault(name, expected)
 
     def own_model_marks_absence(self, expected: Expectation) -> bool:
         """Whether a user's own model has a value of its own for an absent input, to be used in place of the mean."""

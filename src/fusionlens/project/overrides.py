@@ -45,6 +45,9 @@ class Overrides:
         return nested(changes)
 
 
+_WHERE_TO_READ = ("column", "path", "absent", "copies", "table", "sheet", "using", "time", "date_order")  # of an input
+
+
 def flattened(settings: Mapping[str, Any], above: KeyPath = ()) -> dict[KeyPath, Any]:
     """Each value of nested `settings`, by the keys that lead to it."""
     values: dict[KeyPath, Any] = {}
@@ -74,7 +77,7 @@ def _says_how_to_read(path: KeyPath, study: Study) -> bool:
             return True
         case ("data", key, *_):
             return key not in TRAINING_ONLY
-        case ("inputs", name, "column" | "path" | "absent" | "copies"):
+        case ("inputs", name, key, *_) if key in _WHERE_TO_READ:
             return name in study.inputs
     return False
 

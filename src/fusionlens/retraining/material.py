@@ -21,7 +21,7 @@ _BESIDE_THE_POINT: dict[str, Any] = {
     "training": {"accelerator", "devices", "nodes"},
     "audit": {"folds", "papers"},  # they change neither the stored model nor what the gates judge
     "model": {"weights", "file"},
-    "inputs": {"__all__": {"column", "path", "fit", "window", "bits", "copies"}},
+    "inputs": {"__all__": {"column", "path", "table", "fit", "window", "bits", "copies"}},
 }
 
 

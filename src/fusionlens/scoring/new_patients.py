@@ -86,7 +86,9 @@ def reading_study(audit: StoredAudit, new: str | Path | None, changes: Changes =
         data["label"] = label | {"allow_unused": True}
     if study.outcomes:  # one that these patients never have is left out, and named
         data["labels"] = {name: _free_to_be_unused(label) for name, label in data["labels"].items()}
-    settled_inputs = study.inputs | audit.model.fitted.inputs
+    settled_inputs = {
+        name: spec.for_other_patients() for name, spec in (study.inputs | audit.model.fitted.inputs).items()
+    }
     study = amended(study.model_copy(update={"data": DataSettings(**data), "inputs": settled_inputs}), changes or {})
     return study.model_copy(update={"source": source, "data": _with_trained_dates(study.data, audit)})
 

@@ -10,11 +10,13 @@ import pandas as pd
 from fusionlens.auditing.stored import AuditedModel
 from fusionlens.cohort import SourceRows
 from fusionlens.errors import InputError
-from fusionlens.inputs import FileKind, path_inputs, table_inputs
+from fusionlens.inputs import FileKind, path_inputs, table_inputs, timed_inputs
 from fusionlens.scoring.scorer import Scorer
+from fusionlens.sources.case_files import Saving
 from fusionlens.sources.columns import input_columns, read_inputs
 from fusionlens.sources.decoding import decoded_cohort
 from fusionlens.sources.identities import PatientPart, in_one_spelling, patient_column, read_patients
+from fusionlens.sources.readings import Cases, carrying_column, join_readings
 from fusionlens.sources.table import FileSettings
 from fusionlens.sources.table_files import read_table
 from fusionlens.spelling import fold
@@ -67,17 +69,19 @@ def _read_request(audited: AuditedModel, frame: pd.DataFrame, folder: Path) -> S
     patient = getattr(audited.study.data, "patient", None) or "patient"
     patient = patient if isinstance(patient, str) else PatientPart.model_validate(patient)
     patient_columns = [name for name in dict.fromkeys([patient_column(patient), "patient"]) if name not in columns]
+    timed = timed_inputs(model.inputs)
     table = read_table(
         frame,
         [],
-        optional=[*columns, *patient_columns],
+        optional=[*columns, *patient_columns, *(column for spec in timed.values() for column in spec.time_columns)],
         aliases=columns,
         decimal=decimal,
         strict=False,
         frame_name="The request",
     )
     sent_files = {name: _file_column(frame, name, spec) for name, spec in path_inputs(model.inputs).items()}
-    if not any(column in table for column in columns) and not any(sent_files.values()):
+    carries_lines = any(carrying_column(frame, name, spec) for name, spec in timed.items())
+    if not (any(column in table for column in columns) or any(sent_files.values()) or carries_lines):
         raise InputError(f"The request has a column for none of the inputs: {', '.join(map(repr, model.inputs))}.")
 
     rows = pd.DataFrame(read_inputs(table, in_cells, folder, absent), table.cells.index)
@@ -87,6 +91,8 @@ def _read_request(audited: AuditedModel, frame: pd.DataFrame, folder: Path) -> S
     ids = pd.Series("row " + rows.index.astype("str"), rows.index)
     # Many rows of one patient are no evidence that an input has shifted.
     patients = in_one_spelling(read_patients(table, patient)).fillna(ids)
+    cases = Cases(table, patients, Saving(decimal=decimal), frame=frame, absent=absent)
+    rows = pd.concat([rows, *(join_readings(name, spec, cases).fields for name, spec in timed.items())], axis=1)
     rows = rows.assign(id=ids, patient=patients, problem=table.problems)
     return SourceRows(rows.reset_index(drop=True), model.inputs, model.classes)
 

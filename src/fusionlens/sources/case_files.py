@@ -67,15 +67,25 @@ class CaseTable:
     table: Path | list[Path] | pd.DataFrame  # several files are stacked
     folder: Path
     joins: Sequence[tuple[Join, list[Path]]] = ()  # each with the files that are there for it
+    long_files: Sequence[Path] = ()  # of the tables with a line for each time
 
     @classmethod
-    def find(cls, source: Path, name: str | None, joins: Iterable[Join], frame: pd.DataFrame | None = None) -> Self:
-        """The table `name` in `source`, or else `frame`, with the files to join that lie in the source's folder."""
+    def find(
+        cls,
+        source: Path,
+        name: str | None,
+        joins: Iterable[Join],
+        frame: pd.DataFrame | None = None,
+        long_tables: Iterable[str] = (),
+    ) -> Self:
+        """The table `name` in `source`, or else `frame`, with the further files that lie in the source's folder."""
         folder = source if source.is_dir() else source.parent
         named = [(join, matching_tables(folder, join.table) if join.table else None) for join in joins]
-        own = [] if frame is not None else find_tables(source, name, [file for _, fit in named for file in fit or ()])
+        long_files = [file for table in long_tables for file in matching_tables(folder, table)]
+        others = [*(file for _, fit in named for file in fit or ()), *long_files]
+        own = [] if frame is not None else find_tables(source, name, others)
         found = [(join, own if files is None else files) for join, files in named]
-        return cls(own if frame is None else frame, folder, found)
+        return cls(own if frame is None else frame, folder, found, long_files)
 
     @property
     def parts(self) -> list[Path] | list[pd.DataFrame]:
@@ -86,7 +96,7 @@ class CaseTable:
     def files(self) -> list[Path]:
         """Every file that is read, the table's own first."""
         own = [part for part in self.parts if isinstance(part, Path)]
-        return list(dict.fromkeys([*own, *(file for _, files in self.joins for file in files)]))
+        return list(dict.fromkeys([*own, *(file for _, files in self.joins for file in files), *self.long_files]))
 
     def read(self, saving: Saving, asked: Asked) -> tuple[CellTable, dict[str, pd.Series]]:
         """The one table; and for each joined table's title, whether it has each of the rows.

@@ -46,7 +46,7 @@ def read_inputs(
     }
     values: dict[str, pd.Series] = {}
     for name, spec in inputs.items():
-        values |= spec.read(name, table.without(_codes(spec, absent), spec.source_columns(name)), folder)
+        values |= spec.read(name, table.without(absent_codes(spec, absent), spec.source_columns(name)), folder)
     return values
 
 
@@ -82,7 +82,7 @@ def _shareable_ends(values: pd.Series, patients: np.ndarray) -> dict[str, float]
     return {"low": lows.max(), "high": highs.min()}
 
 
-def _codes(spec: Input, shared: Sequence[str]) -> tuple[str, ...]:
+def absent_codes(spec: Input, shared: Sequence[str]) -> tuple[str, ...]:
     """An input's codes for "not known". The table's do not hold in a path's template, whose columns are often ids."""
     if spec.absent_codes == () or (isinstance(spec, FileKind) and spec.path):
         shared = ()

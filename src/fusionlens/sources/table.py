@@ -13,7 +13,7 @@ from fusionlens.cohort import DATE, FlowStep, SourceRows, TableReading
 from fusionlens.cohort.outcomes import label_column, strata, stratum_names
 from fusionlens.dates import ORDERS, DateOrder
 from fusionlens.errors import InputError
-from fusionlens.inputs import Input, path_inputs
+from fusionlens.inputs import Input, path_inputs, timed_inputs
 from fusionlens.inputs.expectation import OneOrMore
 from fusionlens.section import Section, Values
 from fusionlens.sources import identities, reading_notes
@@ -22,6 +22,7 @@ from fusionlens.sources.column_patterns import some_names, with_matched_columns
 from fusionlens.sources.columns import input_columns, number_formats, read_inputs
 from fusionlens.sources.labels import Label
 from fusionlens.sources.marker import is_stand_in
+from fusionlens.sources.readings import Cases, carrying_column, join_readings, without_early_outcomes
 from fusionlens.sources.table_files import CellTable
 from fusionlens.sources.table_files.date_cells import read_dates
 from fusionlens.spelling import fold
@@ -110,7 +111,8 @@ def table_and_its_files(study: Study, settings: TableSettings) -> list[Path]:
     specs = path_inputs(study.inputs)
     if not specs:
         return cases.files
-    rows = read_cases(cases, settings, study.inputs, study.subgroups, labelled=False).table
+    inputs = {name: spec for name, spec in study.inputs.items() if name not in timed_inputs(study.inputs)}
+    rows = read_cases(cases, settings, inputs, study.subgroups, labelled=False).table
     return [*cases.files, *(file for name, spec in specs.items() for file in spec.files_read(rows[name]))]
 
 
@@ -125,7 +127,8 @@ def locate(study: Study, settings: TableSettings, frame: pd.DataFrame | None = N
     """The table in the study's source, or else `frame`, whose paths then start from the source."""
     if study.source is None:
         raise InputError(f"Study {study.name!r} needs its data: add `source=<folder>` to --params.")
-    return CaseTable.find(study.source, settings.table, settings.join, frame)
+    long_tables = [spec.table for spec in timed_inputs(study.inputs).values()]
+    return CaseTable.find(study.source, settings.table, settings.join, frame, long_tables)
 
 
 def read_cases(
@@ -166,13 +169,23 @@ def read_cases(
     for field in _per_patient_fields(settings, inputs, groups, labelled=labelled) & values.keys():
         values[field] = _filled_by_patient(values[field], patients)
 
+    labels = _labels_and_splits(table, settings, patients) if labelled else {}
+    timed_cases = _timed_cases(cases, table, settings, patients, labels, reserved)
+    joined = {name: join_readings(name, spec, timed_cases) for name, spec in timed_inputs(inputs).items()}
+    inputs = {**inputs, **{name: one.spec for name, one in joined.items()}}
+    values |= {str(field): column for one in joined.values() for field, column in one.fields.items()}
+
     flow = [FlowStep("Rows in the table", 0, len(table.cells))]
     if labelled:
-        rows = pd.DataFrame(values | _labels_and_splits(table, settings, patients))
+        rows = pd.DataFrame(values | labels)
         unlabelled = rows[rows["label"].isna()]
-        rows = rows.drop(unlabelled.index).astype({"label": int})
+        rows = rows.drop(unlabelled.index).astype({"label": int}).copy()  # which joins its many columns again
         rule = "No label, or an excluded one"
         flow.append(FlowStep(rule, len(unlabelled), len(rows), unlabelled["patient"].nunique()))
+        for name, one in joined.items():
+            if one.spec.outcome_time:
+                rows, step = without_early_outcomes(name, rows, one.too_early)
+                flow.append(step)
     else:
         rows = pd.DataFrame(values | {"problem": table.problems})
 
@@ -197,6 +210,30 @@ def read_cases(
     )
 
 
+def _timed_cases(
+    cases: CaseTable,
+    table: CellTable,
+    settings: TableSettings,
+    patients: pd.Series,
+    labels: dict[str, pd.Series],
+    reserved: list[str | None],
+) -> Cases:
+    """The cases as long tables are joined to them. A column `id` that the study does not name is the last resort."""
+    id_column, patient_column = settings.identity_columns
+    outcomes = [label_column(name) for name in settings.labels] or ["label"]
+    return Cases(
+        table,
+        patients,
+        settings,
+        pd.DataFrame({outcome: labels[outcome] for outcome in outcomes}) if labels else None,
+        cases.table if isinstance(cases.table, pd.DataFrame) else None,
+        cases.folder,
+        [id_column, patient_column] if settings.id else [patient_column, id_column],
+        [column for column in reserved if column],
+        settings.absent,
+    )
+
+
 def _read_cells(
     cases: CaseTable,
     settings: TableSettings,
@@ -212,6 +249,10 @@ def _read_cells(
     id_column, patient_column = settings.identity_columns
     required = [settings.id, patient_column, *needed, *groups, *settings.label_columns, settings.split]
     optional = [*columns, *groups, id_column, patient_column]
+    frame = cases.table if isinstance(cases.table, pd.DataFrame) else None
+    for name, spec in timed_inputs(inputs).items():
+        optional += [*spec.keys, *spec.time_columns]
+        required += [*spec.time_columns, *(() if carrying_column(frame, name, spec) else spec.keys)]
     if settings.date:
         optional.append(settings.date)
     if settings.trained_date_order is None:
@@ -228,7 +269,7 @@ def _read_cells(
     required_columns = [column for column in required if column and labelled]
     table, matches = cases.read(settings, Asked(required_columns, optional, list(needed), aliases, strict=labelled))
 
-    if not any(column in table for column in columns):
+    if not any(column in table for column in columns) and not timed_inputs(inputs):
         raise InputError(f"{table.path} has a column for none of the inputs: {some_names(list(columns))}.")
     lacking = [column for column in needed if column not in table]
     if len(lacking) > _MOST_NAMED:

@@ -101,7 +101,7 @@ class ModelFile(ModelSettings):
         if expected.cut is not None or expected.flat is not None:
             return "cannot have `cut` or `flat`: the model's file settles them"
         if not any(kind.categorical for kind in cell_inputs({name: spec}).values()):
-            return super()._input_fault(name, spec)
+            return spec.model_file_fault(name, expected)
         if (expected.mean, expected.std) != (Expectation().mean, Expectation().std):
             return "is a category, which has no `mean` or `std`"
         if expected.encoding == "code" and not expected.levels:

@@ -85,7 +85,7 @@ def join_readings(name: str, spec: TimedKind, cases: Cases) -> Joined:
     starts = lengths.reaches(1 - gathering.firsts, 1 - readings.times.min(initial=1))
     spans = np.maximum(np.minimum(ends, 1) + np.minimum(starts, 1) - 1, 0)
     if cases.labels is None:
-        _note_problems(name, spec, table, gathering, readings, spans)
+        _note_problems(name, spec, table, gathering, readings)
     else:
         _require_readings(name, spec, gathering, readings)
         labels = cases.labels.mask(pd.Series(windows.is_cut_short, cases.labels.index), axis=0)
@@ -95,7 +95,7 @@ def join_readings(name: str, spec: TimedKind, cases: Cases) -> Joined:
             readings = _of_like_lengths(name, readings, (starts, ends), replace(cases, labels=labels), windows)
 
     if cases.labels is not None and not spec.trained:
-        usual = spans[_has_readings(readings, len(spans)) & ~windows.is_cut_short]
+        usual = _spans_of(readings, len(spans))[~windows.is_cut_short].dropna()
         shortest = np.floor(10 * np.quantile(usual, _SELDOM)) / 10 if len(usual) else 0
         trained = Trained(formats=gathering.formats, date_order=gathering.order or windows.order, shortest=shortest)
         spec = spec.model_copy(update={"trained": trained})
@@ -187,30 +187,30 @@ def _require_readings(name: str, spec: TimedKind, gathering: Gathering, readings
     )
 
 
-def _has_readings(readings: Readings, count: int) -> np.ndarray:
-    return np.bincount(readings.cases, minlength=count) > 0
+def _spans_of(readings: Readings, count: int) -> pd.Series:
+    """For each of `count` cases, the share of the window from its first reading to its last; NaN without any."""
+    times = pd.Series(readings.times).groupby(readings.cases)
+    return (times.max() - times.min()).reindex(range(count))
 
 
 def _notes(
     name: str, spec: TimedKind, gathering: Gathering, readings: Readings, kept: np.ndarray, patients: pd.Series
 ) -> Iterator[str]:
     """What a report says of the labelled cases in the mask `kept`."""
-    lacking = ~_has_readings(readings, len(kept))[kept]
+    lacking = _spans_of(readings, len(kept)).isna().to_numpy()[kept]
     if lacking.any():
         yield f"For {privacy.rows_text(lacking, patients[kept])}, no reading of {name} lies in the window."
     if gathering.has_untimed:
         yield f"Lines of {name} without a time in {spec.time!r} were passed over."
 
 
-def _note_problems(
-    name: str, spec: TimedKind, table: CellTable, gathering: Gathering, readings: Readings, spans: np.ndarray
-) -> None:
+def _note_problems(name: str, spec: TimedKind, table: CellTable, gathering: Gathering, readings: Readings) -> None:
     """Tell each new patient why they lack readings that they seem to have, or how their record is unusual."""
     windows = gathering.windows
     is_unplaced = np.isnan(windows.starts)
-    has_readings = _has_readings(readings, len(spans))
-    is_outside = gathering.has_lines & ~is_unplaced & ~has_readings
-    is_short = has_readings & (spans < (spec.trained.shortest if spec.trained else 0)) & ~windows.is_cut_short
+    spans = _spans_of(readings, len(is_unplaced)).to_numpy()
+    is_outside = gathering.has_lines & ~is_unplaced & np.isnan(spans)
+    is_short = (spans < (spec.trained.shortest if spec.trained else 0)) & ~windows.is_cut_short
     causes = {
         f"no time in {spec.anchor!r}, which places the window of {name}": gathering.has_lines & is_unplaced,
         f"lines of {name}, but no reading with a time inside the window": is_outside,

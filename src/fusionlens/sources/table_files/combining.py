@@ -73,7 +73,7 @@ def joined(left: CellTable, right: CellTable, keys: Mapping[str, str]) -> tuple[
     Raises:
         InputError: if the tables are strict, and `right` has no row for any of `left`, several for one, or differs.
     """
-    left_keys, right_keys = _row_keys(left, right, keys)
+    left_keys, right_keys = row_keys(left, right, keys)
     new_columns = [column for column in right.cells if column not in left and column not in keys.values()]
     shared = [column for column in right.cells if column in left and column not in keys.values()]
     distinct = right.cells[new_columns + shared].assign(**{"": right_keys}).dropna(subset="").drop_duplicates()[""]
@@ -107,7 +107,7 @@ def joined(left: CellTable, right: CellTable, keys: Mapping[str, str]) -> tuple[
     return whole, pd.Series(places >= 0, left.cells.index) | several
 
 
-def _row_keys(left: CellTable, right: CellTable, keys: Mapping[str, str]) -> tuple[pd.Series, pd.Series]:
+def row_keys(left: CellTable, right: CellTable, keys: Mapping[str, str]) -> tuple[pd.Series, pd.Series]:
     """One text for each row of either table; NaN where a key is empty."""
     left_keys, right_keys = pd.Series("", left.cells.index), pd.Series("", right.cells.index)
     for left_name, right_name in keys.items():

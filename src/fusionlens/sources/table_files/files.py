@@ -52,17 +52,18 @@ def read_table(
     encoding: str | None = None,
     strict: bool = True,
     frame_name: str = FRAME,
+    most_rows: int | None = None,
 ) -> CellTable:
     """The `columns` of a table, and those of `optional` that it has, under the names asked for.
 
     The header is the row that names the most of them, in any letter case, which also settles the separator or the
     sheet. `aliases` gives other names that a column may go by. `encoding` is as for `read_text`.
     Unless `strict`, a bad cell is noted in `CellTable.problems` and does not raise. Messages call a data frame
-    `frame_name`.
+    `frame_name`. A table with more than `most_rows`, by default `MAX_ROWS`, is refused.
     """
     is_frame = isinstance(table, pd.DataFrame)
     wanted = Wanted(frame_name if is_frame else table, tuple(columns), tuple(optional), aliases or {})
-    body = _read(table, wanted, sheet, encoding)
+    body = _read(table, wanted, sheet, encoding, most_rows or MAX_ROWS)
 
     # A frame has no blank lines, and its caller expects a result for each row.
     cells = CellTable(body.cells, wanted.path, decimal, strict, body.separator, keep_empty_rows=is_frame and not strict)
@@ -92,7 +93,7 @@ def read_column_names(
     """All the names in the header that `read_table` finds with the same arguments."""
     path = FRAME if isinstance(table, pd.DataFrame) else table
     wanted = Wanted(path, tuple(columns), tuple(optional), aliases or {}, names_only=True)
-    header = _read(table, wanted, sheet, encoding).header
+    header = _read(table, wanted, sheet, encoding, None).header
     spellings = {column: header.names.get(at, column) for column, at in header.places.items()}
     return ColumnNames(path, list(header.names.values()), spellings)
 
@@ -107,19 +108,22 @@ def has_sheet(file: Path, sheet: str) -> bool:
         return fold(sheet) in map(fold, book.sheet_names)
 
 
-def _read(table: Path | pd.DataFrame, wanted: Wanted, sheet: str | None, encoding: str | None) -> _Body:
+def _read(
+    table: Path | pd.DataFrame, wanted: Wanted, sheet: str | None, encoding: str | None, most: int | None
+) -> _Body:
     if isinstance(table, pd.DataFrame):
+        _check_length(wanted.path, len(table), most)
         return _frame(table, wanted)
     if not table.is_file():
         raise InputError(f"The table {table} does not exist.")
     if table.name.lower().endswith(PARQUET):
-        return _parquet(table, wanted)
+        return _parquet(table, wanted, most)
     if table.name.lower().endswith(WORKBOOKS):
-        return _workbook(table, wanted, sheet)
-    return _delimited(table, wanted, encoding)
+        return _workbook(table, wanted, sheet, most)
+    return _delimited(table, wanted, encoding, most)
 
 
-def _delimited(path: Path, wanted: Wanted, encoding: str | None) -> _Body:
+def _delimited(path: Path, wanted: Wanted, encoding: str | None, most: int | None) -> _Body:
     content, used = read_text(path, encoding)
     text = io.StringIO(content.replace("\ufeff", ""), newline="")  # each of several pasted files brings its mark
     top = list(islice(text, HEADER_ROWS))
@@ -131,7 +135,7 @@ def _delimited(path: Path, wanted: Wanted, encoding: str | None) -> _Body:
         reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
         first_rows = list(islice(reader, TOP_ROWS))
         rows = iter(()) if wanted.names_only else chain(first_rows, reader)
-        body = _body(rows, wanted.header(first_rows), path, separator)
+        body = _body(rows, wanted.header(first_rows), path, separator, most)
     except csv.Error as error:
         raise _invalid_csv(path, text) from error
     except InputError as error:
@@ -148,7 +152,7 @@ def _invalid_csv(path: Path, text: io.StringIO) -> InputError:
     return InputError(f"{path} is not valid CSV: a quote is out of place at or above line {line}.")
 
 
-def _workbook(path: Path, wanted: Wanted, sheet: str | None) -> _Body:
+def _workbook(path: Path, wanted: Wanted, sheet: str | None, most: int | None) -> _Body:
     from python_calamine import CalamineError, CalamineWorkbook
 
     has_merges = path.suffix.lower() in (".xlsx", ".xlsm")  # the library cannot tell them in every format
@@ -173,10 +177,10 @@ def _workbook(path: Path, wanted: Wanted, sheet: str | None) -> _Body:
             for row in rows[top + 1 : bottom + 1]:
                 if any(cell != "" for cell in row):
                     row[column] = rows[top][column]
-    return _body(iter(() if wanted.names_only else rows), header, path)
+    return _body(iter(() if wanted.names_only else rows), header, path, None, most)
 
 
-def _body(rows: Iterator[list[Any]], header: Header, path: Path, separator: str | None = None) -> _Body:
+def _body(rows: Iterator[list[Any]], header: Header, path: Path, separator: str | None, most: int | None) -> _Body:
     """The wanted cells of all `rows` below the header. A text file has a `separator`."""
     places = list(header.places.values())
     width = max(map(len, header.rows))
@@ -197,7 +201,7 @@ def _body(rows: Iterator[list[Any]], header: Header, path: Path, separator: str 
         if any(cell != "" for cell in cells):
             kept[number] = cells
             last_rows.append((number, row))
-        _check_length(path, len(kept))
+        _check_length(path, len(kept), most)
 
     footnotes = 0
     while last_rows and _is_footnote(last_rows[-1][1]):
@@ -239,7 +243,7 @@ def _is_total(row: Sequence[Any], places: list[int]) -> bool:
     return at not in places and bool(TOTAL.fullmatch(first))
 
 
-def _parquet(path: Path, wanted: Wanted) -> _Body:
+def _parquet(path: Path, wanted: Wanted, most: int | None) -> _Body:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -254,9 +258,11 @@ def _parquet(path: Path, wanted: Wanted) -> _Body:
 
     try:
         with pq.ParquetFile(path) as file:
-            _check_length(path, file.metadata.num_rows)
+            _check_length(path, file.metadata.num_rows, most)
             names = file.schema_arrow.names
             header = wanted.header([names])
+            if wanted.names_only:
+                return _Body(pd.DataFrame(), header)
             stored = file.read(list({names[at] for at in header.places.values()}))
         frame = pd.DataFrame({column: cells(stored[names[at]]) for column, at in header.places.items()})
     except MemoryError:
@@ -267,7 +273,6 @@ def _parquet(path: Path, wanted: Wanted) -> _Body:
 
 
 def _frame(frame: pd.DataFrame, wanted: Wanted) -> _Body:
-    _check_length(wanted.path, len(frame))
     top = [list(frame.columns)]
     unasked = Header({}, {}, names=dict(enumerate(map(str, frame.columns))))
     header = wanted.header(top) if wanted.required or wanted.best_row(top)[0] else unasked
@@ -276,6 +281,6 @@ def _frame(frame: pd.DataFrame, wanted: Wanted) -> _Body:
     return _Body(pd.DataFrame(cells, numbered.index), header)
 
 
-def _check_length(path: Path | str, rows: int) -> None:
-    if rows > MAX_ROWS:
-        raise InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit.")
+def _check_length(path: Path | str, rows: int, most: int | None) -> None:
+    if most is not None and rows > most:
+        raise InputError(f"{path} has more than {most:,} rows, which is the limit.")
