@@ -25,6 +25,7 @@ ORDERS = tuple(_PATTERNS)
 _ZONE = r"(?:Z\b|(?:UTC|GMT)?[+-]\d\d?(?::?\d\d)?\b|\(?\b[A-Z]{1,4}T\b\)?|UTC|MES?Z|\[?[A-Z]\w+/\w+\]?)"
 _CLOCK = r"(?:(?:^|[T ,_:])\d\d?:\d\d(?::\d\d)?| \d\d\.\d\d\.\d\d(?!\d))(?:[.,:]\d+)?"
 _TIME = rf"{_CLOCK}(?: ?[AaPp]\.?[Mm]\b\.?)?(?: ?{_ZONE})*"
+_BARE_CLOCK = r"^(\d+[-/.]\w+[-/.]\d+) (?:\d{4}|\d\d?h\d\d|\d\d? ?[AaPp][Mm])$"  # 0930, 9h30 or 9 AM
 _WEEKDAY = r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[., ]+"
 _MONTH = "(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _DICOM_TIME = r"^(\d{8})[T _]?\d{4}(?:\d\d(?:\.\d+)?)?(?:Z|[+-]\d{4})?$"
@@ -109,6 +110,8 @@ def without_times(text: pd.Series) -> pd.Series:
     text = text.str.replace(_WEEKDAY, "", regex=True).str.replace(_DICOM_TIME, r"\1", regex=True)
     text = text.str.replace(r"^(\d{4}-\d\d-\d\d)(?:Z|[+-]\d\d:\d\d)$", r"\1", regex=True)
     text = text.str.replace(r"^(\d{5})[.,]\d+$", r"\1", regex=True)  # the time of a serial number
+    text = text.str.replace(r"^(\d{8})[.,]0+$", r"\1", regex=True)  # a column of such numbers that has gaps
+    text = text.str.replace(_BARE_CLOCK, r"\1", regex=True)
     # A date such as 31.01.24 looks like a time, but stands first.
     return text.str.replace(_TIME, " ", regex=True).str.strip(" ,'")
 

@@ -118,6 +118,14 @@ def test_the_report_counts_a_batch_once_marks_a_new_model_and_warns(tmp_path):
     )
 
 
+def test_the_history_does_not_count_a_few_rows_that_are_out_of_range(tmp_path):
+    batch = ward_patients(100, 1).drop(columns="Seen")
+    for wrong, rate in ((3, None), (20, 0.2)):
+        frame = batch.assign(age=batch["age"].mask(batch.index < wrong, 900))
+        (line,) = scored(audited_ward(), frame, tmp_path / f"{wrong}.parquet").summary["history"]["table"]
+        assert line["out_of_range"] == pytest.approx(rate, abs=0.02)
+
+
 def test_a_batch_with_dates_is_charted_by_them_and_a_longer_export_adds_only_its_new_days(tmp_path):
     frame = ward_patients(300, 1, days=10).sort_values("Seen")  # which no cell proves to be day first
     scored(audited_ward(), frame[frame["Seen"] < "06"], tmp_path / "history.parquet")

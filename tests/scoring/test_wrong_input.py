@@ -148,6 +148,34 @@ def test_a_gap_inside_an_input_is_reported_and_a_small_group_is_not_counted(serv
     assert "pressure.low is empty for fewer than 11 patients" in report_of(served, new).html()
 
 
+def test_the_shifts_of_a_few_patients_do_not_tell_their_values(served):
+    young, old = (changed(patients(5, 1), age=age, ward=ward) for age, ward in ((55.0, "north"), (65.0, "south")))
+    pd.testing.assert_frame_equal(*(shifts_of(served, few).drop(columns="text") for few in (young, old)))
+    assert "north" not in report_of(served, young).html()
+
+
+def test_a_withheld_share_does_not_overstate_its_shift(served):
+    encoded = served.encode(patients(300, 3))
+    shifts = pd.concat(batch_shifts(served.model, encoded.take(rows)) for rows in np.arange(300).reshape(10, 30))
+    withheld = shifts[shifts["after"].isna()]
+    assert len(withheld) > 20
+    assert withheld["shift"].abs().max() < 0.3
+    assert (withheld["shift_low"] <= withheld["shift"]).all()
+    assert (withheld["shift"] <= withheld["shift_high"]).all()
+
+
+@pytest.mark.parametrize(("name", "value"), [("ward", "hospice"), ("lactate", 900)])
+def test_an_odd_row_is_a_finding_and_only_more_than_chance_gives_are_a_warning(served, name, value):
+    new = changed(patients(30, 1), ward="north")
+    for odd, kinds in ((1, []), (3, ["input"])):
+        scores = served.score(changed(new, **{name: new.table[name].mask(new.table.index < odd, value)}))
+        findings = overview_chapter(scores, new.classes, ()).findings
+        assert {"Problems", "Out of range"} & {finding.topic for finding in findings}
+        assert [finding.warning for finding in findings if finding.warning] == kinds
+    unread = served.score(new.with_problems(["The film cannot be read.", *[""] * 29]))
+    assert "input" in [finding.warning for finding in overview_chapter(unread, new.classes, ()).findings]
+
+
 def test_a_model_without_norms_says_that_it_cannot_check(audited):
     scorer = Scorer(replace(audited, model=replace(audited.model, norms={})))
     assert "Audit it again" in report_of(scorer, patients(20, 1)).html()

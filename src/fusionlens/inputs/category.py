@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 MAX_CATEGORIES = 200
 
+UNSEEN = "The model never saw this"  # starts the `problem` of a row whose category is rare or new
+
 
 @dataclass(frozen=True)
 class Levels:
@@ -71,7 +73,7 @@ class CategoryInput(CellKind):
 
     def unknown(self, name: str, rows: pd.DataFrame, preprocessing: Levels) -> pd.Series:
         unknown = rows[name].notna() & (preprocessing.codes(rows[name]) < 0)
-        start = f"The model never saw this {name}, or in too few patients to learn from: "
+        start = f"{UNSEEN} {name}, or in too few patients to learn from: "
         return (start + self.groups(name, rows) + ". Treated as absent.").where(unknown, "")
 
     def own_model_fault(self, name: str, expected: Expectation) -> str | None:

@@ -5,14 +5,18 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
+from scipy.special import bdtrc
 
 from fusionlens.auditing.stored import AuditedModel
+from fusionlens.inputs.category import UNSEEN
 from fusionlens.models import EncodedCohort
 from fusionlens.models.norms import observed_inputs
 from fusionlens.report.wording import listed
 
 _MOST_SENTENCES = 3  # on one row's faults
 _MOST_GAPS_NAMED = 3  # in a sentence
+_USUAL_SHARE = 0.01  # of right rows, that are out of range or have a rare category
+_FALSE_ALARMS = 0.05  # of batches with that share
 
 Fault = tuple[int, str, str]  # a row's position, the input, and the reason in a sentence
 
@@ -31,6 +35,23 @@ def unchecked_inputs(model: AuditedModel, encoded: EncodedCohort) -> dict[str, s
     inputs = [rows for rows in observed_inputs(model.fitted, encoded) if not rows.absent.all()]
     reasons = {rows.name: model.norms[rows.name].limitation(rows) for rows in inputs}
     return {name: reason for name, reason in reasons.items() if reason}
+
+
+def are_many(rows: pd.Series) -> bool:
+    """Whether a mask has more rows than a right batch has by chance: over twice the usual share, and surely over it.
+
+    >>> [are_many(pd.Series(np.arange(size) < count)) for count, size in ((1, 5), (1, 30), (2, 30), (19, 1000))]
+    [True, False, True, False]
+    """
+    chance = bdtrc(rows.sum() - 1, len(rows), _USUAL_SHARE)
+    return bool(rows.mean() > 2 * _USUAL_SHARE and chance < _FALSE_ALARMS)
+
+
+def problem_warning(problems: pd.Series) -> str | None:
+    """The kind of warning for the rows' `problem`. A few rare categories are none, as right batches have them."""
+    has_problem = problems != ""
+    is_unread = has_problem & ~problems.str.startswith(UNSEEN)  # what could not be read is listed first
+    return "input" if is_unread.any() or are_many(has_problem) else None
 
 
 def caution_columns(

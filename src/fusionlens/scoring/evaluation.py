@@ -20,6 +20,7 @@ from fusionlens.performance.threshold_table import flag_measures
 from fusionlens.reliability import ReliabilityEvaluation
 from fusionlens.report import Chapter, Finding, Report, Text
 from fusionlens.report.wording import listed
+from fusionlens.scoring.cautions import problem_warning
 from fusionlens.scoring.change_chapters import importance_shift_chapter, performance_shift_chapter, stated_risk_chapter
 from fusionlens.scoring.changes import calibration_holds, changes, importance_holds, performance_holds
 from fusionlens.scoring.drift import measure_drift
@@ -203,7 +204,7 @@ def _scope_chapter(encoded: EncodedCohort, overlap: Overlap | None, holds: dict[
     if "problem" in table and (faulty := table["problem"].fillna("") != "").any():
         rows = privacy.rows_text(faulty, table["patient"]).capitalize()
         text = f"{rows} have a value that the model cannot use, such as an unseen category. It counts as absent."
-        findings.append(Finding("Problems", text, warning="input"))
+        findings.append(Finding("Problems", text, warning=problem_warning(table["problem"].fillna(""))))
 
     return Chapter("Not checked", [Text(limit)], findings, {"holds": holds, "judged": {"rows": len(table), **judged}})
 

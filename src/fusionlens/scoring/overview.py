@@ -8,10 +8,10 @@ from fusionlens import privacy
 from fusionlens.report import Block, Chapter, Finding, Note, Table
 from fusionlens.report.wording import listed
 from fusionlens.scoring.cards import counted
+from fusionlens.scoring.cautions import are_many, problem_warning
 from fusionlens.scoring.shift_chapter import shift_findings
 
 LOW = 0.7  # the reliability under which a prediction is in doubt
-_FEW_OUT_OF_RANGE = 0.02  # of the rows: a batch with nothing wrong may have so many
 
 
 def overview_chapter(
@@ -84,7 +84,7 @@ def _row_findings(scores: pd.DataFrame, *, shareable: bool) -> list[Finding]:
             f"{_rows_text(faulty, scores, shareable=shareable).capitalize()} with a problem, such as an unreadable "
             "image or an unseen category. What could not be read counts as absent."
         )
-        findings.append(Finding("Problems", text, warning="input"))
+        findings.append(Finding("Problems", text, warning=problem_warning(scores["problem"])))
 
     if gaps := _rows_by_name(scores["gaps"]):
         column, rows = gaps[0]
@@ -105,7 +105,7 @@ def _row_findings(scores: pd.DataFrame, *, shareable: bool) -> list[Finding]:
 
 
 def _out_of_range_finding(scores: pd.DataFrame, *, shareable: bool) -> Finding:
-    """A warning, unless the rows are as few as any large batch has: a scheduler must not be stopped by those."""
+    """A warning, unless the rows are as few as a right batch has: a scheduler must not be stopped by those."""
     refused = scores["out_of_range"]
     text = f"No risk is given for {_rows_text(refused, scores, shareable=shareable)}"
     by_input = _rows_by_name(scores["out_of_range_inputs"])
@@ -116,8 +116,8 @@ def _out_of_range_finding(scores: pd.DataFrame, *, shareable: bool) -> Finding:
         text += f", whose {name} is unlike any in training."
     else:
         text += f" unlike those in training. The commonest cause is {name}."
-    is_usual = refused.mean() <= _FEW_OUT_OF_RANGE
-    return Finding("Out of range", f"{text} Check those values.", warning=None if is_usual else "input", about=name)
+    warning = "input" if are_many(refused) else None
+    return Finding("Out of range", f"{text} Check those values.", warning=warning, about=name)
 
 
 def _uncounted_warnings(scores: pd.DataFrame) -> list[Finding]:
@@ -126,9 +126,11 @@ def _uncounted_warnings(scores: pd.DataFrame) -> list[Finding]:
     if scores["out_of_range"].any():
         names = [name for name, _ in _rows_by_name(scores["out_of_range_inputs"])]
         text = f"Not every row could be given a risk. Check {listed(names, 'the inputs')}."
-        findings.append(Finding("Out of range", text, warning="input", about=names[0] if names else None))
+        warning = "input" if not names or are_many(scores["out_of_range"]) else None
+        findings.append(Finding("Out of range", text, warning=warning, about=names[0] if names else None))
     if (scores["problem"] != "").any():
-        findings.append(Finding("Problems", "Something could not be read, and counts as absent.", warning="input"))
+        text = "Something could not be read or was never seen, and counts as absent."
+        findings.append(Finding("Problems", text, warning=problem_warning(scores["problem"])))
     return findings
 
 

@@ -80,7 +80,11 @@ def _table(shifts: pd.DataFrame) -> Table:
             "Change, in points": cells(points, "shift", 0),
         }
     )
-    return Table(frame, "Shares, and their change with its 95% interval. One that would count a few is withheld.")
+    caption = (
+        "Shares, and their change with its 95% interval. A share that would count a few patients is withheld, and its "
+        "change is the least that it can be."
+    )
+    return Table(frame, caption)
 
 
 def _share_text(share: float) -> str:

@@ -17,6 +17,7 @@ from fusionlens.models.norms import observed_inputs
 WHOLESALE = 0.2  # the change in a share; a normal value that moves by half its standard deviation changes one so much
 _EMPTIED = 0.2  # of its usual share, under which an input that is seldom recorded counts as no longer recorded
 _FALSE_ALARMS = 0.02  # of the batches that lie at the very edge, shared among all columns
+_TOO_FEW = "too few patients to tell"
 _COLUMNS = ["what", "before", "after", "shift", "shift_low", "shift_high", "shifted", "ruled_out", "kind", "text"]
 
 
@@ -30,17 +31,20 @@ def batch_shifts(model: AuditedModel, encoded: EncodedCohort) -> pd.DataFrame | 
         None for a model that was stored without norms. Otherwise a row an input, all of it shareable: `what` moved
         most; its share `before` and `after`; the `shift` between them, with `shift_low` and `shift_high`; whether the
         input has `shifted`, or that is `ruled_out`; and the `kind` and `text` of its warning. A share that would count
-        a small group is NaN, and its shift is that of nobody, with an interval that allows for the group.
+        a small group is NaN, and its shift is the least that this implies, with an interval that allows for the group.
     """
     if not model.norms:
         return None
-    by_input = {rows.name: list(model.norms[rows.name].marks(rows)) for rows in observed_inputs(model.fitted, encoded)}
+    inputs = list(observed_inputs(model.fitted, encoded))
+    by_input = {rows.name: list(model.norms[rows.name].marks(rows)) for rows in inputs}
+    unchecked = {rows.name for rows in inputs if not rows.absent.all() and model.norms[rows.name].limitation(rows)}
     patients = pd.factorize(encoded.table["patient"])[0]
     tail = _FALSE_ALARMS / sum(len(all_marks) for all_marks in by_input.values())
     lines = {}
     for name, all_marks in by_input.items():
         moves = [_Move(marks, patients, tail) for marks in all_marks if marks.usual.patients and marks.counted.any()]
         lines[name] = _line(moves)
+        lines[name]["ruled_out"] &= name not in unchecked
     return pd.DataFrame(lines.values(), list(lines), _COLUMNS)
 
 
@@ -116,21 +120,21 @@ class _Move:
         after = float(members.mean())
         size = len(np.unique(self.patients))
         subject, name = self.marks.subject, self.marks.names[self.position]
-        if size < privacy.SMALLEST_GROUP:
-            return {"what": what, "before": before, "text": f"the {subject} are unlike those in training"}
+        if size < privacy.SMALLEST_GROUP:  # which share moved most would tell these patients' values
+            return {"what": _TOO_FEW, "text": f"the {subject} are unlike those in training"}
 
         is_exact = privacy.may_count(members, self.patients)
-        told = after if is_exact else float(round(after))
-        low, high = self._difference(np.array(before), np.array(told), 0.025)
-        hidden = 0 if is_exact else min((privacy.SMALLEST_GROUP - 1) / size, 0.5)
-        amount = f"{after:.0%} of" if is_exact else "most" if told else "few"
+        hidden = min((privacy.SMALLEST_GROUP - 1) / size, 0.5)
+        least, most = (after, after) if is_exact else (1 - hidden, 1.0) if after > 0.5 else (0.0, hidden)
+        lows, highs = self._difference(np.full(2, before), np.array([least, most]), 0.025)
+        amount = f"{after:.0%} of" if is_exact else "most" if after > 0.5 else f"at most {hidden:.0%} of"
         return {
             "what": what,
             "before": before,
             "after": after if is_exact else np.nan,
-            "shift": told - before,
-            "shift_low": float(low) - hidden * told,
-            "shift_high": float(high) + hidden * (1 - told),
+            "shift": float(np.clip(before, least, most)) - before,
+            "shift_low": float(lows[0]),
+            "shift_high": float(highs[1]),
             "text": f"{amount} {subject} are {name}, against {before:.0%} in training",
         }
 
@@ -153,7 +157,7 @@ class _Move:
 def _line(moves: list[_Move]) -> dict[str, Any]:
     """An input's line of the table. Of several shifts, a fault of the export explains the others."""
     if not moves:
-        return {"what": "too few patients to tell", "shifted": False, "ruled_out": False, "kind": "drift", "text": ""}
+        return {"what": _TOO_FEW, "shifted": False, "ruled_out": False, "kind": "drift", "text": ""}
     move = max(moves, key=lambda move: (move.is_shifted, move.is_shifted and move.is_fault, move.evidence))
     return move.shareable() | {
         "shifted": move.is_shifted,

@@ -18,7 +18,7 @@ from fusionlens.inputs.norms.shares import Marks, Shares
 
 _LEVELS = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _FAR = 1e-3  # the share of patients past a far value
-_FAR_IN_ALL_COLUMNS = 0.05  # with many columns, each one's share is smaller, so that all add up to this
+_FAR_IN_ALL_COLUMNS = 0.01  # with many columns, each one's share is smaller, so that all add up to this
 _MARGIN = 2.0
 _DOUBT = 0.25  # by which a far value is moved out, for each squared standard score that the tail is followed
 _FEWEST_FOR_A_TAIL = 30  # patients on one side of the median

@@ -10,12 +10,13 @@ import pandas as pd
 from fusionlens import privacy
 from fusionlens.auditing.period_figures import WITHHELD, Panel, periods_figure, shifts_blocks
 from fusionlens.auditing.stored import StoredAudit
+from fusionlens.performance.change_points import Triple
 from fusionlens.performance.trends import LEAST_SHARE
 from fusionlens.report import Block, Chapter, Details, Finding, Picture, Table, Text
 from fusionlens.report.wording import listed, percent, triple
 from fusionlens.scoring.changes import audited_flag_rate, share_with_interval
 from fusionlens.scoring.history.drift import Drift, Watch, watch
-from fusionlens.scoring.history.entries import distinct_patients
+from fusionlens.scoring.history.entries import SIDES, distinct_patients
 from fusionlens.scoring.history.pools import Pool, by_period, shown_entries
 from fusionlens.stats.sample_size import more_patients, patients_to_narrow
 
@@ -75,7 +76,8 @@ def history_chapter(entries: pd.DataFrame, audit: StoredAudit, warned: Collectio
 
 def _table(pools: Sequence[Pool], names: Sequence[str]) -> pd.DataFrame:
     lines = []
-    for pool, name, hides_gaps in zip(pools, names, _hides_gaps(pools), strict=True):
+    rates = zip(_shareable_rates(pools, "incomplete"), _shareable_rates(pools, "out_of_range"), strict=True)
+    for pool, name, (incomplete, out_of_range) in zip(pools, names, rates, strict=True):
         last = pool.entries.iloc[-1]
         version = None if pd.isna(last["version"]) else int(last["version"])
         line: dict[str, Any] = {
@@ -89,19 +91,18 @@ def _table(pools: Sequence[Pool], names: Sequence[str]) -> pd.DataFrame:
             "batches": pool.entries["batch"].nunique(),
             "rows": pool.rows,
         }
-        incomplete = (nan, nan, nan) if hides_gaps else pool.rate("incomplete")
-        estimates = pool.rate("flagged"), pool.mean_risk(), incomplete, pool.rate("out_of_range")
+        estimates = pool.rate("flagged"), pool.mean_risk(), incomplete, out_of_range
         for measure, values in zip(_HEADINGS, estimates, strict=True):
             line |= dict(zip((measure, f"{measure}_low", f"{measure}_high"), np.round(values, 4), strict=True))
         lines.append(line)
     return pd.DataFrame(lines).assign(version=pd.Series([line["version"] for line in lines], dtype=object))
 
 
-def _hides_gaps(pools: Sequence[Pool]) -> np.ndarray:
-    """The pools whose incomplete rows may not be counted. One batch may span several, and its total is told."""
-    sides = ("incomplete_patients", "complete_patients")
-    sizes = np.array([[distinct_patients(pool.entries[side]) for pool in pools] for side in sides])
-    return privacy.hidden_groups(sizes[0]) | privacy.hidden_groups(sizes[1])
+def _shareable_rates(pools: Sequence[Pool], count: str) -> list[Triple]:
+    """Each pool's rate of `count`; NaN where it may not be told. One batch may span several, and its total is told."""
+    sizes = np.array([[distinct_patients(pool.entries[side]) for pool in pools] for side in SIDES[count]])
+    hidden = privacy.hidden_groups(sizes[0]) | privacy.hidden_groups(sizes[1])
+    return [(nan, nan, nan) if is_hidden else pool.rate(count) for pool, is_hidden in zip(pools, hidden, strict=True)]
 
 
 def _model_label(line: pd.Series) -> str:

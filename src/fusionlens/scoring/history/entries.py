@@ -7,7 +7,8 @@ few patients, so the file is patient data, and only `pools` of entries are share
     day: of the rows, or else of the run; batch: the same for all of a batch's days; scored: when it was first scored
     rows, worth: the rows, and how many independent patients they are worth
     flagged, out_of_range, incomplete, with_risk: counts of rows; risk, risk_squared: sums
-    patients, incomplete_patients, complete_patients: sketches, by which patients count once over several entries
+    patients: a sketch, by which patients count once over several entries
+    incomplete_patients, complete_patients, refused_patients, accepted_patients: the same, to tell a small group
     inputs, marks, usual, usual_patients, marked, counted: lists, with a place for each share of `row_marks`
 """
 
@@ -31,8 +32,13 @@ from fusionlens.storage.atomic import atomic_write
 _SKETCH_SIZE = 256  # hashes; so many patients are counted exactly, and more to within about 6%
 _HASHES = 2**32
 _KEY = ["content", "model", "outcome"]
+# For each count that may describe a small group: the sketches of the patients whom it counts, and of the others.
+SIDES = {
+    "incomplete": ("incomplete_patients", "complete_patients"),
+    "out_of_range": ("refused_patients", "accepted_patients"),
+}
 _LIST_TYPES = {
-    **dict.fromkeys(("patients", "incomplete_patients", "complete_patients", "counted"), np.int64),
+    **dict.fromkeys(("patients", *SIDES["incomplete"], *SIDES["out_of_range"], "counted"), np.int64),
     **dict.fromkeys(("usual", "usual_patients", "marked"), np.float64),
     **dict.fromkeys(("inputs", "marks"), object),
 }
@@ -75,8 +81,8 @@ def batch_entries(cohort: Cohort, scores: pd.DataFrame, marks: pd.DataFrame, usu
             "risk": np.nansum(risks[rows]),
             "risk_squared": np.nansum(risks[rows] ** 2),
             "patients": _sketch([patients[rows]]),
-            "incomplete_patients": _sketch([patients[rows][incomplete[rows]]])[: privacy.SMALLEST_GROUP],
-            "complete_patients": _sketch([patients[rows][~incomplete[rows]]])[: privacy.SMALLEST_GROUP],
+            **_sides("incomplete", patients[rows], incomplete[rows]),
+            **_sides("out_of_range", patients[rows], out_of_range[rows]),
             "marked": np.nansum(marked[rows], axis=0, dtype=float),
             "counted": (~np.isnan(marked[rows])).sum(0),
         }
@@ -138,6 +144,11 @@ def distinct_patients(sketches: Iterable[np.ndarray]) -> float:
 
 def _sketch(hashes: Iterable[np.ndarray]) -> np.ndarray:
     return np.unique(np.concatenate([np.empty(0, np.int64), *hashes]))[:_SKETCH_SIZE].astype(np.int64)
+
+
+def _sides(count: str, patients: np.ndarray, is_counted: np.ndarray) -> dict[str, np.ndarray]:
+    sketches = (_sketch([patients[members]])[: privacy.SMALLEST_GROUP] for members in (is_counted, ~is_counted))
+    return dict(zip(SIDES[count], sketches, strict=True))
 
 
 def _row_contents(cohort: Cohort) -> np.ndarray:
