@@ -65,6 +65,7 @@ def trained(encoder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ward")
     study, table = study_of(folder, inputs_with(shutil.copytree(encoder, folder / "bert"))), patients(400, 0)
     table.loc[:9, "Report"] += f" Seen by {RARE}."
+    table.loc[33, "Report"] += f"\r\n{ROUTINE[0]}" * 7000  # past what Python's CSV reader takes by default
     table.loc[10:29, "Report"] = ["", "-"] * 10
     cohort = cohort_of(study, table)
     model = train(cohort, study)

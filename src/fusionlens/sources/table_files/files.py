@@ -128,6 +128,7 @@ def _delimited(path: Path, wanted: Wanted, encoding: str | None, most: int | Non
     text = io.StringIO(content.replace("\ufeff", ""), newline="")  # each of several pasted files brings its mark
     top = list(islice(text, HEADER_ROWS))
     text.seek(0)
+    csv.field_size_limit(max(csv.field_size_limit(), len(content)))  # a cell may hold a long note
     try:
         tried = {mark: wanted.best_row(csv.reader(top, delimiter=mark, skipinitialspace=True)) for mark in _SEPARATORS}
         separator = max(tried, key=lambda mark: tried[mark][0])
