@@ -56,3 +56,13 @@ def patient_key(patient: str) -> str:
         key = re.sub(r"\D", "", key)
     numbered = None if key.startswith("-") else _NUMBERED.fullmatch(key)
     return numbered[1] + numbered[2] if numbered else key
+
+
+def some_names(names: list[str], most: int = 20) -> str:
+    """The first of the `names`, quoted, and how many more there are.
+
+    >>> some_names(["a", "b", "c"], 2)
+    "'a', 'b' and 1 more"
+    """
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more

@@ -83,6 +83,15 @@ def test_a_request_holds_columns_or_lists_and_a_fault_stays_with_its_row(trained
         answer(served, pd.DataFrame({"film": [[1, 2]]}))
 
 
+def test_messages_on_lacking_columns_name_only_some(trained):
+    study, _, _, audit, _ = trained
+    without = patients(5, 3).drop(columns=COLUMNS)
+    new = new_patients(study, audit.model.fitted, without)
+    assert new.missing[:, 0].all() and len(new.notes) == 1 and "and 28 more" in new.notes[0]
+    with pytest.raises(InputError, match="and 28 more"):
+        cohort_of(study.model_copy(update={"inputs": audit.model.fitted.inputs}), without)
+
+
 @pytest.mark.parametrize("shift", [0, 1.5])
 def test_a_shifted_batch_is_found_and_an_ordinary_one_is_not(trained, shift):
     study, _, _, audit, served = trained

@@ -16,6 +16,7 @@ from fusionlens.sources.table_files import CellTable, Encoding, find_tables, mat
 from fusionlens.sources.table_files.combining import joined, refuse_repeated_files, stacked
 from fusionlens.sources.table_files.files import has_sheet, read_column_names
 from fusionlens.sources.table_files.header import ColumnNames
+from fusionlens.spelling import some_names
 
 
 class Saving(Section):
@@ -131,7 +132,7 @@ class CaseTable:
                 matches[join.title] = matched
 
         if lacking := [column for column in dict.fromkeys(asked.required) if column not in table]:
-            names = ", ".join(map(repr, lacking))
+            names = some_names(lacking)
             raise InputError(" ".join([f"Neither {table.path} nor a joined table has a column {names}.", *obstacles]))
         if any(column not in table for column in asked.expected):
             table.notes += obstacles

@@ -10,8 +10,7 @@ from fusionlens.sources.case_files import CaseTable, Saving
 from fusionlens.sources.columns import input_columns
 from fusionlens.sources.score_columns import ScoreColumn
 from fusionlens.sources.table_files.header import ColumnNames
-
-_MOST_NAMED = 20
+from fusionlens.spelling import some_names
 
 
 def with_matched_columns(
@@ -79,9 +78,3 @@ def _no_match(name: str, pattern: str, header: ColumnNames) -> InputError:
     # One match proves no header: in a file without any, a patient's label may be spelt like its column.
     shown = f" Its columns are {some_names(header.names)}." if len(header.spellings) > 1 else ""
     return InputError(f"{start} is no column of {header.path} and fits none.{shown}")
-
-
-def some_names(names: list[str]) -> str:
-    """The first of the `names`, quoted, and how many more there are."""
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(map(repr, names[:_MOST_NAMED])) + more

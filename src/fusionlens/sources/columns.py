@@ -35,9 +35,8 @@ def read_inputs(
         folder: where paths start.
         absent: the whole table's codes for "not known".
     """
-    for column in input_columns(inputs, labelled=True):
-        if column not in table:
-            table.cells[column] = np.nan
+    if lacking := [column for column in input_columns(inputs, labelled=True) if column not in table]:
+        table.cells = table.cells.reindex(columns=[*table.cells, *lacking])
     table.trained = {
         column: spec.formats[field]
         for name, spec in cell_inputs(inputs).items()

@@ -18,14 +18,14 @@ from fusionlens.inputs.expectation import OneOrMore
 from fusionlens.section import Section, Values
 from fusionlens.sources import identities, reading_notes
 from fusionlens.sources.case_files import Asked, CaseTable, Join, Saving
-from fusionlens.sources.column_patterns import some_names, with_matched_columns
+from fusionlens.sources.column_patterns import with_matched_columns
 from fusionlens.sources.columns import input_columns, number_formats, read_inputs
 from fusionlens.sources.labels import Label
 from fusionlens.sources.marker import is_stand_in
 from fusionlens.sources.readings import Cases, carrying_column, join_readings, without_early_outcomes
 from fusionlens.sources.table_files import CellTable
 from fusionlens.sources.table_files.date_cells import read_dates
-from fusionlens.spelling import fold
+from fusionlens.spelling import fold, some_names
 from fusionlens.study import Study
 from fusionlens.study.loading import source_settings
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from fusionlens.errors import InputError
 from fusionlens.sources.table_files.legend import legend_rows
-from fusionlens.spelling import fold
+from fusionlens.spelling import fold, some_names
 
 HEADER_ROWS = 100  # how far down the header may be
 TOP_ROWS = HEADER_ROWS + 60  # with enough rows below to tell a legend from a patient
@@ -115,7 +115,7 @@ class Wanted:
             present = ", ".join(repr(cell) for cell in header[:40] if cell)
             # One match proves no header: in a file without any, a patient's label may be spelt like its column.
             shown = f" Its columns are {present}." if len(places) > 1 or not re.search(r"\d", present) else ""
-            raise InputError(f"{self.path} has no column {', '.join(map(repr, lacking))}.{shown}")
+            raise InputError(f"{self.path} has no column {some_names(lacking)}.{shown}")
 
 
 class _Block:
