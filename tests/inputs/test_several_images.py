@@ -9,11 +9,14 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from scipy.special import expit
 from torch import nn
 
+from fusionlens.auditing.outcomes import readable_values
 from fusionlens.cohort import Cohort
 from fusionlens.cohort.leaks import giveaways
 from fusionlens.errors import InputError
+from fusionlens.fairness import Outcomes, Traits, find_shortcuts
 from fusionlens.inputs.several_images import SeveralImagesInput
 from fusionlens.models import adopt, encode_frozen, train
 from fusionlens.models.training import untrained
@@ -171,6 +174,19 @@ def test_a_number_of_images_that_gives_the_label_away_is_reported(if_well, if_si
     table = with_cases(pd.DataFrame({"label": labels, "photos": 0, "number of images in photos": counts}))
     reasons = giveaways(Cohort(table, {"photos": SeveralImagesInput(kind="images")}, ("well", "sick")))
     assert reasons.get("photos", "").startswith("The number of images in photos") == leaks
+
+
+@pytest.mark.parametrize(("weight", "verdict"), [(2, "found"), (0, "ruled out")])
+def test_a_model_that_rests_on_the_number_of_images_has_a_shortcut(weight, verdict):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(2, size=2000)
+    counts = 1 + rng.binomial(2, 0.3 + 0.4 * labels)
+    table = pd.DataFrame({"photos": 0, "number of images in photos": counts})
+    values = readable_values({"photos": SeveralImagesInput(kind="images")}, table)
+    risks = expit(weight * (counts - 2) + labels + rng.normal(size=2000))
+    traits = Traits(values=values, absent=pd.DataFrame({"photos": counts == 0}))
+    (line,) = find_shortcuts(Outcomes.of(labels, risks, risks > 0.5), traits).table.to_dict("records")
+    assert (line["attribute"], line["verdict"]) == ("number of images in photos", verdict)
 
 
 class Views(nn.Module):

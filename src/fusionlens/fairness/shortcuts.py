@@ -19,6 +19,7 @@ from fusionlens.fairness.levels import group_levels, is_measurement, names_a_set
 from fusionlens.fairness.outcomes import FOUND, RULED_OUT, TOO_FEW, Outcomes, overall_verdict
 from fusionlens.fairness.probes import FeatureBlock, cross_fitted, fitted, fold_of_rows
 from fusionlens.fairness.traits import Traits
+from fusionlens.inputs.file_groups import IMAGE_COUNT
 from fusionlens.stats.calibration import equal_count_bins
 from fusionlens.stats.estimates import Estimate, Z, area_under_roc, difference, wilson
 from fusionlens.stats.metrics import class_log_odds
@@ -79,6 +80,8 @@ class _Attribute:
 def find_shortcuts(outcomes: Outcomes, traits: Traits, *, seed: int = 0) -> Shortcuts:
     """Examine each subgroup column, each input that names a setting such as the site, and the pattern of gaps.
 
+    Where a row may have several images, their number is examined too.
+
     Returns:
         The verdict on each, and what the encoded inputs tell of it.
 
@@ -93,7 +96,9 @@ def find_shortcuts(outcomes: Outcomes, traits: Traits, *, seed: int = 0) -> Shor
     columns = {
         name: values
         for name, values in traits.columns.items()
-        if name in traits.groups or (names_a_setting(name) and not is_measurement(values))
+        if name in traits.groups
+        or name.startswith(IMAGE_COUNT)
+        or (names_a_setting(name) and not is_measurement(values))
     }
     by_column = {name: _column_attribute(values, traits, outcomes.patients) for name, values in columns.items()}
     attributes = [one for one in (*by_column.values(), _gap_attribute(outcomes, traits)) if one is not None]

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+IMAGE_COUNT = "number of images in "  # with an input's name, the column that counts each row's group
+
 
 @dataclass(frozen=True)
 class FileGroups:

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from fusionlens.errors import InputError
 from fusionlens.inputs.expectation import Expectation
-from fusionlens.inputs.file_groups import Arrays, FileGroups
+from fusionlens.inputs.file_groups import IMAGE_COUNT, Arrays, FileGroups
 from fusionlens.inputs.image import ImageInput
 from fusionlens.inputs.imaging import signatures
 from fusionlens.inputs.imaging.decoding import IMAGE_SUFFIXES
@@ -114,7 +114,7 @@ class SeveralImagesInput(ImageInput):
         return pd.DataFrame(index=rows.index)
 
     def measurements(self, name: str, rows: pd.DataFrame) -> pd.DataFrame:
-        """The count is no field of the model's, and is not named as one: the search for shortcuts then suspects it."""
+        """The number of pictures. The model is not given it, so it is not named as a part of the input."""
         return rows[[_count_field(name)]].astype(float).mask(self.absent(name, rows)[:, None])
 
     def card_text(self, name: str, row: Mapping[str, Any]) -> str:
@@ -162,7 +162,7 @@ class SeveralImagesInput(ImageInput):
 
 
 def _count_field(name: str) -> str:
-    return f"number of images in {name}"
+    return IMAGE_COUNT + name
 
 
 def _values(name: str, lists: list[list[str]], rows: pd.Index) -> dict[str, pd.Series]:
