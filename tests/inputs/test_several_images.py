@@ -148,8 +148,9 @@ def test_names_are_no_news_but_a_further_picture_is_and_copies_are_found(tmp_pat
     assert material_of(study, cohort_of(study, table)) == before
 
     shutil.copy(tmp_path / "photos/case-6_2.png", tmp_path / "photos/case-7_5.png")
-    with pytest.raises(InputError, match="2 rows share their 'photos' image with another patient"):
+    with pytest.raises(InputError, match="2 rows share their 'photos' image with another patient") as refusal:
         cohort_of(study, table)
+    assert [file.rpartition("/")[2] for file in refusal.value.rows["photos"]] == ["case-6_2.png", "case-7_5.png"]
     assert material_of(study, cohort_of(study_of(tmp_path, {"photos": PHOTOS | {"copies": "keep"}}), table)) != before
     assert len(cohort_of(study_of(tmp_path, {"photos": PHOTOS | {"copies": "drop"}}), table)) == 7
     with pytest.raises(InputError, match=r"more images of 'photos' than the 3 of `inputs.photos.most`"):

@@ -35,7 +35,8 @@ def check_rows(rows: SourceRows) -> SourceRows:
     if "label" in table:
         for name, file_kind in file_inputs(rows.inputs).items():
             if file_kind.copies == "stop" and name in table and name not in rows.arrays:
-                refuse_copies(table, name, file_kind, file_kind.files_of(table[name]))
+                files = file_kind.files_of(table[name])
+                refuse_copies(table, file_kind, files, files)
     return rows
 
 

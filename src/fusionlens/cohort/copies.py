@@ -29,7 +29,8 @@ def without_copies(
         files, rows = FileGroups.of(decoded.pixels[name]).files_at(np.where(kept, decoded.positions[name], -1))
         contents = pd.Series(originals[files], table.index[rows])
         if spec.copies == "stop":
-            refuse_copies(table, name, spec, contents)
+            cells = spec.files_of(table[name]).unique()[files] if spec.several else table[name].iloc[rows]
+            refuse_copies(table, spec, pd.Series(np.asarray(cells), contents.index, name=name), contents)
         elif spec.copies == "drop":
             holders = table["patient"].iloc[rows]
             is_copy = holders != holders.groupby(contents.to_numpy()).transform("first")
@@ -41,12 +42,16 @@ def without_copies(
     return kept, steps
 
 
-def refuse_copies(table: pd.DataFrame, name: str, spec: FileKind, contents: pd.Series) -> None:
-    """Stop if several patients have the same value in `contents`: one for each file of `name`, indexed by its row."""
-    holders = table.loc[contents.index, ["id", "patient", name]]
+def refuse_copies(table: pd.DataFrame, spec: FileKind, files: pd.Series, contents: pd.Series) -> None:
+    """Stop if several patients have the same value in `contents`, which stands for each of `files`.
+
+    Both are indexed by the rows of `table`, and `files` has the input's name.
+    """
+    name = str(files.name)
+    holders = table.loc[files.index, ["id", "patient"]]
     shared = (holders["patient"].groupby(contents.to_numpy()).transform("nunique") > 1).to_numpy()
     if shared.any():
-        rows = holders[shared]
+        rows = holders[shared].assign(**{name: files[shared].to_numpy()})
         rows.insert(0, "group", pd.factorize(contents[shared])[0] + 1)
         raise InputError(
             f"{rows.index.nunique():,} rows share their {name!r} {spec.noun} with another patient, as one file or "

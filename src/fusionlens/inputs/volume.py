@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
@@ -24,6 +25,7 @@ from fusionlens.inputs.scans.nifti import NIFTI_SUFFIXES
 from fusionlens.inputs.scans.planes import Plane
 from fusionlens.inputs.scans.shades import VolumeWindow, shaded
 from fusionlens.inputs.sent_files import file_content
+from fusionlens.storage.mapped import take_rows
 
 if TYPE_CHECKING:
     import torch
@@ -130,10 +132,10 @@ class VolumeInput(BackboneKind):
         """Volumes whose middle slices are one picture are copies, if they agree in all other slices too."""
         from fusionlens.inputs.imaging import likeness
 
-        middles = self._middle_slices(arrays)
+        middles: Any = _MiddleSlices(arrays)
 
         def in_detail(position: int) -> np.ndarray:
-            return resize(middles[position, 0].astype(np.float32) / _WHITE, likeness.DETAIL_SIDE)
+            return resize(middles[position][0].astype(np.float32) / _WHITE, likeness.DETAIL_SIDE)
 
         firsts = likeness.originals(middles, in_detail)
         kept_by_first: dict[int, list[int]] = {}
@@ -168,7 +170,9 @@ class VolumeInput(BackboneKind):
         return max(1, super().batch_size(device) // self.slices)
 
     def plain_views(self, arrays: np.ndarray) -> dict[str, np.ndarray]:
-        return plain_views(self._middle_slices(arrays))
+        middles = _MiddleSlices(arrays)
+        views = [plain_views(middles[position][None]) for position in range(len(middles))]
+        return {view: np.concatenate([one[view] for one in views]) for view in views[0]}
 
     def card_text(self, name: str, row: Mapping[str, Any]) -> str:
         return f"volume, shown in {len(_SHOWN_AT)} {self.plane} slices"
@@ -176,8 +180,8 @@ class VolumeInput(BackboneKind):
     def thumbnails(self, arrays: np.ndarray, positions: np.ndarray, side: int) -> np.ndarray:
         """Four slices, evenly spread through the part of the grid that the scan covers."""
         pictures = np.empty((len(positions), 1, side, side), np.uint8)
-        for place, position in enumerate(positions):
-            slices = arrays[position, 0]
+        for place in range(len(positions)):
+            slices = take_rows(arrays, positions[[place]])[0, 0]
             covered = np.flatnonzero(slices.any(axis=(1, 2)))
             shown = np.quantile(covered, _SHOWN_AT, method="nearest") if len(covered) else [0]
             pictures[place] = mosaic(slices[shown, None], side)
@@ -188,8 +192,19 @@ class VolumeInput(BackboneKind):
 
         return find_volume(path, self.series, self.phase)
 
-    def _middle_slices(self, arrays: np.ndarray) -> np.ndarray:
-        return arrays[:, :, self.slices // 2]
+
+@dataclass(frozen=True)
+class _MiddleSlices:
+    """The middle slice of each stored volume as a picture (1, size, size), read when it is asked for."""
+
+    volumes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.volumes)
+
+    def __getitem__(self, position: int) -> np.ndarray:
+        volume = take_rows(self.volumes, np.array([position]))[0]
+        return volume[:, volume.shape[1] // 2].copy()
 
 
 def _agree(first: np.ndarray, second: np.ndarray) -> bool:

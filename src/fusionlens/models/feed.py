@@ -12,6 +12,7 @@ from fusionlens.cohort import Cohort
 from fusionlens.inputs import file_inputs
 from fusionlens.inputs.file_groups import FileGroups, grouped_as, per_file
 from fusionlens.models.frozen import FrozenFeatures
+from fusionlens.storage.mapped import take_rows
 
 
 class Batch(NamedTuple):
@@ -76,4 +77,4 @@ def _held(store: Any, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         files, holders = store.files_at(positions)
         return store.arrays[files], holders
     holders = np.flatnonzero(positions >= 0)
-    return store[positions[holders]], holders
+    return take_rows(store, positions[holders]), holders

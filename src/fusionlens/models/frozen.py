@@ -19,6 +19,7 @@ from fusionlens.models.devices import device_for, exact_convolutions, seeded
 from fusionlens.models.encoded import Views
 from fusionlens.models.stages import Tap, encoder_stage
 from fusionlens.progress import progress
+from fusionlens.storage.mapped import each_row, take_rows
 from fusionlens.storage.records import Weights
 
 _BATCHES_A_COMMIT = 100
@@ -106,7 +107,9 @@ class FrozenEncoder:
 
     def _fill_with_cache(self, values: np.ndarray, arrays: np.ndarray, tap: Tap, cache: Path) -> None:
         weights = sha256(b"".join(tensor.cpu().numpy().tobytes() for tensor in self.network.state_dict().values()))
-        keys = [sha256(array.encode() if isinstance(array, str) else array.tobytes()).digest() for array in arrays]
+        keys = [
+            sha256(array.encode() if isinstance(array, str) else array.tobytes()).digest() for array in each_row(arrays)
+        ]
         cache.mkdir(parents=True, exist_ok=True)
         file = cache / f"{weights.hexdigest()[:16]}.sqlite"
         with FileLock(file.with_suffix(".lock")), closing(sqlite3.connect(file)) as store:
@@ -127,7 +130,8 @@ class FrozenEncoder:
         for start in progress(range(0, len(rows), self.batch_size), f"Encoding {self.name}"):
             batch = rows[start : start + self.batch_size]
             with torch.inference_mode(), exact_convolutions(), tap.attached():
-                given = arrays[batch] if arrays.dtype == object else torch.from_numpy(arrays[batch]).to(self.device)
+                taken = take_rows(arrays, batch)
+                given = taken if arrays.dtype == object else torch.from_numpy(taken).to(self.device)
                 features = self.network(given).cpu().numpy()
                 middle = tap.take(len(batch))
             yield batch, features if middle is None else np.hstack([features, middle])

@@ -13,6 +13,7 @@ from fusionlens.cohort import DATE, Cohort
 from fusionlens.cohort.outcomes import label_column
 from fusionlens.models import model_files
 from fusionlens.storage.fingerprints import fingerprint
+from fusionlens.storage.mapped import each_row
 from fusionlens.study import Study
 
 # The settings that say where the data lie and how to read them count only through the cohort that they give.
@@ -49,6 +50,6 @@ def _rows(study: Study, cohort: Cohort) -> str:
     groups = [name for name in (*study.subgroups, DATE) if name in cohort.table]
     table = cohort.table[sorted({"patient", "label", "split", *map(label_column, cohort.outcomes), *fields, *groups})]
     for name, pixels in cohort.pixels.items():
-        sums = np.array([*(crc32(np.ascontiguousarray(image).data) for image in pixels), -1])
+        sums = np.array([*(crc32(np.ascontiguousarray(image).data) for image in each_row(pixels)), -1])
         table = table.assign(**{name: sums[table[name].to_numpy(np.int64)]})
     return sha256(np.sort(pd.util.hash_pandas_object(table, index=False).to_numpy()).tobytes()).hexdigest()

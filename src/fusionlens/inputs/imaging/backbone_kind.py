@@ -11,6 +11,7 @@ from pydantic import Field
 from fusionlens.inputs.expectation import Expectation
 from fusionlens.inputs.imaging.architecture import Architecture, encoder_folder, is_described_elsewhere
 from fusionlens.inputs.kind import FileKind
+from fusionlens.storage.mapped import take_rows
 
 if TYPE_CHECKING:
     import torch
@@ -58,6 +59,6 @@ class BackboneKind(FileKind):
 
         present = positions >= 0
         pixels = torch.full((len(positions), self.channels, *self.shape[1:]), float(expected.absent or 0))
-        pixels[torch.from_numpy(present)] = unit_range(torch.from_numpy(arrays[positions[present]]))
+        pixels[torch.from_numpy(present)] = unit_range(torch.from_numpy(take_rows(arrays, positions[present])))
         by_channel = (-1, *[1] * len(self.shape[1:]))
         return (pixels - torch.tensor(expected.mean).view(by_channel)) / torch.tensor(expected.std).view(by_channel)

@@ -28,6 +28,7 @@ from fusionlens.errors import InputError
 from fusionlens.inputs.norms.shares import independent_patients
 from fusionlens.spelling import patient_key
 from fusionlens.storage.atomic import atomic_write
+from fusionlens.storage.mapped import each_row
 
 _SKETCH_SIZE = 256  # hashes; so many patients are counted exactly, and more to within about 6%
 _HASHES = 2**32
@@ -159,7 +160,7 @@ def _row_contents(cohort: Cohort) -> np.ndarray:
         patient=table["patient"].mask(_is_numbered(table["patient"]))
     )
     for name, pixels in cohort.pixels.items():
-        checksums = np.array([*(crc32(np.ascontiguousarray(one).data) for one in pixels), -1])
+        checksums = np.array([*(crc32(np.ascontiguousarray(one).data) for one in each_row(pixels)), -1])
         contents[name] = checksums[table[name].to_numpy(np.int64)]
     return pd.util.hash_pandas_object(contents, index=False).to_numpy()
 

@@ -57,7 +57,7 @@ def index(study: Study, work: Path, *, labelled: bool = True, frame: pd.DataFram
     inputs = {one: clinical.inputs[one] if one != "side" else own for one, own in study.inputs.items()}
     rows = _with_ids(clinical.table, settings, labelled)
     if labelled and spec.copies == "stop":
-        refuse_copies(rows, name, spec, rows[name])
+        refuse_copies(rows, spec, rows[name], rows[name])
     mips = _mips(rows[name], rows["side"], settings, spec.shape[-1], work / "mips")
     set_aside = rows[["id", name]].assign(reason=mips["reason"]).dropna()
     rows[name] = mips["path"]
