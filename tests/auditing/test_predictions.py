@@ -38,6 +38,8 @@ def test_every_patient_is_judged_with_all_that_needs_no_inputs():
     assert summary["calibration"]["observed_over_expected"] == pytest.approx(y.sum() / RISK[20:].sum())
     assert summary["baselines"]["points"]["auroc"] == pytest.approx(roc_auc_score(y, -POINTS[20:]))
     assert {line["level"] for line in summary["subgroups"]} == {"north", "south"}
+    assert {"sensitivity_low", "ppv_high", "flag_rate", "stated"} <= set(summary["subgroups"][0])
+    assert "negative" not in " ".join(summary["findings"]), "a class that is only the lack of the other goes unnamed"
     warnings = kinds(summary)
     assert warnings["no_added_value"]["about"] == "copy"
     assert "20 rows" not in warnings["input"]["text"], "they are of ten patients"

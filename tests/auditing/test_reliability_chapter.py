@@ -43,12 +43,11 @@ def test_the_findings_at_low_prevalence(tmp_path):
     page, findings = report(head, *samples, ("well", "ill"), tmp_path, metric="accuracy", costs=costs)
     assert findings["If an input is missing"].text.startswith("Without xray, AUROC falls")
     assert findings["Cost"].text.startswith("Leaving out sex cuts the cost from 55 to 50")
-    assert findings["Trust in a prediction"].text.startswith("A prediction of “ill” is right for ")
+    assert findings["Trust in a prediction"].text.startswith("In this cohort, a flag is right for ")
     assert "When to defer" not in findings
-    assert page.summary["subgroups"][0]["auroc"] < 0.6 < page.summary["subgroups"][1]["auroc"]
     assert page.summary["deferral"]["accuracy"] > max(page.summary["reliability"]["right_by_call"]["ill"], 0.9)
     assert "accuracy can rise while the model gets worse" in (html := page.html())
-    assert "P7x" not in html
+    assert "site: abroad" in html and "P7x" not in html
 
 
 @pytest.mark.parametrize("classes", [2, 3])

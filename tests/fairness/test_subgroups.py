@@ -132,7 +132,7 @@ def test_a_gap_that_only_a_crossed_group_has_is_named():
     ("sizes", "prevalence", "words"),
     [
         ([3000, 8], 0.2, "No groups could be compared: site has no two groups of 11 patients"),
-        ([3000, 40], np.array([0.2, 0]), "Sensitivity cannot be compared where site is 1: about 470 more patients"),
+        ([3000, 40], np.array([0.2, 0]), "Sensitivity cannot be compared where site is 1: in that group, about 470"),
         ([3000, 60], 0.2, "A gap is neither proven nor ruled out"),
     ],
 )
@@ -187,3 +187,32 @@ def test_with_three_classes_each_class_is_judged():
     classes = ("none", "mild", "severe")
     assert finding_of(answer, classes).text.startswith("Sensitivity for “severe” is 0% (0 to 2%) where site is south")
     assert "calibration are left out" in Report("", subgroup_chapters(answer, classes)).html()
+
+
+def test_patients_whose_many_rows_agree_seldom_make_a_false_gap():
+    rng = np.random.default_rng(0)
+    found = 0
+    for _ in range(40):
+        patients = np.repeat(np.arange(500), rng.geometric(0.3, 500))
+        risks = rng.beta(1, 4, 500)[patients]
+        y = rng.random(500)[patients] < risks
+        risks = risks * rng.uniform(0.8, 1, len(risks))
+        found += (
+            judge_subgroups(y, risks, risks >= 0.2, patients, pd.DataFrame({"site": patients % 10})).verdict == FOUND
+        )
+    assert found <= 4
+
+
+def test_spellings_of_a_group_are_joined_and_blank_text_is_a_gap():
+    values = pd.Series(["White", "White", "white ", "Black", " ", None] * 20, name="ethnicity")
+    levels = group_levels(values, np.arange(120))
+    assert levels.names == ("Black", "White", "(not recorded)")
+    assert np.bincount(levels.codes).tolist() == [20, 60, 40]
+
+
+def test_patients_are_not_asked_of_the_large_group_when_the_others_are_too_few():
+    y = np.arange(2020) % 4 == 0
+    site = np.where(np.arange(2020) < 2000, "main", "outpost")
+    flagged = y & ((site == "outpost") | (np.arange(2020) % 5 > 0))
+    answer = judge_subgroups(y, 0.1 + 0.8 * flagged, flagged, None, pd.DataFrame({"site": site}))
+    assert "where site is main" in finding_of(answer).text and "In all, about" in finding_of(answer).text

@@ -63,10 +63,12 @@ def subgroup_reliability_chapters(test: ReliabilityEvaluation) -> list[Chapter]:
         ),
         Table(table, "Performance and mean reliability."),
     ]
-    findings = []
-    if "auroc_ratio" not in groups:  # such an audit has no answer on subgroups, so this table is all that there is
-        text = "An earlier release made this audit, and did not compare the groups' error rates. Audit the model again."
-        findings.append(Finding("Subgroups", text, unsettled=True))
+    title = "Reliability by subgroup"
+    if "auroc_ratio" in groups:
+        return [Chapter(title, blocks, appendix=True)]
+
+    # An audit of format 1 has no answer on subgroups, so this table is all that there is.
+    text = "An earlier release made this audit, and did not compare the groups' error rates. Audit the model again."
     kept = ["column", "level", "rows", "patients", "auroc", "sensitivity", "specificity", "accuracy", "stated"]
     summary = {"subgroups": groups[kept].to_dict("records")}
-    return [Chapter("Reliability by subgroup", blocks, findings, summary, appendix=True)]
+    return [Chapter(title, blocks, [Finding("Subgroups", text, unsettled=True)], summary, appendix=True)]

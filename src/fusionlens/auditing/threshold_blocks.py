@@ -11,7 +11,7 @@ from fusionlens import privacy
 from fusionlens.auditing.formats import metric_text
 from fusionlens.performance.discrimination import Performance
 from fusionlens.performance.threshold_table import ONE_HELPED_IN, as_cells
-from fusionlens.report.blocks import Block, Details, Finding, Table, Text
+from fusionlens.report.blocks import Block, Details, Finding, Note, Table, Text
 from fusionlens.report.wording import estimate, percent, triple
 from fusionlens.stats.operating_point import OperatingPoint
 
@@ -77,6 +77,8 @@ def threshold_blocks(performance: Performance) -> list[Block]:
         "A patient is flagged when the model's own output reaches the threshold. PPV is the share of the flagged who "
         "are cases, and NPV the share of the rest who are not."
     )
+    if performance.operating_point and performance.operating_point.is_fitted:
+        caption = f"In the first line, each patient has the threshold of their own fold and gaps, if any. {caption}"
     stated = ""
     if performance.prevalence is not None:
         stated = f" are at the stated prevalence of {risk_text(performance.prevalence)}."
@@ -97,7 +99,42 @@ def threshold_blocks(performance: Performance) -> list[Block]:
         Table(_frame(every_line, _FURTHER[1])),
         Table(counts),
     ]
-    return [Table(short, caption), Details("Every threshold, by every measure", details)]
+    return [
+        Table(short, caption),
+        *_better_line(performance, table),
+        Details("Every threshold, by every measure", details),
+    ]
+
+
+def _better_line(performance: Performance, table: pd.DataFrame) -> list[Block]:
+    """A note if one threshold for everyone finds as many cases as those in use, with clearly fewer false alarms."""
+    metrics = performance.metrics
+    better = table[
+        (table["sensitivity"] >= metrics["sensitivity"][0]) & (table["specificity_low"] > metrics["specificity"][2])
+    ]
+    if better.empty:
+        return []
+    line = better.loc[better["specificity"].idxmax()]
+    text = (
+        f"One threshold of {risk_text(line['threshold'])} for everyone would find as many cases, with a specificity of "
+        f"{percent(*triple(line, 'specificity'))} in place of {percent(*metrics['specificity'])}. But it may find far "
+        "fewer among patients who lack an input, who otherwise get a threshold of their own. To use it, set the "
+        f"operating point to a risk of {line['threshold']:g}."
+    )
+    return [Note(text)]
+
+
+def idle_threshold_findings(performance: Performance) -> list[Finding]:
+    """A warning if a model with two classes flags everybody or nobody, however well its output ranks them."""
+    unflagged, *flagged = performance.confusion.sum(0)
+    if len(flagged) > 1 or (unflagged and flagged[0]):
+        return []
+    whom = "nobody" if unflagged else "everybody"
+    text = (
+        f"At its threshold of {risk_text(performance.threshold)}, the model flags {whom}, so it changes no decision. "
+        "Choose another operating point."
+    )
+    return [Finding("Threshold", text, warning="no_added_value", about="operating_point")]
 
 
 def misses_target(point: OperatingPoint, measured: tuple[float, float, float]) -> bool:

@@ -119,14 +119,30 @@ class GroupEstimates:
 def rates(cells: Cells, events: np.ndarray, among: np.ndarray) -> GroupEstimates:
     """The share of `events` in the rows of the mask `among`, with Wilson's interval. Both may also be weights."""
     sums = _Sums.of(cells, events, among)
-    rows_inside = cells.by_group(np.bincount(cells.of_row, among > 0))
+    cell_rows = np.bincount(cells.of_row, among > 0)
+    rows_inside = cells.by_group(cell_rows)
     bounds, sizes = [], []
     for (value, variance, _, patients), rows in zip(sums.sides(), (rows_inside, _outside(rows_inside)), strict=True):
         implied = _share(value * (1 - value), np.where(variance > 1e-20, variance, 0), np.nan)
         size = np.where(np.isnan(implied), patients, np.minimum(implied, rows))
         bounds.append(_wilson(value, size))
         sizes.append(size)
-    return GroupEstimates(cells, bounds[0], bounds[1], sizes[0], sizes[1], sums.totals, sums.errors)
+    own_size = np.minimum(sizes[0], _size_by_common_correlation(sums, cell_rows))
+    return GroupEstimates(cells, bounds[0], bounds[1], own_size, sizes[1], sums.totals, sums.errors)
+
+
+def _size_by_common_correlation(sums: "_Sums", cell_rows: np.ndarray) -> np.ndarray:
+    """Each group's number of independent rows, if a patient's rows agree as much in it as in all groups together.
+
+    A small group's own variance is lowest just where chance has made its rate extreme, so alone it finds false gaps.
+    """
+    rows = sums.cells.by_group(cell_rows)
+    pairs = sums.cells.by_group(cell_rows * (cell_rows - 1))
+    value = _share(sums.tops, sums.totals, 0)
+    spread = value * (1 - value)
+    excess = sums.errors @ sums.errors - spread @ rows
+    correlation = np.clip(_share(excess, spread @ pairs, 1), 0, 1)
+    return _share(rows**2, rows + correlation * pairs, 0)
 
 
 def observed_over_expected(cells: Cells, y: np.ndarray, risks: np.ndarray) -> GroupEstimates:

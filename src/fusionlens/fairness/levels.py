@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fusionlens import privacy
+from fusionlens.spelling import fold
 
 UNKNOWN = "(not recorded)"
 CROSS = " \N{MULTIPLICATION SIGN} "
@@ -175,10 +176,17 @@ def _thirds(values: pd.Series) -> tuple[np.ndarray, list[str]]:
 
 
 def _categories(values: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Each value's position, or -1 for a gap, and the values as text, in their own order or else the alphabet's."""
+    """Each value's position, or -1 for a gap, and the values as text, in their own order or else the alphabet's.
+
+    As in a study's table, spellings of one value are joined under the commonest, and blank text is a gap.
+    """
     has_order = isinstance(values.dtype, pd.CategoricalDtype) or pd.api.types.is_numeric_dtype(values)
     codes, uniques = pd.factorize(values, sort=has_order)
-    text_codes, names = pd.factorize(np.array([as_text(value) for value in uniques], object), sort=not has_order)
+    spellings = [as_text(value).strip() for value in uniques]
+    rarest_first = np.argsort(np.bincount(codes[codes >= 0], minlength=len(uniques)), kind="stable")
+    commonest = {fold(spellings[code]): spellings[code] for code in rarest_first} | {"": None}
+    texts = np.array([commonest[fold(spelling)] for spelling in spellings], object)
+    text_codes, names = pd.factorize(texts, sort=not has_order)
     return np.append(text_codes, -1)[codes], list(names)
 
 

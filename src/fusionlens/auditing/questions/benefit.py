@@ -141,7 +141,8 @@ def _finding(benefit: Benefit) -> Finding:
     harmful = curve.loc[curve["gain_high"] < -benefit.negligible, "threshold"]
     harm = f" At {_span(harmful)} it does worse." if len(harmful) else ""
     if benefit.helps is False:
-        text = f"{over_range}, the model is no better than flagging all or none: its net gain is {gain}.{harm}"
+        how = "worse" if benefit.mean_gain[2] < -benefit.negligible else "no better"
+        text = f"{over_range}, the model is {how} than flagging all or none: its net gain is {gain}.{harm}"
         return Finding(TITLE, text, warning="no_added_value")
     if benefit.gain[2] < -benefit.negligible:
         text = (

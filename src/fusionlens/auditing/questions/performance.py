@@ -1,5 +1,6 @@
 """How well does the model tell the classes apart on test rows?"""
 
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from fusionlens import privacy
 from fusionlens.auditing.formats import share_text
 from fusionlens.auditing.question import Inquiry, Question
 from fusionlens.auditing.threshold_blocks import (
+    idle_threshold_findings,
     measures_table,
     risk_text,
     target_findings,
@@ -87,7 +89,7 @@ def roc_figure(performance: Performance, classes: tuple[str, ...] = ()) -> "Figu
 
 
 def _confusion_figure(confusion: np.ndarray, classes: tuple[str, ...]) -> "Figure":
-    from fusionlens.plotting import figure
+    from fusionlens.plotting import figure, shortened
 
     shares = confusion / confusion.sum(1, keepdims=True)
     has_room = len(classes) <= 5
@@ -101,8 +103,10 @@ def _confusion_figure(confusion: np.ndarray, classes: tuple[str, ...]) -> "Figur
             size = 10 if has_room else 6
             ax.text(predicted + 0.5, true + 0.5, text, ha="center", va="center", color=colour, size=size)
         ticks = np.arange(len(classes)) + 0.5
-        ax.set_xticks(ticks, classes, rotation=0 if len(classes) == 2 else 60)
-        ax.set_yticks(ticks, classes)
+        is_binary = len(classes) == 2
+        names = [fill(name, 14) for name in shortened(classes, 42)] if is_binary else classes
+        ax.set_xticks(ticks, names, rotation=0 if is_binary else 60)
+        ax.set_yticks(ticks, names)
         ax.set(xlabel="Prediction", ylabel="Truth", ylim=(len(classes), 0))
     return fig
 
@@ -120,6 +124,8 @@ def _findings(performance: Performance, classes: tuple[str, ...]) -> list[Findin
         if high < 0.5:
             chance = "The model does worse than chance on these patients: what it learned in training does not hold."
         findings.append(Finding("No better than chance", chance, warning="chance"))
+    elif not reversal:
+        findings += idle_threshold_findings(performance)
     if reversal:
         findings.insert(0, Finding("Worse than chance", reversal, warning="chance"))
     return findings

@@ -120,13 +120,14 @@ def _curves_chapter(assessment: ReliabilityAssessment, classes: tuple[str, ...])
 
 def _finding(test: ReliabilityEvaluation, classes: tuple[str, ...], notes: tuple[str, ...]) -> Finding:
     predicted = test.calls[test.calls["rows"] > 0].sort_values("accuracy", kind="stable")
+    names = ["no flag", "a flag"] if len(classes) == 2 else [f"predicting “{name}”" for name in classes]
     worst = predicted.iloc[0]
     best = predicted.iloc[-1]
-    text = f"A prediction of “{classes[predicted.index[0]]}” is right for {percent(*triple(worst, 'accuracy'))}"
+    text = f"In this cohort, {names[predicted.index[0]]} is right for {percent(*triple(worst, 'accuracy'))}"
     if len(predicted) > 1:
-        text += f", and one of “{classes[predicted.index[-1]]}” for {percent(*triple(best, 'accuracy'))}."
+        text += f", and {names[predicted.index[-1]]} for {percent(*triple(best, 'accuracy'))}."
     else:
-        text += ", and no other was made."
+        text += ", and nothing else was predicted."
     calibrated = test.calibration
     text += " " + calibration_sentence(calibrated, "the reliability stated for a patient")
     if calibrated.holds is None and not calibrated.bins.empty:

@@ -110,7 +110,7 @@ def _finding(answer: Subgroups, classes: tuple[str, ...]) -> Finding:
         text = f"{gap_sentence(line, classes)} Its prevalence explains that. "
         text += "No gap in error rates is proven" + ("." if unsettled.empty else ", but not all are ruled out.")
     elif not unsettled.empty:
-        text = _unsettled_text(unsettled, classes)
+        text = _unsettled_text(unsettled, answer.patients, classes)
     else:
         text = (
             f"Gaps of over {_tolerance()} between groups by {some_of(list(single['column'].unique()))} are ruled out."
@@ -154,16 +154,18 @@ def _worst_gaps(answer: Subgroups) -> pd.DataFrame:
     return surest.sort_values(["is_worse", "is_rate", "width"], ascending=False, kind="stable")
 
 
-def _unsettled_text(unsettled: pd.DataFrame, classes: tuple[str, ...]) -> str:
+def _unsettled_text(unsettled: pd.DataFrame, patients: int, classes: tuple[str, ...]) -> str:
     """Names a group that could not be measured, or else the likeliest gap."""
     order = pd.DataFrame({"empty": unsettled["value"].isna(), "worse": unsettled["harm"] > 0})
     order["rate"] = unsettled["measure"].isin(_ERROR_RATES)
     order["sure"] = unsettled["strength"]
     line = unsettled.loc[order.sort_values(list(order), ascending=False, kind="stable").index[0]]
-    needed = more_patients(line["patients_needed"], line["patients"])
+    needed = "in that group, " + more_patients(line["patients_needed"], line["patients"])
+    if line["patients"] > patients / 2:  # then it is the others who are too few
+        needed = "in all, " + more_patients(patients * line["patients_needed"] / line["patients"], patients)
     if pd.isna(line["value"]) or pd.isna(line["others"]):
         return f"Too few to tell. {measure_name(line, classes)} cannot be compared where {line['where']}: {needed}."
-    return f"A gap is neither proven nor ruled out. {gap_sentence(line, classes)} In that group, {needed}."
+    return f"A gap is neither proven nor ruled out. {gap_sentence(line, classes)} {needed.capitalize()}."
 
 
 def _conflict(answer: Subgroups) -> list[Text]:
