@@ -216,3 +216,8 @@ def test_patients_are_not_asked_of_the_large_group_when_the_others_are_too_few()
     flagged = y & ((site == "outpost") | (np.arange(2020) % 5 > 0))
     answer = judge_subgroups(y, 0.1 + 0.8 * flagged, flagged, None, pd.DataFrame({"site": site}))
     assert "where site is main" in finding_of(answer).text and "In all, about" in finding_of(answer).text
+
+
+@pytest.mark.parametrize(("name", "groups"), [("hospitalid", 20), ("UnitID", 20), ("drg_code", 20), ("lipid", 3)])
+def test_whole_numbers_that_are_named_as_codes_are_not_cut_into_thirds(name, groups):
+    assert len(group_levels(pd.Series(np.arange(400) % 20, name=name), np.arange(400))) == groups

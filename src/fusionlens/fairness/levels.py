@@ -18,6 +18,7 @@ SETTINGS = (
     *("site", "hospital", "centre", "center", "clinic", "facility", "institution", "department", "ward", "source"),
     *("scanner", "device", "machine", "camera", "manufacturer", "vendor", "protocol", "view"),
 )
+_CODES = ("id", "code", "unit")  # whole numbers in a column with such a word in its name are no measurement
 MOST_GROUPS = 50  # of one column
 _MOST_CELLS = 36  # of two columns crossed
 _MOST_JOINED = 3  # names, in the name of a group that was merged from several
@@ -55,20 +56,25 @@ class Levels:
 
 
 def is_measurement(values: pd.Series) -> bool:
-    """Whether a column holds so many different numbers that it is divided into ranges. Sites' codes are not."""
+    """Whether a column holds so many different numbers that it is divided into ranges. Codes are not."""
     if not pd.api.types.is_numeric_dtype(values) or values.nunique() <= privacy.MOST_LEVELS:
         return False
-    return not (names_a_setting(str(values.name)) and (values.dropna() % 1 == 0).all())
+    name = str(values.name)
+    names_codes = names_a_setting(name) or any(word in _CODES for word in _words(name))
+    return not (names_codes and (values.dropna() % 1 == 0).all())
 
 
 def names_a_setting(column: str) -> bool:
     """Whether a column's name has one of the words of `SETTINGS`.
 
-    >>> names_a_setting("HospitalID"), names_a_setting("View Position"), names_a_setting("parasite")
-    (True, True, False)
+    >>> [names_a_setting(name) for name in ("HospitalID", "wardid", "View Position", "parasite")]
+    [True, True, True, False]
     """
-    words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", column)
-    return any(word.lower() in SETTINGS for word in words)
+    return any(word.removesuffix("id") in SETTINGS for word in _words(column))
+
+
+def _words(column: str) -> list[str]:
+    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", column)]
 
 
 def group_levels(values: pd.Series, patients: np.ndarray) -> Levels:

@@ -55,7 +55,7 @@ def decision_figure(benefit: Benefit) -> "Figure":
 
     thresholds = benefit.curve["threshold"]
     curve = _PER * benefit.curve
-    with figure() as (fig, ax):
+    with figure(size=(6.4, 4.2)) as (fig, ax):
         ax.plot(thresholds, curve["net_benefit"], color=BLUE, linewidth=2, label="The model")
         ax.fill_between(thresholds, curve["net_benefit_low"], curve["net_benefit_high"], color=BLUE, alpha=0.2, lw=0)
         for name, colour in zip(benefit.curves_without.columns[:_DRAWN_INPUTS], COLOURS[1:], strict=False):
@@ -66,7 +66,7 @@ def decision_figure(benefit: Benefit) -> "Figure":
         bottom = np.clip(curve["net_benefit_low"].min(), -top, -0.1 * top)
         ax.set(xlabel="Threshold", ylabel=f"Net cases found in {_PER:,}", ylim=(bottom, 1.05 * top), xmargin=0)
         ax.xaxis.set_major_formatter(PercentFormatter(1))
-        ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
+        ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
     return fig
 
 
