@@ -55,10 +55,11 @@ def decision_figure(benefit: Benefit) -> "Figure":
 
     thresholds = benefit.curve["threshold"]
     curve = _PER * benefit.curve
-    with figure(size=(6.4, 4.2)) as (fig, ax):
+    drawn = benefit.curves_without.columns[:_DRAWN_INPUTS]
+    with figure(size=(4.8, 4.1 + 0.2 * len(drawn))) as (fig, ax):
         ax.plot(thresholds, curve["net_benefit"], color=BLUE, linewidth=2, label="The model")
         ax.fill_between(thresholds, curve["net_benefit_low"], curve["net_benefit_high"], color=BLUE, alpha=0.2, lw=0)
-        for name, colour in zip(benefit.curves_without.columns[:_DRAWN_INPUTS], COLOURS[1:], strict=False):
+        for name, colour in zip(drawn, COLOURS[1:], strict=False):
             ax.plot(thresholds, _PER * benefit.curves_without[name], color=colour, lw=1, label=f"Without {name}")
         ax.plot(thresholds, curve["flag_all"], "--", color=GREY, label="Flag all")
         ax.axhline(0, linestyle=":", color=GREY, label="Flag none")
@@ -66,7 +67,7 @@ def decision_figure(benefit: Benefit) -> "Figure":
         bottom = np.clip(curve["net_benefit_low"].min(), -top, -0.1 * top)
         ax.set(xlabel="Threshold", ylabel=f"Net cases found in {_PER:,}", ylim=(bottom, 1.05 * top), xmargin=0)
         ax.xaxis.set_major_formatter(PercentFormatter(1))
-        ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
+        ax.legend(loc="upper left", bbox_to_anchor=(0, -0.18))
     return fig
 
 
