@@ -5,6 +5,7 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
+from fusionlens.inputs.volume import VolumeInput
 from fusionlens.models import encode_frozen, train
 from fusionlens.models.network import FusionNetwork
 from tests.cohorts import toy
@@ -47,3 +48,11 @@ def test_frozen_features_equal_the_cpus(dtype):
         (on_cpu.stages["scan"][stage], on_gpu.stages["scan"][stage]),
     ):
         assert np.linalg.norm(gpu - cpu) < 1e-4 * np.linalg.norm(cpu)
+
+
+def test_a_volumes_features_equal_the_cpus():
+    inputs = {"ct": VolumeInput(kind="volume", encoder="resnet18", pretrained=False, frozen=True, size=64, slices=6)}
+    volumes = np.random.default_rng(0).integers(65536, size=(5, 1, 6, 64, 64), dtype=np.uint16)
+    volumes[1, 0, :2] = 0
+    cpu, gpu = (encode_frozen({"ct": volumes}, inputs, accelerator=where).values["ct"] for where in ("cpu", "cuda"))
+    assert np.linalg.norm(gpu - cpu) < 1e-4 * np.linalg.norm(cpu)

@@ -107,6 +107,10 @@ class SeveralImagesInput(ImageInput):
             lists.append(sorted({str(file) for file in files if file is not None}))
         return _values(name, lists, rows)
 
+    def check(self, name: str, rows: pd.DataFrame) -> None:
+        if _count_field(name) not in rows:
+            raise InputError(f"This source gives one picture a row. Set `inputs.{name}.kind` to image.")
+
     def files_of(self, cells: pd.Series) -> pd.Series:
         return cells.dropna().astype("str").str.split(_JOINT).explode().astype("str")
 

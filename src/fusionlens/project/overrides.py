@@ -45,7 +45,19 @@ class Overrides:
         return nested(changes)
 
 
-_WHERE_TO_READ = ("column", "path", "absent", "copies", "table", "sheet", "using", "time", "date_order")  # of an input
+_WHERE_TO_READ = (
+    "column",
+    "path",
+    "absent",
+    "copies",
+    "series",
+    "phase",
+    "table",
+    "sheet",
+    "using",
+    "time",
+    "date_order",
+)  # of an input
 
 
 def flattened(settings: Mapping[str, Any], above: KeyPath = ()) -> dict[KeyPath, Any]:

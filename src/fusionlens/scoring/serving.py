@@ -43,6 +43,8 @@ def _as_frame(request: Any) -> pd.DataFrame:
     try:
         if isinstance(request, dict):
             # A list is a column, unless it stands beside a single value: then it is one row's files or numbers.
+            # MLflow gives a single value as an array of no axes.
+            request = {name: cell[()] if isinstance(cell, np.ndarray) else cell for name, cell in request.items()}
             axes = {np.asarray(cell, object).ndim for cell in request.values()}
             is_one_row = 0 in axes or 1 not in axes
             request = [request] if is_one_row else {name: list(cells) for name, cells in request.items()}
