@@ -1,5 +1,6 @@
 """`fusionlens init`: each draft is loaded and read as a run would."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -296,3 +297,17 @@ def test_volumes_and_several_images_are_drafted_as_such(form):
     ((name, spec),) = file_inputs(rows.inputs).items()
     assert spec.kind == ("volume" if form in ("series", "nifti") else "images")
     assert len(spec.files_read(rows.table[name])) == {"series": 200, "nifti": 40}.get(form, 79)
+
+
+def test_a_long_table_beside_the_cases_is_offered_as_a_series():
+    frame = cases()
+    lines = frame[["MRN"]].merge(pd.DataFrame({"Hour": [1, 5, 9], "Test": "HR", "Result": [70, 80, 90]}), how="cross")
+    lines.to_csv("vitals.csv", index=False)
+    frame.drop_duplicates("MRN").assign(Hour=3).to_csv("visits.csv", index=False)
+    study, _, text = drafted(frame)
+    assert "vitals" not in study.inputs
+    assert "visits" not in text
+    start = text.index("  # vitals:")
+    block, _, rest = text[start:].partition("\n\n")
+    Path("cases.yml").write_text(text[:start] + re.sub("(?m)^  # ", "  ", block) + "\n" + rest)
+    assert (read_index(load_study("cases", folders=[Path()]), Path("work")).table["vitals.HR.last"] == 90).all()

@@ -22,7 +22,7 @@ from fusionlens.scoring.new_patients import read_patients
 from fusionlens.scoring.scorer import Scorer
 from fusionlens.scoring.serving import answer
 from fusionlens.workflows.ingest import build_cohort
-from tests.timed_ward import study_of, ward
+from tests.timed_ward import VITALS, study_of, ward
 
 
 def cohort_of(folder, cases, vitals, **settings):
@@ -60,6 +60,14 @@ def test_lengths_that_tell_nothing_are_left_alone_and_raise_no_alarm(tmp_path):
         cohort = cohort_of(tmp_path, cases, vitals[vitals["hour"] < vitals["patient"].map(stays)])
         assert not giveaways(cohort)
         assert not any("shortened" in note for note in cohort.notes)
+
+
+def test_the_cases_that_one_input_leaves_out_shorten_no_record_of_another(tmp_path):
+    cases, vitals = ward(200, 0)
+    cases["onset"] = np.where(cases["label"], np.resize([10, 40], 200), np.nan)
+    vitals = vitals[~(vitals["hour"] >= vitals["patient"].map(cases.set_index("patient")["onset"]))]
+    cohort = cohort_of(tmp_path, cases, vitals, outcome_time="onset", study={"inputs": {"other": VITALS}})
+    assert not any("shortened" in note for note in cohort.notes)
 
 
 def test_a_stay_that_goes_on_after_the_window_has_no_say_but_close_watching_is_a_warning(tmp_path):

@@ -16,6 +16,7 @@ from fusionlens.drafting.files import FileColumn, find_files
 from fusionlens.drafting.inputs import DraftInput, Namer, of_column, of_family, of_files
 from fusionlens.drafting.labels import Outcome, draft_outcomes
 from fusionlens.drafting.leaks import LeakSearch, suspect_by_name
+from fusionlens.drafting.long_tables import series_beside
 from fusionlens.drafting.whole_table import WholeTable, read_whole_table
 from fusionlens.drafting.yaml_text import quoted
 from fusionlens.errors import InputError
@@ -112,7 +113,11 @@ def draft_study(
     if all(one.reason for one in inputs):
         listed = "".join(f"\n  {quoted(name)}: {reason}" for name, reason in list(reasons.items())[:FEW_VALUES])
         raise InputError(f"No column of {file} can be an input.{listed}")
-    return Draft(file, source, data, remarks, outcomes, inputs, _subgroups(table, columns, inputs), unused)
+    subgroups = _subgroups(table, columns, inputs)
+    if source == file:
+        namer = Namer([*table.columns, *(one.name for one in inputs)])
+        inputs += series_beside(file, [data[key] for key in ("id", "patient") if key in data], namer)
+    return Draft(file, source, data, remarks, outcomes, inputs, subgroups, unused)
 
 
 def _outcomes(table: WholeTable, labels: Sequence[str], positive: Sequence[str]) -> list[Outcome]:

@@ -94,7 +94,7 @@ def _read_request(audited: AuditedModel, frame: pd.DataFrame, folder: Path) -> S
     # Many rows of one patient are no evidence that an input has shifted.
     patients = in_one_spelling(read_patients(table, patient)).fillna(ids)
     cases = Cases(table, patients, Saving(decimal=decimal), frame=frame, absent=absent)
-    rows = pd.concat([rows, *(join_readings(name, spec, cases).fields for name, spec in timed.items())], axis=1)
+    rows = pd.concat([rows, *(one.fields for one in join_readings(timed, cases).values())], axis=1)
     rows = rows.assign(id=ids, patient=patients, problem=table.problems)
     return SourceRows(rows.reset_index(drop=True), model.inputs, model.classes)
 

@@ -171,7 +171,7 @@ def read_cases(
 
     labels = _labels_and_splits(table, settings, patients) if labelled else {}
     timed_cases = _timed_cases(cases, table, settings, patients, labels, reserved)
-    joined = {name: join_readings(name, spec, timed_cases) for name, spec in timed_inputs(inputs).items()}
+    joined = join_readings(timed_inputs(inputs), timed_cases)
     inputs = {**inputs, **{name: one.spec for name, one in joined.items()}}
     values |= {str(field): column for one in joined.values() for field, column in one.fields.items()}
 

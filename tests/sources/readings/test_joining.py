@@ -99,7 +99,7 @@ def test_a_new_patients_fault_stays_with_their_row(tmp_path):
     rows = rows_of(tmp_path, pd.DataFrame({"patient": list("abcde")}), lines, columns="HR", labelled=False).table
     assert rows["vitals.HR.last"].fillna(0).tolist() == [70, 60, 0, 90, 0]
     for problem, start in zip(
-        rows["problem"], ["a value in 'HR'", "a value in 'hour'", "no reading", "", ""], strict=True
+        rows["problem"], ["a value in 'HR'", "a value in 'hour'", "none with a time inside", "", ""], strict=True
     ):
         assert start in problem if start else not problem
 

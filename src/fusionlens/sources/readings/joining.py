@@ -1,6 +1,6 @@
 """An input's fields for each case, from the readings in its window."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -63,18 +63,27 @@ class Joined:
     too_early: pd.Series
 
 
-def join_readings(name: str, spec: TimedKind, cases: Cases) -> Joined:
-    """Read input `name` for the `cases`, from what they carry or else from its files.
+def join_readings(inputs: Mapping[str, TimedKind], cases: Cases) -> dict[str, Joined]:
+    """Read each of the `inputs` for the `cases`, from what they carry or else from its files.
 
     Raises:
         InputError: if the cases have labels, and a file or a cell cannot be read or no window holds a reading.
     """
+    windows = {}
+    for name, spec in inputs.items():
+        columns = [column for column in spec.time_columns if column in cases.table]
+        windows[name] = Windows.of(name, spec, cases.table.without(absent_codes(spec, cases.absent), columns))
+    if windows and cases.labels is not None:  # a case that one input leaves out has no say in the lengths of another
+        is_left_out = np.any([own.is_cut_short for own in windows.values()], axis=0)
+        cases = replace(cases, labels=cases.labels.mask(pd.Series(is_left_out, cases.labels.index), axis=0))
+    return {name: _joined(name, spec, cases, windows[name]) for name, spec in inputs.items()}
+
+
+def _joined(name: str, spec: TimedKind, cases: Cases, windows: Windows) -> Joined:
     table = cases.table
-    absent = absent_codes(spec, cases.absent)
-    windows = Windows.of(name, spec, table.without(absent, filter(table.__contains__, spec.time_columns)))
     spec, sources = _lines(name, spec, cases)
     _require_few(name, spec)
-    gathering = Gathering(name, spec, table, windows, absent)
+    gathering = Gathering(name, spec, table, windows, absent_codes(spec, cases.absent))
     for lines in sources:
         gathering.add(lines)
     readings = gathering.readings()
@@ -88,11 +97,10 @@ def join_readings(name: str, spec: TimedKind, cases: Cases) -> Joined:
         _note_problems(name, spec, table, gathering, readings)
     else:
         _require_readings(name, spec, gathering, readings)
-        labels = cases.labels.mask(pd.Series(windows.is_cut_short, cases.labels.index), axis=0)
-        kept = labels.notna().any(axis=1).to_numpy()
+        kept = cases.labels.notna().any(axis=1).to_numpy()
         table.notes += _notes(name, spec, gathering, readings, kept, cases.patients)
         if spec.lengths == "match":
-            readings = _of_like_lengths(name, readings, (starts, ends), replace(cases, labels=labels), windows)
+            readings = _of_like_lengths(name, readings, (starts, ends), cases, windows)
 
     if cases.labels is not None and not spec.trained:
         usual = _spans_of(readings, len(spans))[~windows.is_cut_short].dropna()
@@ -209,11 +217,11 @@ def _note_problems(name: str, spec: TimedKind, table: CellTable, gathering: Gath
     windows = gathering.windows
     is_unplaced = np.isnan(windows.starts)
     spans = _spans_of(readings, len(is_unplaced)).to_numpy()
-    is_outside = gathering.has_lines & ~is_unplaced & np.isnan(spans)
+    is_outside = gathering.has_lines & ~is_unplaced & ~gathering.has_lines_inside
     is_short = (spans < (spec.trained.shortest if spec.trained else 0)) & ~windows.is_cut_short
     causes = {
         f"no time in {spec.anchor!r}, which places the window of {name}": gathering.has_lines & is_unplaced,
-        f"lines of {name}, but no reading with a time inside the window": is_outside,
+        f"lines of {name}, but none with a time inside the window": is_outside,
         f"a record of {name} that spans less of the window than nearly all in training": is_short,
         f"its outcome before the window of {name} ends, unlike all that the model learned from": windows.is_cut_short,
     }

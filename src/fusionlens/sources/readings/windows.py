@@ -82,7 +82,7 @@ class Gathering:
         names: the measurements so far. Those that fit a pattern are added as they turn up.
         firsts, lasts: the time of each case's first and last line, as a share of its window. Lines of any measurement
             count, up to a window's width outside it.
-        has_lines: whether each case's key has any line.
+        has_lines, has_lines_inside: whether each case's key has any line, and any in its window.
         has_untimed: whether some line of a case had no time.
         formats, order: what the lines showed of how numbers and dates are written.
     """
@@ -93,6 +93,7 @@ class Gathering:
         self.firsts = np.full(len(cases.cells), np.nan)
         self.lasts = self.firsts.copy()
         self.has_lines = np.zeros(len(cases.cells), bool)
+        self.has_lines_inside = self.has_lines.copy()
         self.has_untimed = False
         self.formats: dict[str, NumberFormat] = {}
         self.order: DateOrder | None = None
@@ -123,6 +124,7 @@ class Gathering:
 
         owners, places = self._pairs(times, keys, lines.case_keys[placed], placed)
         shares = (times[places] - self.windows.starts[owners]) / self.windows.widths[owners]
+        self.has_lines_inside[owners] = True
         is_inside = np.zeros(len(times), bool)
         is_inside[places] = True
         table = table.take(pd.Series(is_inside, table.cells.index))
