@@ -18,6 +18,8 @@ from fusionlens.retraining.material import material_of
 from fusionlens.scoring.drift import measure_drift
 from fusionlens.scoring.serving import answer
 from fusionlens.scoring.shifts import batch_shifts
+from fusionlens.storage.fingerprints import listing
+from fusionlens.workflows.ingest import source_of
 from tests.inputs.studies import cohort_of, new_patients, stored_and_served, study_of, with_cases
 from tests.models.files.clinic import as_skops
 
@@ -109,6 +111,15 @@ def test_a_changed_number_is_news_and_another_order_of_rows_is_not(trained):
     assert material_of(study, cohort_of(study, table.assign(vd_3=table["vd_3"] + 1))) != material_of(study, cohort)
     with pytest.raises(InputError, match=r"Row 32 of .*columns of 'film', such as 'vd_5'"):
         cohort_of(study, table.assign(vd_5=table["vd_5"].drop(30)))
+
+
+def test_a_changed_file_is_noticed(tmp_path):
+    study, table = study_of(tmp_path, IN_FILES), patients(20, 1)
+    save_files(tmp_path, table)
+    before = material_of(study, cohort_of(study, table)), listing(source_of(study).files(study))
+    np.save(tmp_path / "case-3.npy", np.ones(48))
+    assert listing(source_of(study).files(study)) != before[1]
+    assert material_of(study, cohort_of(study, table)) != before[0]
 
 
 class _Trap:

@@ -73,7 +73,7 @@ class EmbeddingInput(ColumnList, FileKind):
             for place, column in enumerate(self.columns):
                 vectors[:, place] = table.plain_numbers(column)
         is_usable = np.abs(vectors) <= _LARGEST
-        is_whole = is_usable.all(1)
+        is_whole = np.asarray(is_usable.all(1))
         is_faulty = pd.Series(~is_whole & ~np.isnan(vectors).all(1), table.cells.index)
         if is_faulty.any():
             column = self.columns[is_usable[is_faulty.argmax()].argmin()]

@@ -80,7 +80,7 @@ class NoteEncoder(nn.Module):
         self._tokenizer = Tokenizer.from_str(tokenizer)
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
-        positions = getattr(model.config, "max_position_embeddings", np.inf)
+        positions = getattr(model.config, "max_position_embeddings", _LONGEST_PIECE + 2)
         # Some models count positions from 2.
         self._piece_length = min(_LONGEST_PIECE, positions - 2) - self._tokenizer.num_special_tokens_to_add(False)
 
