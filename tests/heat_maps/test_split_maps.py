@@ -23,6 +23,18 @@ def maps_of(model, loader=LOADER, name="xray", **options):
     return found
 
 
+def normalised(pixels):
+    """The spot's feature dominates the vector, so the true gradient has the wrong sign."""
+    features = pooled(pixels)
+    vector = torch.cat([features[:, :1], torch.tensor([0.1, -0.1]).expand(len(pixels), 2)], 1)
+    return functional.layer_norm(vector, (3,), torch.ones(3), torch.zeros(3))[:, :2]
+
+
+def test_a_finding_that_dominates_a_layer_norm_keeps_its_evidence():
+    found = maps_of(Fused(normalised, lambda z: z[:, 0] + 0.5 * z[:, 1]))
+    assert hits(found.maps, MASKS)[1::2].all()
+
+
 def without_gradients(pixels):
     with torch.no_grad():
         return pooled(pixels).detach()

@@ -1,12 +1,14 @@
 """Gradients from chosen layers onwards, in a pass that keeps none before them. No hook is set on the model."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from fusionlens.head.splitting.batches import map_tensors, tensors_in
@@ -54,6 +56,7 @@ class Taps(TorchFunctionMode):
         if self._stand_ins:
             args, kwargs = self._substituted(args, kwargs)
         if self._activations and any(tensor.grad_fn for tensor in tensors_in((args, kwargs))):
+            func = _held_layer_norm if func is functional.layer_norm else func
             out = args[0] if name == "detach" else _with_gradient(func, args, kwargs)
         else:
             out = func(*args, **kwargs)
@@ -106,6 +109,21 @@ class Taps(TorchFunctionMode):
         if not any(id(tensor) in self._stand_ins for tensor in tensors_in((args, kwargs))):
             return args, kwargs
         return map_tensors((args, kwargs), lambda tensor: self._stand_ins.get(id(tensor), (None, tensor))[1])
+
+
+def _held_layer_norm(
+    vectors: Tensor, shape: Sequence[int], weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    """`layer_norm`, with no gradient through its divisor (Ali and others 2022).
+
+    More of what dominates a vector leaves its normalised form as it is. So the true gradient at a clear finding is near
+    zero, and has either sign.
+    """
+    axes = tuple(range(-len(shape), 0))
+    variance = vectors.detach().float().var(axes, correction=0, keepdim=True)
+    scaled = (vectors - vectors.mean(axes, keepdim=True)) * torch.rsqrt(variance + eps).to(vectors.dtype)
+    scaled = scaled if weight is None else scaled * weight
+    return scaled if bias is None else scaled + bias
 
 
 def _with_gradient(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

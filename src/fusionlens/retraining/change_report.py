@@ -105,7 +105,7 @@ def _of_new_model(heading: str) -> str:
 
 def _verdict(checks: list[Check], version: int, decision: str, old: str) -> str:
     if decision == "promoted":
-        place = f"in use, in place of {old}" if old else "in use"
+        place = "in use" if old in ("", f"version {version}") else f"in use, in place of {old}"
         return f"Promoted. Version {version} passed all {len(checks)} gates and is now {place}."
     if decision == "postponed":
         return (

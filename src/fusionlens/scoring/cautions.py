@@ -37,10 +37,10 @@ def unchecked_inputs(model: AuditedModel, encoded: EncodedCohort) -> dict[str, s
     return {name: reason for name, reason in reasons.items() if reason}
 
 
-def are_many(rows: pd.Series) -> bool:
+def are_many(rows: pd.Series | np.ndarray) -> bool:
     """Whether a mask has more rows than a right batch has by chance: over twice the usual share, and surely over it.
 
-    >>> [are_many(pd.Series(np.arange(size) < count)) for count, size in ((1, 5), (1, 30), (2, 30), (19, 1000))]
+    >>> [are_many(np.arange(size) < count) for count, size in ((1, 5), (1, 30), (2, 30), (19, 1000))]
     [True, False, True, False]
     """
     chance = bdtrc(rows.sum() - 1, len(rows), _USUAL_SHARE)

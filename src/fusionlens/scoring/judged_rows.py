@@ -30,13 +30,11 @@ from fusionlens.reliability import ReliabilityEvaluation
 from fusionlens.reliability.evaluation import evaluate
 from fusionlens.report import Chapter, Finding, Table, Text
 from fusionlens.report.wording import estimate, percent
-from fusionlens.scoring.cautions import Fault
+from fusionlens.scoring.cautions import Fault, are_many
 from fusionlens.scoring.changes import audited_flag_rate, share_with_interval
 from fusionlens.scoring.scorer import Scorer
 from fusionlens.scoring.shifts import batch_shifts, row_marks
 from fusionlens.stats.estimates import area_under_roc, rate
-
-_USUAL_OUT_OF_RANGE = 0.02  # of the rows: a cohort with nothing wrong may have so many
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,8 +132,7 @@ class JudgedRows:
         if cause:
             text += f", most often because of {cause}"
         text += ". Their predictions still count here."
-        is_usual = refused.mean() <= _USUAL_OUT_OF_RANGE
-        finding = Finding(title, text, warning=None if is_usual else "input", about=cause, minor=True)
+        finding = Finding(title, text, warning="input" if are_many(refused) else None, about=cause, minor=True)
         if not privacy.may_count(refused, rows.patients):
             return Chapter(title, [], [finding])
         lines = [self._line(name, at) for name, at in (("Out of range", refused), ("All others", ~refused)) if at.any()]
