@@ -50,7 +50,7 @@ def test_no_model_can_read_the_label_from_a_records_length(tmp_path, fault):
     cohort = cohort_of(tmp_path, cases, vitals, steps=6)
     assert boosted_auroc(cohort) < 0.58
     (warning,) = [finding for finding in cohort_chapter(cohort).findings if finding.warning == "leak"]
-    assert (warning.about, warning.text[:30]) == ("vitals", "The length of vitals's records")
+    assert (warning.about, warning.text[:25]) == ("vitals", "The length of the records")
 
 
 def test_lengths_that_tell_nothing_are_left_alone_and_raise_no_alarm(tmp_path):

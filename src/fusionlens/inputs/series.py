@@ -64,11 +64,9 @@ class SeriesInput(TimedKind):
     def leak(self, name: str, rows: pd.DataFrame) -> str:
         rows = rows[~self.absent(name, rows)]
         if area := _sure_auroc(rows, f"{name}.length", TELLING_LENGTH):
-            remedy = "were cut to like lengths" if self.lengths == "match" else "were left so, and the model can tell"
-            return (
-                f"The length of {name}'s records alone tells the label (AUROC {area:.2f}). They {remedy}. "
-                f"Their window may reach the outcome: set `outcome_time`, or shorten it."
-            )
+            remedy = "so they were cut alike" if self.lengths == "match" else "and the model can read it"
+            advice = "Set `outcome_time`, or shorten the window."
+            return f"The length of the records of {name} tells the label (AUROC {area:.2f}), {remedy}. {advice}"
         if area := _sure_auroc(rows, f"{name}.times", TELLING_COUNT):
             return f"How often {name} was measured alone tells the label (AUROC {area:.2f})."
         return ""

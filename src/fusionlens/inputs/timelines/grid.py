@@ -57,7 +57,7 @@ class GridScaler:
         if self.carry:
             latest = np.maximum.accumulate(mask * np.arange(grids.shape[1], dtype=np.int16)[:, None], axis=1)
             grids = np.take_along_axis(grids, latest, axis=1)
-        mean, std = np.float32(self.mean), np.float32(self.std)
+        mean, std = np.array(self.mean, np.float32), np.array(self.std, np.float32)
         filled = np.where(np.isnan(grids), mean if self.fill is None else np.float32(self.fill), grids)
         cases, steps, measurements = grids.shape
         return np.concatenate([(filled - mean) / std, mask], axis=2).reshape(cases, steps * 2 * measurements)

@@ -98,7 +98,11 @@ def with_found_columns(
     if spec.using and not has_patterns:
         return spec
     kept_out = [spec.time, *keys, *spec.keys.values(), *reserved, *spec.keys, *spec.time_columns]
-    options = {"optional": [*kept_out, *_wanted(spec)], "sheet": spec.sheet, "encoding": saving.encoding}
+    options: dict[str, Any] = {
+        "optional": [*kept_out, *_wanted(spec)],
+        "sheet": spec.sheet,
+        "encoding": saving.encoding,
+    }
     header, *others = [read_column_names(file, [], **options) for file in (files if has_patterns else files[:1])]
     for other in others:
         header = header.together_with(other)
