@@ -197,17 +197,22 @@ class Views(nn.Module):
         self.last = nn.Linear(2, 1)
 
     def forward(self, photos):
-        is_there = photos.flatten(2).any(2, keepdim=True)
+        is_there = (photos.flatten(2).abs().sum(2, keepdim=True) > 0).float()
         features = self.each(photos.flatten(0, 1)).unflatten(0, photos.shape[:2])
         return self.last((features * is_there).sum(1) / is_there.sum(1))
 
 
-def test_an_own_model_gets_a_fixed_number_of_places(tmp_path):
+@pytest.mark.parametrize("form", ["module", "onnx"])
+def test_an_own_model_gets_a_fixed_number_of_places(tmp_path, form):
     table = write_photos(tmp_path, 30)
     (tmp_path / "photos/case-0_0.png").unlink()
     network = Views().eval()
     torch.save(network.state_dict(), tmp_path / "weights.pt")
     own = {"factory": f"{__file__}:Views", "weights": tmp_path / "weights.pt", "output": "logits"}
+    if form == "onnx":
+        own = {"file": tmp_path / "model.onnx", "output": "logits"}
+        options = {"input_names": ["photos"], "dynamic_axes": {"photos": {0: "rows"}}, "dynamo": False}
+        torch.onnx.export(network, torch.ones(2, 5, 1, 16, 16), own["file"], **options)
     photos = {"kind": "images", "path": PHOTOS["path"], "size": 16}
     with pytest.raises(ValueError, match=r"inputs.photos.most"):
         study_of(tmp_path, {"photos": photos}, model=own)

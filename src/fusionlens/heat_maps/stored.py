@@ -125,7 +125,10 @@ def _evidence(
     files = cohort.table[name].to_numpy(np.int64)
     worth = directions(head, z, name)
     if name in first_pass.by_column:
-        yield slice(None), first_pass.by_column[name].along(worth, first_pass.place, cohort.pixels[name], files)
+        yield (
+            slice(None),
+            first_pass.by_column[name].along(worth, first_pass.place, per_file(cohort.pixels[name]), files),
+        )
         return
     image = BranchImage(model, name)
     size = image.spec.batch_size(model.device)
