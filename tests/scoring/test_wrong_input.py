@@ -232,7 +232,7 @@ def test_wrong_pictures_are_flagged(encoder, tmp_path):
     pixels = new.pixels["film"]
     pixels[0], pixels[1] = np.rot90(pixels[0], 2, (1, 2)).copy(), 255 - pixels[1]
     pixels[2] = np.random.default_rng(0).integers(255, size=(16, 16))
-    pixels[3] //= 4  # which leaves its outline as it is, so that only the encoder can tell
+    pixels[3] //= 4  # which leaves its outline as it is, so that only the encoder and the exposure can tell
     new.table.loc[4, "film"] = -1
     scores = scorer.score(new)
     assert scores["out_of_range_inputs"][:5].tolist() == ["film"] * 4 + [""]
@@ -240,6 +240,9 @@ def test_wrong_pictures_are_flagged(encoder, tmp_path):
     assert "inverted" in scores["caution"][1]
     assert scores["out_of_range"][4:].mean() <= 0.02
     assert set(scores["shifted_inputs"]) == {""}
-    assert len(scorer.model.norms["film"].views.keys() - {"outline", "encoder: fusion layer"}) == 1
+    views = scorer.model.norms["film"].views
+    (stage,) = views.keys() - {"outline", "exposure", "encoder: fusion layer"}
+    dark = scorer.encode(new.take(np.array([3]))).views["film"]
+    assert all(views[view].cloud.log_distances(dark[view]) > views[view].limit for view in (stage, "exposure"))
     assert scorer.score(new.take(np.array([3])))["caution"].tolist() == ["The film image is unlike those in training."]
     assert shifts_of(scorer, replace(new, pixels={"film": pixels // 2}))["shifted"].tolist() == [True, False]

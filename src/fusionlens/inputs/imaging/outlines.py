@@ -14,6 +14,7 @@ from fusionlens.inputs.norms import Norm, Observed
 from fusionlens.inputs.norms.features import Cloud, FeatureNorm
 
 OUTLINE = "outline"
+EXPOSURE = "exposure"
 COLOUR = "colour"
 
 _SIDE = 8
@@ -33,21 +34,25 @@ _CHANGES = ("turned", "upside down", "turned", "inverted, light for dark")
 def plain_views(arrays: np.ndarray) -> dict[str, np.ndarray]:
     """Features of the middles of pictures (pictures, channels, size, size), by view.
 
-    An outline is the shades of 8 by 8 cells and the texture, whatever the brightness and contrast. Pictures with
-    several channels also have a colour, as an encoder may make little of a grey film among photos.
+    An outline is the shades of 8 by 8 cells and the texture, whatever the brightness and contrast. Those two
+    are the exposure. Pictures with several channels also have a colour. An encoder may make little of a dark film, or
+    of a grey one among photos.
     """
     count, channels, size, _ = arrays.shape
     samples = _SIDE * _SAMPLES
     places = (size * (_BORDER + (1 - 2 * _BORDER) * (np.arange(samples) + 0.5) / samples)).astype(int)
     outlines = np.empty((count, channels * _SIDE**2 + _TEXTURES), np.float32)
+    exposures = np.empty((count, 2), np.float32)
     colours = np.empty((count, 1 + channels), np.float32)
     for start in range(0, count, _PICTURES_AT_ONCE):
         pictures = slice(start, start + _PICTURES_AT_ONCE)
         sampled = arrays[pictures][:, :, places[:, None], places] / np.iinfo(arrays.dtype).max
         shades = _standardised(_cell_means(sampled, _SIDE))
         outlines[pictures] = np.hstack([shades, _textures(_standardised(sampled.mean(1)))])
+        exposures[pictures] = np.log(np.column_stack([sampled.mean((1, 2, 3)), sampled.mean(1).std((1, 2))]) + _FAINT)
         colours[pictures] = _colours(sampled)
-    return {OUTLINE: outlines} if channels == 1 else {OUTLINE: outlines, COLOUR: colours}
+    views = {OUTLINE: outlines, EXPOSURE: exposures}
+    return views if channels == 1 else views | {COLOUR: colours}
 
 
 @dataclass(frozen=True)
