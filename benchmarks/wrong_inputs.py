@@ -2,7 +2,7 @@
 
 The checks were chosen on `DEVELOPMENT`. `KEPT_ASIDE` was run once they were done. It showed three faults, which were
 mended: the skin photos' colour was not checked, and rare zeros and children were refused in the two small tables.
-So those three are no longer untouched; sepsis and the films are.
+The limits for tables of many columns were later widened on the second half of sepsis. So only the films are untouched.
 """
 
 from collections.abc import Callable, Iterator

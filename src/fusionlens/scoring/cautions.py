@@ -11,6 +11,7 @@ from fusionlens.auditing.stored import AuditedModel
 from fusionlens.inputs.category import UNSEEN
 from fusionlens.models import EncodedCohort
 from fusionlens.models.norms import observed_inputs
+from fusionlens.report.blocks import WarningKind
 from fusionlens.report.wording import listed
 
 _MOST_SENTENCES = 3  # on one row's faults
@@ -47,7 +48,7 @@ def are_many(rows: pd.Series | np.ndarray) -> bool:
     return bool(rows.mean() > 2 * _USUAL_SHARE and chance < _FALSE_ALARMS)
 
 
-def problem_warning(problems: pd.Series) -> str | None:
+def problem_warning(problems: pd.Series) -> WarningKind | None:
     """The kind of warning for the rows' `problem`. A few rare categories are none, as right batches have them."""
     has_problem = problems != ""
     is_unread = has_problem & ~problems.str.startswith(UNSEEN)  # what could not be read is listed first

@@ -6,6 +6,7 @@ import pandas as pd
 
 from fusionlens import privacy
 from fusionlens.report import Block, Chapter, Finding, Note, Table
+from fusionlens.report.blocks import WarningKind
 from fusionlens.report.wording import listed
 from fusionlens.scoring.cards import counted
 from fusionlens.scoring.cautions import are_many, problem_warning
@@ -116,8 +117,8 @@ def _out_of_range_finding(scores: pd.DataFrame, *, shareable: bool) -> Finding:
         text += f", whose {name} is unlike any in training."
     else:
         text += f" unlike those in training. The commonest cause is {name}."
-    warning = "input" if are_many(refused) else None
-    return Finding("Out of range", f"{text} Check those values.", warning=warning, about=name)
+    text += " Check those values."
+    return Finding("Out of range", text, warning="input" if are_many(refused) else None, about=name)
 
 
 def _uncounted_warnings(scores: pd.DataFrame) -> list[Finding]:
@@ -126,7 +127,7 @@ def _uncounted_warnings(scores: pd.DataFrame) -> list[Finding]:
     if scores["out_of_range"].any():
         names = [name for name, _ in _rows_by_name(scores["out_of_range_inputs"])]
         text = f"Not every row could be given a risk. Check {listed(names, 'the inputs')}."
-        warning = "input" if not names or are_many(scores["out_of_range"]) else None
+        warning: WarningKind | None = "input" if not names or are_many(scores["out_of_range"]) else None
         findings.append(Finding("Out of range", text, warning=warning, about=names[0] if names else None))
     if (scores["problem"] != "").any():
         text = "Something could not be read or was never seen, and counts as absent."
