@@ -227,6 +227,12 @@ def test_several_labels_and_the_findings_of_a_list_are_outcomes():
     assert set(rows.outcomes) == {"sick", "mass", "edema"} and list(rows.inputs) == ["age"]
 
 
+def test_notes_from_a_template_are_text():
+    notes = [f"Seen today in the emergency department, and sent on to ward {ward} for care." for ward in range(21)]
+    study, _, _ = drafted(cases(600).assign(Note=np.resize(notes, 600)))
+    assert study.inputs["note"].kind == "text"
+
+
 def test_the_patient_is_found_or_asked_for():
     frame = cases().assign(VisitID=range(ROWS))
     frame.rename(columns={"MRN": "SubjectNo"}).to_csv("cases.csv", index=False)
@@ -273,7 +279,7 @@ def test_the_skin_table_loses_its_biopsy_its_gaps_and_its_ids(real_data):
     assert rows.table["image"].count() == 686 and len(rows.classes) == 6
 
 
-@pytest.mark.parametrize("form", ["series", "nifti", "folders", "lists"])
+@pytest.mark.parametrize("form", ["series", "nifti", "folders", "lists", "counted", "counted in folders"])
 def test_volumes_and_several_images_are_drafted_as_such(form):
     frame = cases(40).assign(Exam=[f"E{5200 + row}" for row in range(40)])
     grid = Grid((5, 8, 8), (3, 2, 2))
@@ -281,15 +287,19 @@ def test_volumes_and_several_images_are_drafted_as_such(form):
     pictures = {
         exam: [f"{rng.integers(10**9):x}.png" for _ in range(1 + row % 3)] for row, exam in enumerate(frame["Exam"])
     }
+    if "counted" in form:
+        pictures = {exam: [f"{exam}_{at}.png" for at in range(len(names))] for exam, names in pictures.items()}
+    if form == "counted in folders":
+        pictures = {exam: [f"{at}.png" for at in range(len(names))] for exam, names in pictures.items()}
     for exam, names in pictures.items():
         values = rng.integers(255, size=grid.shape, dtype=np.uint8)
-        folder = Path("files", exam if form in ("series", "folders") else "")
+        folder = Path("files", exam if form.endswith(("series", "folders")) else "")
         folder.mkdir(parents=True, exist_ok=True)
         if form == "nifti":
             save_nifti(values, grid, folder / f"{exam}.nii.gz")
         for number, one in enumerate(series(values[None], grid, exam, "t1") if form == "series" else ()):
             one.save_as(folder / f"IM{number}.dcm", enforce_file_format=True)
-        for name, plane in zip(names if form in ("folders", "lists") else (), values, strict=False):
+        for name, plane in zip(() if form in ("series", "nifti") else names, values, strict=False):
             Image.fromarray(plane).save(folder / name)
     if form == "lists":
         frame["Photos"] = ["; ".join(names) for names in pictures.values()]

@@ -29,6 +29,7 @@ _MOSTLY = 0.9
 _LONGEST_DATE = 48  # characters, with a weekday, a time and a zone
 _NO_NUMBER = frozenset(NO_NUMBER)
 _PROSE = 3  # words in an average cell of free text
+_SENTENCES = 10  # words in an average cell, past which it is a note although many patients share it
 _PLAIN_NUMBER = r"-?\d+(\.\d+)?(e[+-]?\d+)?"
 _WITH_THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}"  # or with three decimals
 _USUAL_CODES = (-9999, -999, -99, -9, -1, 99, 999, 9999)
@@ -188,7 +189,10 @@ def _as_words(table: WholeTable, text: pd.Series) -> Column:
     name = str(text.name)
     cells = text.dropna()
     count = cells.nunique()
-    if count <= 4 * MAX_CATEGORIES:  # which may be several spellings of each
+    some = pd.Series(cells[: 10 * _GLANCE].unique(), dtype="str")
+    words = some.str.count(r"[^\W\d]{2,}|[\u3040-\u9fff]").mean()
+    is_from_template = count > FEW_VALUES and words > _SENTENCES
+    if count <= 4 * MAX_CATEGORIES and not is_from_template:  # which may be several spellings of each
         values = table.cells.categories(name)
         common = privacy.common_values(values, table.patients).index
         codes = [value for value in common if fold(value) in NOT_KNOWN or re.fullmatch(r"-9+|999+", value)]
@@ -196,8 +200,7 @@ def _as_words(table: WholeTable, text: pd.Series) -> Column:
         if values.nunique() <= MAX_CATEGORIES and values.isin(common).sum() >= values.count() / 2:
             return Column(name, "category", values, {"absent": codes} if codes else {})
 
-    some = pd.Series(cells[: 10 * _GLANCE].unique(), dtype="str")
-    if some.str.count(r"[^\W\d]{2,}|[\u3040-\u9fff]").mean() > _PROSE and not some.str.contains(r"^\S+$").all():
+    if words > _PROSE and not some.str.contains(r"^\S+$").all():
         return Column(name, "text")
     if some.str.fullmatch(r"[<>~]?-?[\d.,]+ ?([%°/]?[^\W\d_]{0,6}(/\w+)?|/ ?\d+)").mean() > _MOSTLY:
         return Column(name, "unusable", reason="Its numbers come with units or in pairs. Keep one bare number a cell.")

@@ -31,6 +31,8 @@ _LEAST_FOUND = 0.1  # of a column's cells, whose files must exist
 _MOST_TRIED = 4  # shapes of path for each column
 _PIECE = re.compile(r"[^\W\d_]+|\d+")
 _MOST_PIECES = 24
+_LAST_NUMBER = re.compile(r"(?<=\D)\d+$")
+_PICTURE_SUFFIXES = tuple(suffix for suffix in IMAGE_SUFFIXES if suffix != ".npy")
 _IMAGE_FOLDER = re.compile(r"(?i)image|img|photo|picture|scan|x-?ray|cxr|film|dicom|png|jpe?g")
 _DRAWN = re.compile(
     r"(?i)(?<![a-z])(masks?|seg|segs|segmentations?|overlays?|annotations?|thumbs?|thumbnails?)(?![a-z])"
@@ -46,7 +48,7 @@ class FileColumn:
         template: for their paths, which start from `root`.
         paths: each row's file; NaN where the cell is empty or no such file exists.
         complete: whether every cell has its file.
-        several: whether cells list several files. `paths` then has the first of each.
+        several: whether a row may have several files. `paths` then has one of each.
     """
 
     column: str
@@ -84,7 +86,8 @@ def find_files(table: WholeTable, candidates: Sequence[str], images: Path | None
     lists = {name: entries for name, entries in lists.items() if any(map(_lists_files, entries.dropna()))}
     for name, entries in lists.items():
         cells.cells[name] = entries.str[0].astype("str")
-    return [replace(found, several=found.column in lists) for found in _found(table, cells, candidates, images)]
+    found = _found(table, cells, candidates, images)
+    return [replace(one, several=one.several or one.column in lists) for one in found]
 
 
 def _lists_files(entries: list[str]) -> bool:
@@ -192,10 +195,14 @@ def _searched(table: WholeTable, cells: CellTable, column: str, listing: _Listin
 
     series = list(_case_folders(table, cells, column, listing, shapes, DICOM_SUFFIXES))
     has_found = False
+    taken: set[tuple[str, str, str]] = set()
     for (before, modifier, after), size in [] if series else sizes.most_common(_MOST_TRIED):
         if size < max(sizes.values()) / 4:
             break
+        if (before, modifier, after) in taken:
+            continue
         name = f"{before}{{{column}{modifier}}}{after}"
+        numbered = _numbered_alike((before, modifier, after), sizes)
         for templates in _templates(name, by_name[before, modifier, after], size, table.patient):
             best = None
             for below, template in templates:
@@ -207,10 +214,25 @@ def _searched(table: WholeTable, cells: CellTable, column: str, listing: _Listin
             # What the template spells out must not be a few patients' own, as a folder may be.
             if best and best.found >= fewest and not table.is_small(best.paths.notna()):
                 has_found = True
+                if numbered and best.paths.dropna().iloc[0].lower().endswith(_PICTURE_SUFFIXES):
+                    taken |= numbered
+                    any_number = name.removesuffix(after) + _LAST_NUMBER.sub("*", after)
+                    best = replace(best, template=best.template.replace(name, any_number), several=True, complete=True)
                 yield best
     yield from series
     if not (series or has_found or any(_DRAWN.search(shape.after) for shape in shapes)):
         yield from _case_folders(table, cells, column, listing, shapes, IMAGE_SUFFIXES)
+
+
+def _numbered_alike(name: tuple[str, str, str], sizes: Counter[tuple[str, str, str]]) -> set[tuple[str, str, str]]:
+    """The names that differ from `name` only in a last number, if they count off a case's pictures.
+
+    A few numbers that nearly every case has are rather views with a meaning each, and give none.
+    """
+    pattern = _LAST_NUMBER.sub("*", name[2])
+    alike = {other for other in sizes if other[:2] == name[:2] and _LAST_NUMBER.sub("*", other[2]) == pattern}
+    is_uneven = min(sizes[other] for other in alike) < _MOSTLY * sizes[name]
+    return alike if is_uneven or len(alike) > _MOST_TRIED else set()
 
 
 def _templates(name: str, shapes: dict[_Shape, set[str]], size: int, patient: str) -> Iterator[list[tuple[str, str]]]:

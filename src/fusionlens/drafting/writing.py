@@ -119,7 +119,8 @@ def _label_lines(outcomes: list[Outcome]) -> list[str]:
     uses = Counter(outcome.name for outcome in outcomes)
     for outcome in outcomes:
         name = outcome.name if uses[outcome.name] == 1 else outcome.class_names[1]
-        lines += setting(namer.name(name), _label(outcome), outcome.remark, depth=2)
+        remark = outcome.remark.replace("are left out", "are left out of this outcome")
+        lines += setting(namer.name(name), _label(outcome), remark, depth=2)
     return lines
 
 
