@@ -90,6 +90,8 @@ def test_a_changed_slice_is_news_and_a_copy_in_another_format_is_found(tmp_path)
         state()
     anywhere = study_of(tmp_path, {"ct": SCAN | {"path": "**/{id}", "optional": True}})
     assert cohort_of(anywhere, table).missing[:, 0].tolist() == [False] * 7 + [True]
+    nibabel.save(nifti_of(body(GRID), GRID), tmp_path / "scans/case-7.nii.gz")
+    assert not cohort_of(study, table).missing.any()
 
 
 def test_the_encoder_pools_the_slices_that_are_not_black():

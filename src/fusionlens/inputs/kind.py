@@ -238,7 +238,12 @@ class FileKind(InputKind):
         paths = fill_template(
             template, table, folder, self.suffixes, self.noun, folders=self.takes_folders, advice=self.on_several_files
         )
+        paths = self.completed(paths)
         return {name: paths.where(self.exist(paths.fillna(""))) if self.optional else paths}
+
+    def completed(self, paths: pd.Series) -> pd.Series:
+        """The `paths`, with any ending that a template may leave out."""
+        return paths
 
     def read_request(self, name: str, cells: Sequence[Any], stem: Path, rows: pd.Index) -> dict[str, pd.Series]:
         """As `read`, for the `cells` of a request to the served model. The names of their files start with `stem`."""

@@ -94,6 +94,16 @@ class VolumeInput(BackboneKind):
     def exist(self, paths: pd.Series) -> np.ndarray:
         return np.fromiter(map(os.path.exists, paths), bool)
 
+    def completed(self, paths: pd.Series) -> pd.Series:
+        """Where a path names no folder or file, the NIfTI or DICOM file of that name, if there is just one."""
+
+        def complete(path: str) -> str:
+            endings = () if os.path.exists(path) else self.suffixes  # noqa: PTH110 - which raises for none
+            files = list(filter(os.path.exists, (path + ending for ending in endings)))
+            return files[0] if len(files) == 1 else path
+
+        return paths.map(complete, na_action="ignore").astype("str")
+
     def files_read(self, cells: pd.Series) -> list[Path]:
         found = super().files_read(cells)
         return [file for path in found for file in (files_below(path) if path.is_dir() else [path])]
