@@ -84,3 +84,9 @@ def test_the_curve_ends_short_of_the_most_extreme_patients():
 def test_intervals_cover_with_several_rows_a_patient():
     shares = coverage(Cohort(150, -1.5, rows_each=4), repeats=100, truth_rows=100_000)
     assert min(shares.values()) >= 0.88 and np.mean(list(shares.values())) <= 0.98
+
+
+def test_one_case_proves_no_wrong_slope():
+    rng = np.random.default_rng(0)
+    answers = [judged(expit(rng.normal(-5, 0.3, 150)), np.arange(150) == 0) for _ in range(20)]
+    assert all(answer.holds is None and answer.table["brier_low"].item() >= 0 for answer in answers)

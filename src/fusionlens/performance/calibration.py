@@ -8,7 +8,7 @@ With y the label, p the output and L its log-odds (Van Calster and others 2016):
     Brier score = mean((y - p) ** 2)
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import exp, inf, isnan, log, nan
 
 import numpy as np
@@ -27,6 +27,7 @@ from fusionlens.stats.threads import one_blas_thread
 _CERTAIN = 69  # log-odds from which an output was exactly 0 or 1
 _CURVE_POINTS = 60
 _CASES_A_KNOT = 50
+_FEWEST_FOR_SLOPE = 5  # patients of each class. With fewer, its interval is far too narrow
 _ASTRAY_SHARE = 0.1  # of the rows, over which a curve must be surely off
 
 
@@ -152,11 +153,15 @@ def calibration_measures(log_odds: np.ndarray, population: Population) -> dict[s
     risk = expit(log_odds)
     finite = finite_log_odds(log_odds)
     ones = np.ones(len(risk))
+    slope = logistic_regression(np.column_stack([ones, finite - finite.mean()]), population).estimate(1)
+    if population.rarest_patients < _FEWEST_FOR_SLOPE:
+        slope = replace(slope, value=nan, low=nan, high=nan)
+    brier = population.mean((population.is_case - risk) ** 2)
     return {
         "observed_over_expected": observed_over_expected(risk, population),
         "intercept": logistic_regression(ones[:, None], population, offset=finite).estimate(0),
-        "slope": logistic_regression(np.column_stack([ones, finite - finite.mean()]), population).estimate(1),
-        "brier": population.mean((population.is_case - risk) ** 2),
+        "slope": slope,
+        "brier": replace(brier, low=max(brier.low, 0), high=min(brier.high, 1)),
     }
 
 

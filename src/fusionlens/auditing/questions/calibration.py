@@ -167,7 +167,10 @@ def _finding(answer: OwnCalibration, classes: tuple[str, ...]) -> Finding:
         opening = risks if len(table) == 1 else "The model's own risks"
         return Finding(TITLE, f"{opening} show no large error: {figures}.")
     if table["slope"].isna().any():
-        text = "Calibration cannot be judged, as the model's outputs are all alike or part the outcomes perfectly."
+        text = (
+            "Calibration cannot be judged, as there are hardly any cases, or the model's outputs are all alike or part "
+            "the outcomes perfectly."
+        )
     else:
         more = more_patients(answer.patients_to_tell, answer.patients)
         text = f"Too few patients to tell whether the model's own risks are right: {figures}; {more}."
