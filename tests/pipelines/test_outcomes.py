@@ -1,6 +1,7 @@
 """A study with several outcomes, from its table to its scores."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,10 @@ from sklearn.metrics import roc_auc_score
 
 import fusionlens as fl
 from fusionlens.auditing.stored import StoredAudit
+from fusionlens.by_outcome import ByOutcome
+from fusionlens.outcomes.overview import overview
 from fusionlens.outcomes.scores import scorer_of
+from fusionlens.report import Chapter, Finding, Report
 from fusionlens.scoring.serving import answer
 from tests.browser import read_pages
 from tests.own_models import WardNet
@@ -116,3 +120,14 @@ def test_columns_of_predictions_are_audited_in_the_order_of_the_outcomes(kedro, 
     summary = json.loads(kedro("rcc", study="ward").report.with_name("summary.json").read_text())
     expected = roc_auc_score(table["codes"] != "I10", table["cough"])
     assert summary["labels"][HOSTILE]["model"]["auroc"] == pytest.approx(expected)
+
+
+def test_the_overview_says_which_input_a_warning_is_about():
+    def page(*findings):
+        return Report("ward", [Chapter("Cohort", [], list(findings))])
+
+    leak = Finding("Leak", "The note gives the label away.", "leak", about="note")
+    (lone,) = overview(ByOutcome(fever=page(leak), rash=page()), {}).summary["warnings"]
+    assert lone == {"kind": "leak", "about": "note", "text": f"For fever. {leak.text}"}
+    (both,) = overview(ByOutcome(fever=page(leak), rash=page(replace(leak, about="heat"))), {}).summary["warnings"]
+    assert both["text"] == "For fever and rash. See note and heat."

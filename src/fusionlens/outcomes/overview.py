@@ -99,15 +99,28 @@ def _warnings(reports: ByOutcome[Report]) -> list[Finding]:
     shared = [finding for finding in first if all(finding in findings for findings in others)]
     warnings = list(shared)
     for kind in get_args(WarningKind):
-        names = [
-            name
+        found = [
+            (name, finding)
             for name, findings in by_outcome.items()
-            if any(finding.warning == kind and finding not in shared for finding in findings)
+            for finding in findings
+            if finding.warning == kind and finding not in shared
         ]
-        if names:
-            topic = FAULTS[kind].removeprefix("a ").capitalize()
-            warnings.append(Finding(topic, f"For {_named(names)}.", kind))
+        if found:
+            warnings.append(_gathered(kind, found))
     return warnings
+
+
+def _gathered(kind: WarningKind, found: list[tuple[str, Finding]]) -> Finding:
+    """One warning for those of a kind, each with its outcome. It quotes a lone one, and else names their inputs."""
+    names = list(dict.fromkeys(name for name, _ in found))
+    subjects = list(dict.fromkeys(finding.about for _, finding in found if finding.about))
+    text = f"For {_named(names)}."
+    if len(found) == 1:
+        text += f" {found[0][1].text}"
+    elif subjects:
+        text += f" See {_named(subjects)}."
+    topic = FAULTS[kind].removeprefix("a ").capitalize()
+    return Finding(topic, text, kind, about=subjects[0] if len(subjects) == 1 else None)
 
 
 def _left_out_findings(left_out: Mapping[str, str]) -> list[Finding]:

@@ -67,10 +67,17 @@ def report_on_change(
     if isinstance(champion, ByOutcome) and (lost := [name for name in champion if name not in challenger]):
         text = f"The model that was in use also predicts {listed(lost)}. The new one does not."
         findings.append(Finding("Outcomes lost", text, warning="input"))
+    if rare := [name for name, one in decisions.items() if not one["gates"]["test_patients"]]:
+        text = (
+            f"No model can pass with so few cases of {listed(rare)}. To put the other outcomes in use meanwhile, take "
+            f"{'it' if len(rare) == 1 else 'those'} out of `data.labels`."
+        )
+        if len(rare) < len(decisions):
+            findings.append(Finding("Too rare to pass", text, warning="too_little_data"))
     chapter = Chapter("Decision", [], findings, {"retraining": decision})
     failed = [name for name, one in decisions.items() if one["reasons"]]
     left_out = {name: reason for name, reason in unfit_outcomes(cohort).items() if name not in reports}
-    return overview(reports, left_out, [chapter], _verdict(decision, failed))
+    return overview(reports, left_out, [chapter], _verdict(decision, failed, is_first=champion is None))
 
 
 def _passes(challenger: StoredAudit, comparison: Comparison) -> bool:
@@ -93,10 +100,11 @@ def _rival(name: str, challenger: StoredAudit, champion: Audits | None) -> Store
     return next(iter(alike), None if name else audits.first)
 
 
-def _verdict(decision: dict[str, Any], failed: list[str]) -> str:
+def _verdict(decision: dict[str, Any], failed: list[str], *, is_first: bool) -> str:
     version = decision["version"]
     if decision["promoted"]:
         return f"Promoted. Version {version} passed the gates for every outcome, and is now in use."
     if failed:
-        return f"Rejected. Version {version} failed a gate for {listed(failed)}. The model in use stays as it was."
+        stays = "No version has passed yet." if is_first else "The model in use stays as it was."
+        return f"Rejected. Version {version} failed a gate for {listed(failed)}. {stays}"
     return f"Not promoted. Version {version} passed, but the model in use was changed during this run."
