@@ -110,6 +110,7 @@ def test_several_images_are_trained_on_scored_shown_and_served(tmp_path):
     served = answer(scorer, pd.DataFrame({"photos": [sent, sent[::-1], [], sent[0]]}))
     assert served["model_output"][0] == served["model_output"][1] == pytest.approx(scores["model_output"][1], abs=1e-6)
     assert served["missing"].tolist() == ["", "", "photos", ""]
+    assert answer(scorer, pd.DataFrame({"photos": [[], None]}))["missing"].tolist() == ["photos"] * 2
     assert answer(scorer, {"patient": np.array("one"), "photos": np.array(sent)})[
         "model_output"
     ].item() == pytest.approx(served["model_output"][0])

@@ -79,7 +79,7 @@ class PictureNorm(Norm):
 
     def faults(self, rows: Observed) -> Iterator[tuple[int, str]]:
         explained = set()
-        if self.undoing is not None and OUTLINE in rows.views:
+        if self.undoing is not None and len(rows.views.get(OUTLINE, ())):
             gains = _gains(self.undoing.cloud, _shades(rows.views[OUTLINE]))
             for row in np.flatnonzero(gains.max(0) > self.undoing.limit).tolist():
                 explained.add(row)
