@@ -10,6 +10,7 @@ from fusionlens.report import Report
 from fusionlens.scoring.drift import measure_drift
 from fusionlens.scoring.drift_chapter import drift_chapter
 from tests.cohorts import toy
+from tests.inputs.studies import cohort_of, study_of, with_cases
 
 
 @pytest.fixture(scope="module")
@@ -56,3 +57,20 @@ def test_a_share_that_is_small_only_among_fewer_rows_is_no_drift(drift):
     table, _ = drift(lambda table: gaps(table)[:150], gaps)
     assert np.isnan(table.loc["age", "before"]) or table.loc["age", "what"] == "mean"
     assert not table["shifted"].any()
+
+
+def test_many_columns_raise_few_false_alarms(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(1000, 80))).add_prefix("lab_").assign(label=np.arange(1000) % 2)
+    table.loc[900:, "lab_7"] += 1
+    study = study_of(tmp_path, {"labs": {"kind": "number", "columns": "lab_*"}})
+    cohort = cohort_of(study, with_cases(table))
+    model = untrained(cohort, study, FrozenFeatures())
+    model = model.trained(model.build(), pd.DataFrame())
+    rows = model.encode(cohort)
+
+    def has_shifted(old, new):
+        return measure_drift(model, rows.take(old), rows.take(new))["shifted"].item()
+
+    assert has_shifted(np.arange(60), np.arange(900, 960))
+    assert sum(has_shifted(*rng.choice(900, (2, 40), replace=False)) for _ in range(20)) <= 2

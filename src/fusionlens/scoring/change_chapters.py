@@ -98,7 +98,7 @@ def importance_shift_chapter(
     else:
         moved = moved_shares(change).head(_MOST_NAMED)
         moves = [f"{name} from {line['before']:.0%} to {line['after']:.0%}" for name, line in moved.iterrows()]
-        text = f"It has shifted: {listed(moves)}."
+        text = f"The shares of importance have shifted: {listed(moves)}."
 
     blocks: list[Block] = [Note(after.note)] if after.note else []
     blocks += [

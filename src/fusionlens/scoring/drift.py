@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from fusionlens import privacy
 from fusionlens.inputs import Input, file_inputs
 from fusionlens.models import EncodedCohort, Model
 from fusionlens.spelling import fold
-from fusionlens.stats.estimates import independent_difference, mean, rate
+from fusionlens.stats.estimates import Z, independent_difference, mean, rate
 
 SHIFTED = 0.25  # standard deviations; past this, groups are commonly held to be unlike
 _COLUMNS = ["what", "before", "after", "shift", "shift_low", "shift_high", "surely"]
@@ -40,15 +41,20 @@ def measure_drift(model: Model, old: EncodedCohort, new: EncodedCohort) -> pd.Da
     old_patients = pd.factorize(old.table["patient"])[0]
     new_patients = pd.factorize(new.table["patient"])[0]
     lines = {}
+    comparisons = 0
     for name, spec in model.inputs.items():
         aspects = _aspects(name, spec, old, new, model.layout.slices[name])
         shifts = [shift for aspect in aspects if (shift := _shift(aspect, old_patients, new_patients))]
+        comparisons += len(shifts)
         # Ranking by the surest part of a shift keeps the noisiest of many columns from being picked.
         largest = max(shifts, key=lambda shift: (shift["surely"], abs(shift["shift"])), default=None)
         lines[name] = largest or {"what": "too few patients to tell"}
     table = pd.DataFrame(lines.values(), list(lines), _COLUMNS)
     surely = table.pop("surely")
-    return table.assign(shifted=(table["shift"].abs() > SHIFTED) & (surely > SHIFTED / 2))
+    size = table["shift"].abs()
+    widening = -ndtri(0.025 / max(comparisons, 1)) / Z  # Bonferroni's, as an input may have hundreds of aspects
+    is_beyond_chance = size > widening * (size - surely)
+    return table.assign(shifted=(size > SHIFTED) & (surely > SHIFTED / 2) & is_beyond_chance)
 
 
 def _aspects(name: str, spec: Input, old: EncodedCohort, new: EncodedCohort, columns: slice) -> Iterator[_Aspect]:
