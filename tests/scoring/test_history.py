@@ -54,6 +54,13 @@ def test_a_step_is_dated_and_the_warning_ends_when_it_is_mended():
     assert not drifts(history)[0].rose
 
 
+def test_pictures_that_are_less_unusual_than_in_training_have_not_drifted():
+    marks = np.array(["pictures that are more unusual than the median of the training ones"] * 20)
+    for shift, count in ((-1, 0), (1, 1)):
+        history = simulated_history(np.random.default_rng(0), np.full(30, shift))
+        assert len(drifts(history.assign(marks=[marks] * 30))) == count
+
+
 def test_batches_are_pooled_within_the_rule_on_small_groups():
     history = simulated_history(np.random.default_rng(0), np.zeros(100), a_day=3)
     assert [len(shown_entries(history[:days])) for days in (3, 4, 7, 8)] == [0, 4, 4, 8]

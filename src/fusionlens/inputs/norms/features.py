@@ -18,6 +18,7 @@ from fusionlens.inputs.norms.values import reached_by_many
 FEWEST_PATIENTS = 40
 MOST_FEATURES = 512
 MARGIN = 3.2
+STRANGER = "more unusual than"  # opens the name of each mark of strangeness
 _MOST_ROWS = 5000
 _PATIENTS_A_DIRECTION = 15
 _MOST_DIRECTIONS = 32
@@ -125,7 +126,7 @@ class FeatureNorm:
     def marks(self, subject: str, scores: np.ndarray) -> Iterator[Marks]:
         """How strange new rows are beside those of training. `scores` is NaN for a row that has none."""
         counted = ~np.isnan(scores)
-        names = tuple(f"more unusual than {step} of the training ones" for step in _STEPS.values())
+        names = tuple(f"{STRANGER} {step} of the training ones" for step in _STEPS.values())
         yield Marks(subject, names, self.over, counted, scores[counted, None] > self.steps, "strangeness")
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fusionlens import privacy
+from fusionlens.inputs.norms.features import STRANGER
 from fusionlens.performance.change_points import ChangePoint, Series, find_change
 from fusionlens.performance.trends import LEAST_SHARE, least_flag_move
 from fusionlens.scoring.history.pools import Pool, pooled
@@ -84,6 +85,8 @@ def watch(entries: pd.DataFrame, audited_flag_rate: tuple[float, float] | None) 
             patients = np.nansum(sizes[place, stretch:]) * min(point.changed[0], 1 - point.changed[0])
             now = point.changed if patients >= _SURE_GROUP else None
             drift = _drift(about, model["marks"][place], point, days, stretch, usual[0], now)
+            if STRANGER in drift.what and not drift.rose:  # as the training rows themselves are
+                continue
             clearest[about] = max(drift, clearest.get(about, drift), key=lambda one: one.score)
     drifts = sorted(clearest.values(), key=lambda drift: -drift.score)
 
