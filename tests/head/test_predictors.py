@@ -7,6 +7,7 @@ import torch
 from scipy.special import softmax
 
 import fusionlens as fl
+from fusionlens.report import Report
 from fusionlens.attribution import integrated_gradients
 from fusionlens.auditing.question import LeftOut
 from fusionlens.errors import InputError
@@ -89,7 +90,8 @@ def test_a_black_box_gets_the_head_s_importance_missing_inputs_and_reliability(c
     pd.testing.assert_frame_equal(*(one.results.missing.table.drop(columns="linear") for one in (report, expected)))
     pd.testing.assert_frame_equal(report.results.missing.cheapest, expected.results.missing.cheapest)
     assert list(report.results.importance.shares) == ["reliance", "permutation", "shap"]
-    assert "Only the methods that score whole inputs were run" in report.html()
+    appendix = Report("", report.results.chapters(("negative", "positive"), papers=True))
+    assert "Only the methods that score whole inputs were run" in appendix.html()
 
 
 def test_a_black_box_s_sampled_shapley_values_are_the_head_s():

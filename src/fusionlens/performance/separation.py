@@ -132,7 +132,7 @@ class _Ranked:
         lines = []
         for level in np.unique(np.searchsorted(self.recall, _RECALLS - 1e-9)):
             flagged = self.levels <= level
-            if privacy.is_small(np.count_nonzero(np.bincount(population.patients, flagged))):
+            if privacy.is_small(int(np.count_nonzero(np.bincount(population.patients, flagged)))):
                 continue
             precision = min(float(self.precision[level]), 1)
             terms = flagged * (population.is_case - precision) / self.flagged[level]
