@@ -25,6 +25,12 @@ def real_data():
     return Path(folder).resolve()
 
 
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Reports get blank figures, for tests that run many pipelines and look at none."""
+    monkeypatch.setattr("fusionlens.plotting.svg", lambda figure: "<svg/>")
+
+
 @dataclass
 class Run:
     data: Path

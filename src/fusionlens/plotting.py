@@ -140,5 +140,8 @@ def png(fig: Figure) -> bytes:
 def _rendered(fig: Figure, **options: Any) -> bytes:
     file = BytesIO()
     with _STYLE_LOCK, mpl.rc_context(_STYLE):
+        if engine := fig.get_layout_engine():  # left to itself, `savefig` would draw the whole figure twice
+            engine.execute(fig)
+            fig.set_layout_engine(None)
         fig.savefig(file, **options)
     return file.getvalue()

@@ -4,7 +4,7 @@ from torch import nn
 import fusionlens as fl
 from fusionlens.attribution import assess_importance
 from fusionlens.attribution.effort import published_methods_are_quick
-from fusionlens.auditing.questions.importance import importance_chapter
+from fusionlens.auditing.questions.importance import _methods_chapter
 from fusionlens.head import Folds
 from tests.heads import Opaque, mlp, normal
 
@@ -36,4 +36,4 @@ def test_an_audit_leaves_out_the_slow_methods_and_says_so():
     head = head_of(Opaque(mlp(1100)), 1100)
     assessment = assess_importance(Folds.across(head, fl.Sample(head.train, head.train[:, 0] > 0)))
     assert list(assessment.shares) == ["reliance", "permutation", "shap"]
-    assert "would take too long" in importance_chapter(assessment).blocks[-1].blocks[0].text
+    assert "would take too long" in _methods_chapter(assessment).blocks[0].text

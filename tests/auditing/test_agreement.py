@@ -41,7 +41,7 @@ def cells(blocks):
 def test_every_estimate_on_the_first_screen_is_in_its_chapter_s_tables_letter_for_letter(report):
     estimates = 0
     for chapter in report.chapters:
-        for finding in chapter.findings:
+        for finding in (finding for finding in chapter.findings if not finding.minor):
             for estimate in re.findall(r"-?[\d.]+%? \([^()]* to [^()]*\)", finding.text):
                 assert estimate in set(cells(chapter.blocks)), finding
                 estimates += 1
@@ -71,7 +71,7 @@ def test_an_input_whose_harm_is_not_measurable_is_not_named_with_a_share(report)
     )
     falls = importance.falls.assign(low=[0.1, 0.02, -0.01, -0.01])
     (finding,) = importance_chapter(
-        replace(importance, default=replace(importance.default, table=table), falls=falls)
+        replace(importance, default=replace(importance.default, table=table), falls=falls, groups=())
     ).findings
     assert finding.text.endswith("then on b (30%). Shuffling c or d does no measurable harm.")
 

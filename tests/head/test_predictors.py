@@ -7,12 +7,12 @@ import torch
 from scipy.special import softmax
 
 import fusionlens as fl
-from fusionlens.report import Report
 from fusionlens.attribution import integrated_gradients
 from fusionlens.auditing.question import LeftOut
 from fusionlens.errors import InputError
 from fusionlens.head import BlackBox, FeaturePredictor, InputPredictor, PredictionColumn
 from fusionlens.reliability import ReliabilityAssessment
+from fusionlens.report import Report
 from fusionlens.storage import records
 from tests.heads import mlp, normal, singles
 
@@ -90,7 +90,7 @@ def test_a_black_box_gets_the_head_s_importance_missing_inputs_and_reliability(c
     pd.testing.assert_frame_equal(*(one.results.missing.table.drop(columns="linear") for one in (report, expected)))
     pd.testing.assert_frame_equal(report.results.missing.cheapest, expected.results.missing.cheapest)
     assert list(report.results.importance.shares) == ["reliance", "permutation", "shap"]
-    appendix = Report("", report.results.chapters(("negative", "positive"), papers=True))
+    appendix = Report("", report.results.chapters(tuple("abc"[:classes]), papers=True))
     assert "Only the methods that score whole inputs were run" in appendix.html()
 
 

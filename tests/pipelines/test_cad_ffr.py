@@ -18,7 +18,7 @@ def test_own_results_lead_to_the_answer_and_an_audit_that_finds_the_flow(kedro, 
     run = kedro("cad_ffr", source=tmp_path / "own.csv", **settings)
     summary = run.summary
     assert (run.data / "08_reporting" / "cad" / "cad_ffr" / "report.html").read_text() == run.html
-    assert "worth it? Yes" in summary["findings"][0]
+    assert "worth it? Yes" in summary["findings"][len(summary["warnings"])]
     assert (summary["cohort"]["rows"], summary["cohort"]["patients"]) == (1500, 150)
     assert summary["model"]["auroc"] > 0.9
     assert set(summary["importance"]) == set(INPUTS)

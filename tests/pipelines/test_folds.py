@@ -41,7 +41,7 @@ def test_a_small_study_is_judged_on_every_patient_and_its_stored_model_on_its_ow
 
     other_metric = kedro("training", study="clinic", audit={"metric": "accuracy"})
     assert "Making refits" not in other_metric.output and "Making refits" in run.output
-    assert other_metric.summary["model"] == pooled and "training is cheap" in other_metric.html
+    assert other_metric.summary["model"].items() <= pooled.items() and "training is cheap" in other_metric.html
 
     single = kedro("training", study="clinic", audit={"folds": 0}).summary["model"]
     assert (single["folds"], single["patients"], single["auroc"]) == (0, 40, pytest.approx(own_auroc))

@@ -14,6 +14,8 @@ from fusionlens.tracking.registry import Registry
 from tests.projects import mlflow_runs, write_clinic
 from tests.tracking.servers import command
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 NAME = "fusionlens-clinic"
 # A few hundred simulated rows cannot meet the default margins, and these tests are about what follows a decision.
 LENIENT = {"max_auroc_drop": 0.1, "max_possible_auroc_drop": 0.3, "max_brier_rise": 0.1, "max_calibration_error": 0.2}

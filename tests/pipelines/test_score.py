@@ -6,6 +6,8 @@ import pytest
 from fusionlens.errors import InputError
 from tests.projects import mlflow_runs, write_clinic
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 def test_later_runs_keep_the_audit_and_earlier_scores_and_obey_or_refuse_overrides(kedro, tmp_path):
     write_clinic(tmp_path, audit={"folds": 0, "compare": []})

@@ -14,7 +14,9 @@ import types
 import typing
 import zlib
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from hashlib import sha256
+from io import BytesIO
 from pathlib import Path
 from typing import Any, TypeVar, Union
 
@@ -33,6 +35,8 @@ APART = {"apart": True}  # field metadata: the field is a record of its own, in 
 UNSTORED = {"unstored": True}  # field metadata: the field is not written, and takes its default when read
 _OUTCOMES = "(outcomes)"
 _CHECKED_BYTES = 2**27
+_SMALL_TABLE_BYTES = 2**17
+_REMEMBERED_TABLES = 1024
 
 
 class Weights(dict[str, Any]):
@@ -291,6 +295,18 @@ def _read_file(file: Path, kind: Any) -> Any:
 
 
 def _frame(file: Path) -> pd.DataFrame:
+    """A run reads its many small tables again for each step that takes them, so those are parsed once."""
+    if file.stat().st_size > _SMALL_TABLE_BYTES:
+        return _parsed(file)
+    return _parsed_content(file.read_bytes()).copy()
+
+
+@lru_cache(_REMEMBERED_TABLES)
+def _parsed_content(content: bytes) -> pd.DataFrame:
+    return _parsed(BytesIO(content))
+
+
+def _parsed(file: Path | BytesIO) -> pd.DataFrame:
     """Parquet gives a column of tuples back as one of arrays."""
     frame = pd.read_parquet(file)
     for column in frame.columns[frame.dtypes == np.dtype(object)]:

@@ -19,4 +19,8 @@ def compare_ffr_estimators(study: Study, rows: SourceRows) -> Trial:
 def report_coronary_trial(trial: Trial, cohort: Cohort, audited: StoredAudit) -> Report:
     audit = audit_report(cohort, audited.model, audited.model_id)
     results = audited.model.results
-    return replace(audit, chapters=[*trial_chapters(trial, results.importance, results.missing), *audit.chapters])
+    chapters = trial_chapters(trial, results.importance, results.missing)
+    for chapter in audit.chapters:  # the first screen answers the trial's question, of which the network is one part
+        findings = [replace(finding, topic=f"The network: {finding.topic.lower()}") for finding in chapter.findings]
+        chapters.append(replace(chapter, findings=findings))
+    return replace(audit, chapters=chapters, verdict="")

@@ -76,7 +76,7 @@ def published_chapter(trial: Trial, importance: ImportanceAssessment, missing: M
     top = ours.index[0]
     finding = Finding(
         "The network",
-        "The rest is about a network trained on some of those patients and judged on the others. By the published "
+        "A network was trained on some of the trial's patients, and judged on the others. By the published "
         f"method {top} has the largest share, {percent(*ours.loc[top])}; "
         f"the dissertation gives it {IMPORTANCE[top]:.0%}.",
     )
