@@ -55,6 +55,7 @@ def _run(folder: Path, source: Path, name: str, pipeline: str, **labels: Any) ->
     study = yaml.safe_load((SHIPPED_CONF / "base/studies/chestxray14.yml").read_text())
     del study["data"]["label"]
     study["data"] |= labels
+    study["title"] = "Findings in NIH ChestX-ray14"
     (folder / f"{name}.yml").write_text(yaml.safe_dump(study, sort_keys=False))
     began = time.perf_counter()
     process = start(folder, "run", f"--pipeline={pipeline}", f"--params=study={name},source={source}")

@@ -130,4 +130,4 @@ def test_the_overview_says_which_input_a_warning_is_about():
     (lone,) = overview(ByOutcome(fever=page(leak), rash=page()), {}).summary["warnings"]
     assert lone == {"kind": "leak", "about": "note", "text": f"For fever. {leak.text}"}
     (both,) = overview(ByOutcome(fever=page(leak), rash=page(replace(leak, about="heat"))), {}).summary["warnings"]
-    assert both["text"] == "For fever and rash. See note and heat."
+    assert both["text"] == "For fever and rash. It concerns note and heat."

@@ -88,7 +88,7 @@ def _lines(reports: ByOutcome[Report], models: pd.DataFrame | None) -> pd.DataFr
                 if f"{key}_low" in model:
                     line[heading] = metric_text(key, *(np.nan if end is None else end for end in triple(model, key)))
         headline = next((finding.text for finding in report.findings if not finding.warning), "")
-        lines.append(line | {"In short": report.verdict or headline})
+        lines.append(line | {"In short": report.verdict.partition(" Not settled:")[0] or headline})
     return pd.DataFrame(lines)
 
 
@@ -118,7 +118,7 @@ def _gathered(kind: WarningKind, found: list[tuple[str, Finding]]) -> Finding:
     if len(found) == 1:
         text += f" {found[0][1].text}"
     elif subjects:
-        text += f" See {_named(subjects)}."
+        text += f" It concerns {_named(subjects)}."
     topic = FAULTS[kind].removeprefix("a ").capitalize()
     return Finding(topic, text, kind, about=subjects[0] if len(subjects) == 1 else None)
 

@@ -25,21 +25,24 @@ CT_WINDOWS = {  # in Hounsfield units
     "lung": Window(centre=-600, width=1500),
     "bone": Window(centre=400, width=1800),
 }
-_NAMES = ("auto", "file", "range", *CT_WINDOWS)
 
 
-def _checked(setting: Any) -> Any:
-    """Two bare numbers could be a centre and a width, or two ends."""
-    if isinstance(setting, dict):
-        return Window.model_validate(setting)
-    if not isinstance(setting, Window) and setting not in _NAMES:
-        raise ValueError(f"must be as in {{centre: 40, width: 400}}, or one of: {', '.join(_NAMES)}")
-    return setting
+def window_check(*names: str) -> BeforeValidator:
+    """Takes a `Window` or one of `names`. Two bare numbers could be a centre and a width, or two ends."""
+
+    def checked(setting: Any) -> Any:
+        if isinstance(setting, dict):
+            return Window.model_validate(setting)
+        if not isinstance(setting, Window) and setting not in names:
+            raise ValueError(f"must be as in {{centre: 40, width: 400}}, or one of: {', '.join(names)}")
+        return setting
+
+    return BeforeValidator(checked)
 
 
 WindowSetting = Annotated[
     Literal["auto", "file", "range", "brain", "soft_tissue", "liver", "lung", "bone"] | Window,
-    BeforeValidator(_checked),
+    window_check("auto", "file", "range", *CT_WINDOWS),
 ]
 
 

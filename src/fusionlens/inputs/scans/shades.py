@@ -1,31 +1,22 @@
 """The `window` of a volume input: which values are to be black and white."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BeforeValidator
 
-from fusionlens.inputs.imaging.windows import CT_WINDOWS, Window
+from fusionlens.inputs.imaging.windows import CT_WINDOWS, Window, window_check
 from fusionlens.inputs.scans.refusals import UnusableExamError
 
 _IN_HOUNSFIELD_UNITS = CT_WINDOWS | {"ct": Window(centre=0, width=2000)}
-_NAMES = ("auto", "range", *_IN_HOUNSFIELD_UNITS)
 _AIR = (-1100, -800)  # Hounsfield units
 _LEAST_AIR = 0.02  # of the voxels
 _CLIPPED_PERCENT = 0.5
 _MOST_VOXELS = 1_000_000  # that are looked at
 
 
-def _checked(setting: Any) -> Any:
-    if isinstance(setting, dict):
-        return Window.model_validate(setting)
-    if not isinstance(setting, Window) and setting not in _NAMES:
-        raise ValueError(f"must be as in {{centre: 40, width: 400}}, or one of: {', '.join(_NAMES)}")
-    return setting
-
-
 VolumeWindow = Annotated[
-    Literal["auto", "range", "ct", "brain", "soft_tissue", "liver", "lung", "bone"] | Window, BeforeValidator(_checked)
+    Literal["auto", "range", "ct", "brain", "soft_tissue", "liver", "lung", "bone"] | Window,
+    window_check("auto", "range", *_IN_HOUNSFIELD_UNITS),
 ]
 
 
