@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 import logging
@@ -14,6 +15,7 @@ import pytest
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("quick")
 os.environ.pop("MLFLOW_TRACKING_URI", None)  # tests never write to a real server
+gc.set_threshold(50_000, 20, 100)  # a full collection takes most of a second once every library is imported
 
 
 @pytest.fixture(scope="session")

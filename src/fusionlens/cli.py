@@ -1,5 +1,6 @@
 """The `fusionlens` command. Kedro also offers the commands of `cli` inside a checkout."""
 
+import gc
 import os
 import re
 from pathlib import Path
@@ -90,6 +91,7 @@ def stand_in(study: str, folder: Path, patients: int | None, seed: int) -> None:
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def run(arguments: tuple[str, ...]) -> None:
     """Run a pipeline. This is Kedro's own command, except that --params keeps values as typed."""
+    gc.set_threshold(50_000, 20, 100)  # full collections amid the imports would take a fifth of a short run
     from fusionlens.study.loading import SHIPPED_CONF
 
     if not Path("conf/logging.yml").exists():

@@ -13,6 +13,8 @@ from fusionlens import inputs
 from tests.inputs.toy_clock import ClockInput
 from tests.inputs.toy_trace import TraceInput
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 STUDY = {
     "data": {"kind": "table"},
     "inputs": {

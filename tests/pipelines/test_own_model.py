@@ -8,6 +8,8 @@ from sklearn.metrics import roc_auc_score
 from tests.cohorts import toy
 from tests.own_models import CodeNet
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 def test_a_trained_model_is_audited_on_its_held_out_patients_and_scores_new_ones(kedro, tmp_path):
     cohort, net = toy(200)[0], CodeNet()

@@ -13,6 +13,8 @@ from fusionlens.tracking.promotion import incumbent_of, stop_if_unchanged
 from tests.storage.test_format import assert_scores_as_released
 from tests.tracking.servers import command
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 CHAMPION = "clinic-6456f4db72e17ce4"
 
 

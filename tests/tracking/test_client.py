@@ -7,6 +7,8 @@ from fusionlens.tracking.experiments import start_run
 from fusionlens.tracking.registry import Registry
 from tests.projects import write_clinic
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 @pytest.mark.parametrize("refused", ["PUT", "log-batch"])
 @pytest.mark.parametrize(

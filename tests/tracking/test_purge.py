@@ -12,6 +12,8 @@ from fusionlens.tracking.experiments import start_run
 from tests.storage.test_format import assert_scores_as_released
 from tests.tracking.servers import command
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 RARE = b"isolation"  # the category of four patients in the released folder
 
 

@@ -17,6 +17,8 @@ from PIL import Image
 from fusionlens.tracking.in_use import score
 from tests.projects import BIN, HOSTILE, start, write_clinic
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 CHAMPION = "models:/fusionlens-clinic@champion"
 FIGURES = ["risk", "reliability", "reliability_low", "reliability_high", "contribution_scan"]
 

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from functools import cache
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -86,7 +85,7 @@ def _save(script: str, target: Path, **options: Any) -> None:
 
 def _requirements(extras: set[str]) -> list[str]:
     """What FusionLens depends on, as installed. Not its own name, which on a package index would be a stranger's."""
-    installed = _installed()
+    installed = {_normal_name(library.name): library.version for library in metadata.distributions()}
     pins = set()
     for requirement in metadata.requires("fusionlens") or ():
         name = _normal_name(re.split(r"[^\w.-]", requirement)[0])
@@ -97,11 +96,6 @@ def _requirements(extras: set[str]) -> list[str]:
             version = installed[name].partition("+")[0]  # indexes do not know builds such as +cpu
             pins.add(f"{name}=={version}")
     return sorted(pins)
-
-
-@cache
-def _installed() -> dict[str, str]:
-    return {_normal_name(library.name): library.version for library in metadata.distributions()}
 
 
 def _normal_name(name: str) -> str:
