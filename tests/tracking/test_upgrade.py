@@ -15,8 +15,6 @@ rows = pandas.read_csv("today/cases.csv").dropna()
 rows["scan"] = rows["photo"] = [pathlib.Path("today", name) for name in rows["scan"]]
 mlflow.pyfunc.load_model("{CHAMPION}").predict(rows).to_csv("answer.csv")
 import fusionlens
-
-pytestmark = pytest.mark.usefixtures("undrawn")
 print(fusionlens.__file__)
 """
 
