@@ -64,6 +64,21 @@ def figure(rows: int = 1, columns: int = 1, *, size: tuple[float, float] = (6.4,
             _fit_labels(ax, size[0] / columns)
 
 
+def draw_gaps(ax: Axes, estimates: Any, others: Any, found: Any, sizes: tuple[int, int] = (20, 120)) -> None:
+    """A line for each estimate: a dot with its interval, orange if a gap was `found`, and a grey mark for the `others`.
+
+    Args:
+        estimates: the values, their low ends and their high ends.
+        sizes: of the dots and of the marks.
+    """
+    values, low, high = estimates
+    places = range(len(values))
+    colours = [RED if is_found else BLUE for is_found in found]
+    ax.scatter(others, places, marker="|", s=sizes[1], color=GREY)
+    ax.hlines(places, low, high, colors=colours)
+    ax.scatter(values, places, color=colours, s=sizes[0], zorder=3)
+
+
 def _fit_labels(ax: Axes, inches: float) -> None:
     """Fit the text around a panel of this width."""
     letters = int(inches * _LETTERS_AN_INCH)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit
 
 from fusionlens import privacy
 from fusionlens.head import CheckedSample, Folds, Predictor
@@ -195,11 +194,6 @@ def pooled_cuts(folds: Folds) -> np.ndarray:
     """Each pooled row's threshold as log-odds: that of its pattern of absence, from its fold's validation rows."""
     by_fold = [ValidationRows(fold.predictor, fold.validation).cuts(fold.test.missing) for fold in folds.members]
     return np.concatenate(by_fold)
-
-
-def pooled_thresholds(folds: Folds) -> np.ndarray:
-    """Each pooled row's threshold on the model's own probability."""
-    return expit(pooled_cuts(folds))
 
 
 def pooled_predictions(folds: Folds, logits: np.ndarray) -> np.ndarray:

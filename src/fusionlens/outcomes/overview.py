@@ -8,6 +8,7 @@ import pandas as pd
 
 from fusionlens.auditing.formats import metric_text
 from fusionlens.auditing.governance.verdict import FAULTS
+from fusionlens.auditing.group_wording import some_of
 from fusionlens.by_outcome import ByOutcome
 from fusionlens.cohort import Cohort
 from fusionlens.models.outcomes import unfit_outcomes
@@ -16,7 +17,7 @@ from fusionlens.report.blocks import Link, WarningKind
 from fusionlens.report.linked import LinkedReport
 from fusionlens.report.wording import estimate, listed, triple
 
-_MOST_NAMED = 5
+_MOST_NAMED = 6
 _MEASURES = {"auroc": "AUROC", "sensitivity": "Sensitivity", "specificity": "Specificity"}
 
 
@@ -134,8 +135,7 @@ def _left_out_findings(left_out: Mapping[str, str]) -> list[Finding]:
 
 
 def _named(names: list[str]) -> str:
-    further = len(names) - _MOST_NAMED
-    return listed([*names[:_MOST_NAMED], f"{further} more"] if further > 1 else names)
+    return some_of(names, _MOST_NAMED)
 
 
 def _verdict(reports: ByOutcome[Report]) -> str:

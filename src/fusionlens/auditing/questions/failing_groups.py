@@ -10,6 +10,7 @@ from fusionlens.auditing.outcomes import pooled_outcomes, pooled_traits
 from fusionlens.auditing.question import Inquiry, Question
 from fusionlens.fairness import FOUND, RULED_OUT, FailingGroups, search_failing_groups
 from fusionlens.report.blocks import Block, Chapter, Details, Finding, Table, Text
+from fusionlens.report.wording import triple
 from fusionlens.stats.sample_size import more_patients
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def failing_group_chapter(answer: FailingGroups) -> Chapter:
 
 def failing_group_figure(answer: FailingGroups) -> "Figure":
     """Each proposed group's measure in the confirming patients, beside that of the others."""
-    from fusionlens.plotting import BLUE, GREY, RED, figure
+    from fusionlens.plotting import draw_gaps, figure
 
     table = answer.table
     places = np.arange(len(table))
@@ -56,10 +57,7 @@ def failing_group_figure(answer: FailingGroups) -> "Figure":
             ax.set_title("The search proposed no group")
             ax.axis("off")
             return fig
-        colours = np.where(table["confirmed"], RED, BLUE)
-        ax.scatter(table["others"], places, marker="|", s=120, color=GREY)
-        ax.hlines(places, table["value_low"], table["value_high"], colors=colours)
-        ax.scatter(table["value"], places, color=colours, s=20, zorder=3)
+        draw_gaps(ax, triple(table, "value"), table["others"], table["confirmed"])
         labels = table["measure"].map(MEASURE_NAMES) + " where " + table["where"]
         ax.set(yticks=places, yticklabels=labels, ylim=(len(table) - 0.4, -0.6))
         ax.set_xlabel("In the group (orange if confirmed), and elsewhere (grey)")

@@ -64,7 +64,7 @@ def shortcut_chapter(answer: Shortcuts) -> Chapter:
 
 def shortcut_figure(answer: Shortcuts) -> "Figure":
     """For each attribute, the model's AUROC in all patients and among those who are alike in it."""
-    from fusionlens.plotting import BLUE, GREY, RED, figure
+    from fusionlens.plotting import GREY, draw_gaps, figure
 
     table = answer.table
     places = np.arange(len(table))
@@ -73,11 +73,8 @@ def shortcut_figure(answer: Shortcuts) -> "Figure":
             ax.set_title("There was nothing to examine")
             ax.axis("off")
             return fig
-        colours = np.where(table["verdict"] == FOUND, RED, BLUE)
         ax.axvline(0.5, color=GREY, linewidth=0.8, linestyle=":")
-        ax.scatter(table["auroc"], places, marker="|", s=120, color=GREY)
-        ax.hlines(places, table["within_low"], table["within_high"], colors=colours)
-        ax.scatter(table["within"], places, color=colours, s=20, zorder=3)
+        draw_gaps(ax, triple(table, "within"), table["auroc"], table["verdict"] == FOUND)
         ax.set(yticks=places, yticklabels=table["attribute"], ylim=(len(table) - 0.4, -0.6))
         ax.set_xlabel("AUROC in all patients (grey mark), and among those alike (dot)")
     return fig

@@ -16,7 +16,7 @@ from fusionlens.fairness.levels import MOST_GROUPS
 from fusionlens.fairness.subgroups import MOST_CROSSED, judge_outcomes
 from fusionlens.fairness.table import COMPARED
 from fusionlens.report.blocks import Block, Chapter, Finding, Picture, Text
-from fusionlens.report.wording import listed
+from fusionlens.report.wording import listed, triple
 from fusionlens.stats.sample_size import more_patients
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def subgroup_chapters(answer: Subgroups, classes: tuple[str, ...]) -> list[Chapt
 
 def subgroup_figure(answer: Subgroups) -> "Figure":
     """Each named group's error rates and AUROC, and those of each crossed group in which a gap was found."""
-    from fusionlens.plotting import BLUE, GREY, RED, figure
+    from fusionlens.plotting import draw_gaps, figure
 
     if answer.gaps.empty:
         with figure(size=(6.4, 1)) as (fig, ax):
@@ -80,10 +80,7 @@ def subgroup_figure(answer: Subgroups) -> "Figure":
             of_measure = gaps[gaps["measure"] == name]
             # With over two classes a group has a sensitivity for each, and the surest gap is drawn.
             lines = of_measure.sort_values("strength").groupby(keys).tail(1).set_index(keys).loc[groups.index]
-            colours = np.where(lines["found"], RED, BLUE)
-            ax.scatter(lines["others"], places, marker="|", color=GREY)
-            ax.hlines(places, lines["value_low"], lines["value_high"], colors=colours)
-            ax.scatter(lines["value"], places, color=colours, s=16, zorder=3)
+            draw_gaps(ax, triple(lines, "value"), lines["others"], lines["found"], sizes=(16, 36))
             is_of_one_class = len(of_measure) > len(gaps) / 2
             ax.set_xlabel("Sensitivity, in the class that differs most" if is_of_one_class else MEASURE_NAMES[name])
         labels = [f"{column}: {level}" for column, level in groups.index]
